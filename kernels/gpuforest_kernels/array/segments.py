@@ -3,6 +3,7 @@
 from typing import Any
 
 from gpuforest_kernels.host import starts
+from gpuforest_kernels.rules.primitives import float64_key, float64_of_key
 from gpuforest_kernels.tables import Array
 
 
@@ -37,10 +38,13 @@ def running(xp: Any, values: Array, first: Array) -> Array:
 
 
 def maxima(xp: Any, values: Array, owner: Array, n_segments: int) -> Array:
-    """Each segment's largest float64, or minus infinity."""
-    largest = xp.full(n_segments, -xp.inf)
-    xp.maximum.at(largest, owner, values)
-    return largest
+    """Each segment's largest float64, or minus infinity.
+
+    It compares integers, because `cupy.maximum.at` rounds float64 to float32.
+    """
+    largest = float64_key(xp.full(n_segments, -xp.inf))
+    xp.maximum.at(largest, owner, float64_key(values))
+    return float64_of_key(largest)
 
 
 def lookup(xp: Any, keys: Array, values: Array, wanted: Array, default: Any) -> Array:

@@ -158,3 +158,15 @@ def bit_length(a: Int) -> Int:
 @compiled_as(int64(uint64), lambda builder, a: builder.ctpop(a))
 def popcount(a: Int) -> Int:
     return np.bitwise_count(a)
+
+
+@rule
+def float64_key(value: Float) -> Int:
+    """An int64 that sorts as the float64 does."""
+    bits = bits_of_float64(value)
+    return bits ^ ((bits >> 63) & (2**63 - 1))
+
+
+@rule
+def float64_of_key(key: Int) -> Float:
+    return float64_of_bits(key ^ ((key >> 63) & (2**63 - 1)))
