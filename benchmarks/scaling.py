@@ -36,7 +36,7 @@ def cells(n_cells: int, trees: int) -> Iterator[str]:
     for n in n_cells, 10 * n_cells:
         model = forest(trees)
         took = seconds(model.fit, *atlas(n, 2_000, 30))
-        steps = model.forest_.draws[~model.forest_.is_leaf].sum(dtype=np.int64)
+        steps = model.forest_.n_samples[~model.forest_.is_leaf].sum(dtype=np.int64)
         costs.append(took / steps * 1e9)
         depth = steps / n / trees
         yield f"{n:,} cells: {took:.1f} s, depth {depth:.1f}, {costs[-1]:.1f} ns a cell and level"

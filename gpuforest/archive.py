@@ -12,7 +12,7 @@ import numpy as np
 from gpuforest.files import StrPath, replacing
 
 FORMAT = "gpuforest"
-VERSION = 1
+VERSION = 2
 HEADER = "model.json"
 
 State = dict[str, Any]
@@ -43,6 +43,11 @@ class Saved:
     def _from_state(cls, state: State) -> Self:
         """Rebuild an object. The state is untrusted: `require` all that later calls rely on."""
         raise NotImplementedError
+
+    @classmethod
+    def _upgrade(cls, state: State, version: int) -> State:
+        """The state that the next format version would have, from that of `version`."""
+        return state
 
     def save(self, path: StrPath) -> None:
         """Write a file that `gpuforest.load` opens. An earlier file survives a failed write."""
@@ -77,7 +82,8 @@ def read(path: StrPath) -> Any:
                         f"{path} has format version {header['version']}, and this gpuforest reads "
                         f"up to {VERSION}. Upgrade gpuforest to open it."
                     )
-                model = _decode(header["model"], archive)
+                require(header["version"] in range(1, VERSION + 1), "its version is unknown")
+                model = _decode(header["model"], archive, header["version"])
                 require(isinstance(model, Saved), "it holds no model")
                 return model
         except ModelFileError:
@@ -125,9 +131,9 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
     raise TypeError(f"A model file cannot hold {value!r}; use pickle for this model.")
 
 
-def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
+def _decode(value: Any, archive: zipfile.ZipFile, version: int) -> Any:
     def each(items: Any) -> list[Any]:
-        return [_decode(item, archive) for item in items]
+        return [_decode(item, archive, version) for item in items]
 
     match value:
         case list():
@@ -144,6 +150,8 @@ def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
             return _read_array(archive.read(f"{number}.npy"))
         case {"kind": kind, "state": state}:
             fields = dict(zip(state, each(state.values()), strict=True))
+            for earlier in range(version, VERSION):
+                fields = Saved._kinds[kind]._upgrade(fields, earlier)
             return Saved._kinds[kind]._from_state(fields)
     require(not isinstance(value, dict), "its header has an entry of unknown form")
     return value

@@ -15,11 +15,14 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import joblib
+import numpy as np
 
 from gpuforest.engine import backends
+from gpuforest.engine.costs import Job
 from gpuforest.estimators.base import training_backend
 from gpuforest_kernels.cpu import CpuBackend
-from gpuforest_kernels.tables import Backend, Batch, Binned, Task, Trees, join
+from gpuforest_kernels.nodes import join
+from gpuforest_kernels.tables import Backend, Batch, Binned, Grown, Task, n_rows_of
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -60,15 +63,15 @@ class ClusterBackend(CpuBackend):
 
     name = "dask"
 
-    def __init__(self, client: "Client", remote: str, n_jobs: int | None, needed: int) -> None:
-        backends.for_training("cpu", n_jobs, needed)  # the binned matrix has to fit here too
+    def __init__(self, client: "Client", remote: str, n_jobs: int | None, job: Job) -> None:
+        backends.for_training("cpu", n_jobs, job)  # the binned matrix has to fit here too
         super().__init__(backends.n_threads(n_jobs))
-        self.client, self.needed, self.remote = client, needed, remote
+        self.client, self.job, self.remote = client, job, remote
         self._resident: _Resident | None = None
         self._sent: Any = None
 
-    def grow(self, binned: Binned, task: Task, batch: Batch) -> Iterator[Trees]:
-        ranges = self.ranges(len(batch.seed), _RANGE_ROWS // len(task.labels))
+    def grow(self, binned: Binned, task: Task, batch: Batch) -> Iterator[Grown]:
+        ranges = self.ranges(len(batch.seed), _RANGE_ROWS // n_rows_of(task))
         return self.deal(_grow, binned, task, (batch.rows(*trees) for trees in ranges))
 
     def ranges(self, count: int, most: int) -> Iterator[tuple[int, int]]:
@@ -86,7 +89,7 @@ class ClusterBackend(CpuBackend):
         that held it have died, and then that is sent again.
         """
         if self._resident is None or self._resident.binned is not binned:
-            self._resident = _Resident(binned, self.remote, self.needed)
+            self._resident = _Resident(binned, self.remote, self.job)
             self._sent = self._send(self._resident)
         shared, items = self._send(common), iter(items)
         pending: deque[tuple[Any, Any]] = deque()
@@ -128,8 +131,8 @@ class ClusterBackend(CpuBackend):
 class _Resident:
     """A binned matrix on a worker. It moves to the backend at first use, and is freed with this."""
 
-    def __init__(self, binned: Binned, backend: str, n_bytes: int) -> None:
-        self.binned, self.backend, self.n_bytes = binned, backend, n_bytes
+    def __init__(self, binned: Binned, backend: str, job: Job) -> None:
+        self.binned, self.backend, self.job = binned, backend, job
         self.lock = threading.Lock()
         self._opened: tuple[Backend, Any] | None = None
 
@@ -139,15 +142,20 @@ class _Resident:
                 # One thread a task, as Dask runs a task on each of a worker's threads.
                 backend = backends.choose(self.backend, 1)
                 if backend.name in backends.ON_GPU:
-                    backend = backends.for_training(self.backend, 1, self.n_bytes)
+                    backend = backends.for_training(self.backend, 1, self.job)
                 self._opened = backend, backend.adopt(self.binned)
             return self._opened
 
+    def __del__(self) -> None:
+        if self._opened:
+            backend, self._opened = self._opened[0], None
+            backend.release()
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Resident, (self.binned, self.backend, self.n_bytes)
+        return _Resident, (self.binned, self.backend, self.job)
 
     def __sizeof__(self) -> int:
-        return self.n_bytes
+        return self.job.n_bytes
 
 
 def _on_worker(work: Work, item: Any, resident: _Resident, common: Any) -> Any:
@@ -157,8 +165,9 @@ def _on_worker(work: Work, item: Any, resident: _Resident, common: Any) -> Any:
         return work(backend, binned, common, item)
 
 
-def _grow(backend: Backend, binned: Any, task: Task, batch: Batch) -> Trees:
-    return join(backend.grow(binned, task, batch))
+def _grow(backend: Backend, binned: Any, task: Task, batch: Batch) -> Grown:
+    parts, leaves = zip(*backend.grow(binned, task, batch), strict=True)
+    return Grown(join(parts), np.concatenate(leaves))
 
 
 @contextmanager

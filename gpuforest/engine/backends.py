@@ -1,15 +1,17 @@
 """Which backend to use, and why another cannot be."""
 
+import ctypes
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
-from pathlib import Path
-from shutil import which
 
 import joblib
 import numpy as np
 
+from gpuforest.engine.costs import Job, repays_a_gpu
 from gpuforest_kernels.array import ArrayBackend
 from gpuforest_kernels.cpu import CpuBackend
 from gpuforest_kernels.tables import Backend, Matrix
@@ -18,6 +20,8 @@ NAMES = ("cuda", "cpu", "cupy", "numpy")  # the fastest first
 ON_GPU = ("cuda", "cupy")
 
 _EXTRA = '"cuda12" or "cuda13", whichever CUDA version nvidia-smi shows'
+_NO_GPU = (34, 100)  # what the driver's cuInit returns if it is only a stub, or has no device
+_started: set[int] = set()  # the processes in which a GPU has run a kernel
 
 
 class BackendError(RuntimeError):
@@ -44,25 +48,44 @@ def choose(name: str, n_jobs: int | None = -1) -> Backend:
     return _create(name, n_jobs)
 
 
-def for_prediction(name: str, n_jobs: int | None) -> Backend:
+def for_prediction(name: str, n_jobs: int | None, job: Job) -> Backend:
     """All backends predict alike, so a model that was fitted on a GPU needs none to be used."""
-    return choose("cpu" if name in ON_GPU and why_unusable(name) else name, n_jobs)
+    return _for_job("cpu" if name in ON_GPU and why_unusable(name) else name, n_jobs, job)
 
 
-def for_training(name: str, n_jobs: int | None, needed: int) -> Backend:
-    """As `choose`, for a binned matrix of `needed` bytes. Under "auto" it may go to the CPU."""
-    backend = choose(name, n_jobs)
-    free = backend.free_bytes()
-    if needed <= free:
+def for_training(name: str, n_jobs: int | None, job: Job) -> Backend:
+    """As `choose`. Under "auto", a job that is too small or too large for the GPU gets the CPU."""
+    backend = _for_job(name, n_jobs, job)
+    if job.n_bytes > backend.free_bytes():
+        backend.release()  # which may drop the forests that were kept there for prediction
+    if job.n_bytes <= backend.free_bytes():
         return backend
-    problem = (
-        f"Binning this matrix needs about {needed:,} bytes, and the {backend.name} backend has "
-        f"{free:,} free."
-    )
     if name != "auto" or backend.name == "cpu":
-        raise MemoryError(f"{problem} Use fewer rows or features.")
-    warnings.warn(f"{problem} Using the cpu backend.", RuntimeWarning, stacklevel=2)
-    return for_training("cpu", n_jobs, needed)
+        raise MemoryError(no_room(backend, job.n_bytes))
+    warnings.warn(no_room(backend, job.n_bytes, "Using the cpu backend."), RuntimeWarning, 2)
+    return for_training("cpu", n_jobs, job)
+
+
+@contextmanager
+def releasing(backend: Backend) -> Iterator[Backend]:
+    """Afterwards, the backend gives back the memory that it would keep for the next call."""
+    try:
+        yield backend
+    finally:
+        backend.release()
+
+
+def no_room(backend: Backend, needed: int, advice: str = "Use fewer rows or features.") -> str:
+    return (
+        f"Binning this matrix needs about {needed:,} bytes, and the {backend.name} backend has "
+        f"{backend.free_bytes():,} free. {advice}"
+    )
+
+
+def _for_job(name: str, n_jobs: int | None, job: Job) -> Backend:
+    if name == "auto" and not repays_a_gpu(job, n_threads(n_jobs), os.getpid() in _started):
+        name = "cpu"
+    return choose(name, n_jobs)
 
 
 def why_unusable(name: str) -> str | None:
@@ -71,12 +94,12 @@ def why_unusable(name: str) -> str | None:
 
 
 def gpu_is_present() -> bool:
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+    """Whether NVIDIA's driver has a device for this process, or fails for some other reason."""
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError:
         return False
-    if Path("/dev").is_dir():  # /dev/dxg is how WSL shows a GPU
-        has_wsl_gpu = Path("/dev/dxg").exists() and which("nvidia-smi")
-        return bool(has_wsl_gpu or any(Path("/dev").glob("nvidia[0-9]*")))
-    return which("nvidia-smi") is not None
+    return driver.cuInit(0) not in _NO_GPU
 
 
 @cache
@@ -102,10 +125,23 @@ def _probe(name: str, process: int) -> str | None:
         backend = _create(name, 1)
         matrix = Matrix(np.arange(3), np.empty(0, np.int32), np.arange(2, dtype=np.float32), 1)
         backend.bin(backend.load(matrix), np.arange(2), np.full(1, 255), np.zeros(1, bool))
+        backend.release()
+    except MemoryError:
+        pass  # it is only full for now, and each job checks for the room that it needs
     except Exception as error:  # drivers and compilers fail in ways of their own
-        cause = f"{type(error).__name__}: {error}".splitlines()[0].rstrip(".")
-        return f"{cause}. It needs an NVIDIA GPU, and a driver that suits the extra: {_EXTRA}."
+        return (
+            f"{_cause(error)}. It needs an NVIDIA GPU, and a driver that suits the extra: {_EXTRA}."
+        )
+    _started.add(process)
     return None
+
+
+def _cause(error: BaseException) -> str:
+    """The first line of the first error. CuPy wraps a failed import in a page of advice."""
+    while error.__cause__:
+        error = error.__cause__
+    lines = [line for line in str(error).splitlines() if any(map(str.isalnum, line))]
+    return ": ".join([type(error).__name__, *map(str.strip, lines[:1])]).rstrip(".")
 
 
 def _create(name: str, n_jobs: int | None) -> Backend:

@@ -14,7 +14,7 @@ from gpuforest.engine.soundness import corrupt, sound
 from gpuforest.engine.streaming import Streamed, opened
 from gpuforest.limits import MAX_FEATURES, MAX_ROWS, at_most
 from gpuforest_kernels.cpu.checking import INFINITE, OUT_OF_RANGE, UNSORTED
-from gpuforest_kernels.host import binned_bytes
+from gpuforest_kernels.host import binned_bytes, starts
 from gpuforest_kernels.tables import Matrix
 
 Source = Matrix | Streamed
@@ -85,6 +85,13 @@ def binned_size(matrix: Source) -> int:
     return binned_bytes(sample) * matrix.n_rows // n_rows(sample)
 
 
+def density(matrix: Source) -> float:
+    """The share of entries that are stored. One on disk is taken to be as sparse as most cells."""
+    if isinstance(matrix, Streamed):
+        return 0.1
+    return len(matrix.data) / (n_rows(matrix) * matrix.n_features)
+
+
 def row_blocks(matrix: Source, most_rows: int, most_entries: int) -> Iterator[tuple[slice, Matrix]]:
     """Consecutive rows, as views. A block passes `most_entries` by less than a row."""
     if isinstance(matrix, Streamed):
@@ -95,10 +102,28 @@ def row_blocks(matrix: Source, most_rows: int, most_entries: int) -> Iterator[tu
     by_entries = np.searchsorted(matrix.indptr, np.arange(0, matrix.indptr[-1], most_entries))
     edges = np.union1d(by_entries, [*range(0, n_rows(matrix), most_rows), n_rows(matrix)])
     for first, stop in pairwise(edges.tolist()):
-        indptr = matrix.indptr[first : stop + 1]
-        entries = slice(indptr[0], indptr[-1])
-        arrays = indptr - indptr[0], matrix.indices[entries], matrix.data[entries]
-        yield slice(first, stop), Matrix(*arrays, matrix.n_features)
+        yield slice(first, stop), some_rows(matrix, first, stop)
+
+
+def some_rows(matrix: Matrix, first: int, stop: int) -> Matrix:
+    """Consecutive rows, as a view."""
+    indptr = matrix.indptr[first : stop + 1]
+    entries = slice(indptr[0], indptr[-1])
+    return Matrix(
+        indptr - indptr[0], matrix.indices[entries], matrix.data[entries], matrix.n_features
+    )
+
+
+def taken_rows(matrix: Source, wanted: np.ndarray) -> Matrix:
+    """A copy in memory of the rows that a mask picks."""
+    parts = []
+    for rows, block in row_blocks(matrix, 2**31, 2**24):
+        sizes = np.diff(block.indptr)
+        entries = np.repeat(wanted[rows], sizes)
+        indices = block.indices[entries] if len(block.indices) else block.indices
+        parts.append((sizes[wanted[rows]], indices, block.data[entries]))
+    sizes, indices, data = map(np.concatenate, zip(*parts, strict=True))
+    return Matrix(starts(np, sizes), indices, data, matrix.n_features)
 
 
 def _check_shape(shape: tuple[int, ...]) -> None:

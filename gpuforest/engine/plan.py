@@ -1,5 +1,6 @@
 """`Plan`: what an estimator asks the engine to grow."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -16,7 +17,10 @@ PerTree = int | np.ndarray  # one value for all trees, or an array with one for 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """Bagging, mixed hyperparameters and a round of boosting differ only in these fields."""
+    """Bagging, a round of boosting and the forests of many targets differ only in these fields.
+
+    Rows are those of the matrix, whether or not they were binned.
+    """
 
     bags: Bags
     criterion: str
@@ -28,16 +32,21 @@ class Plan:
     min_weight: float = 0.0  # in a leaf
     min_decrease: float = 0.0
     l2: float = 0.0  # added to each side's weight in the score of a split
-    random_cuts: bool = False
-    features_per_tree: int | None = None  # a random subset for each tree
-    barred_feature: PerTree = -1  # one that a tree may not use; `features_per_tree` must allow it
+    random_thresholds: bool = False
+    features_per_tree: PerTree = 0  # the size of each tree's random subset, or 0 for all
+    barred_feature: PerTree = -1  # one that a tree may not use
     max_leaves: int | None = None
     ccp_alpha: float = 0.0
 
+    # Each tree draws from one of `subsets`, and `bags.sizes` then has an entry for each.
+    subsets: Sequence[np.ndarray] | None = None  # of row numbers; by default, all binned rows
+    subset: PerTree = 0
+
+    labels: np.ndarray | None = None  # int (columns, rows); by default, those of the `RowOrder`
     targets: np.ndarray | None = None  # float64 (columns, rows), for regression
-    target: PerTree = 0  # a tree's first column of those
-    n_outputs: int = 1  # and how many it fits
-    weights: np.ndarray | None = None  # float64 (columns, rows)
+    target: PerTree = 0  # a tree's column of labels, or its first of targets
+    n_outputs: int = 1  # and how many targets it fits
+    weights: np.ndarray | None = None  # float64 (columns, rows); 0 leaves a drawn row out
     weighting: PerTree = 0  # a tree's column of those
 
     def for_trees(self, trees: slice) -> "Plan":

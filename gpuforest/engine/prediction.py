@@ -1,19 +1,25 @@
 """Route rows through a forest, a block at a time, and combine what its leaves say."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
-from gpuforest.engine.matrices import Source, n_rows, row_blocks
+from gpuforest.engine import backends
+from gpuforest.engine.matrices import Source, n_rows, row_blocks, some_rows
 from gpuforest.forest import Forest
 from gpuforest_kernels.tables import Backend, Matrix
 
 _LEAF_VALUES = 1 << 22  # held at once, where each tree's is needed
+_FEWEST_ROWS = 256  # in a block on a GPU. If so few do not fit, the host takes over
+
+Step = Callable[[Backend, slice, Any], np.ndarray]  # of some rows, and their loaded block
 
 
 def apply(backend: Backend, forest: Forest, matrix: Source) -> np.ndarray:
     """int32 (rows, trees): the leaf that each row reaches, counted from its tree's root."""
-    return _by_blocks(backend, matrix, lambda rows, block: backend.apply(block, forest.trees))
+    return _by_blocks(backend, matrix, lambda on, rows, block: on.apply(block, forest.trees))
 
 
 def total(
@@ -22,8 +28,8 @@ def total(
     """(rows, columns): the sum of the leaves' values. `skip` is as from `RowOrder.in_bag`."""
     bits = np.empty((n_rows(matrix), 0), np.uint8) if skip is None else skip
 
-    def vote(rows: slice, block: Matrix) -> np.ndarray:
-        return backend.vote(block, forest.trees, forest.n_columns, bits[rows])
+    def vote(on: Backend, rows: slice, block: Any) -> np.ndarray:
+        return on.vote(block, forest.trees, forest.n_columns, bits[rows])
 
     return _by_blocks(backend, matrix, vote)
 
@@ -48,9 +54,8 @@ def combined(
 ) -> np.ndarray:
     """Apply `combine` to a regression forest's (rows, trees, outputs), NaN for a skipped tree."""
 
-    def predict(rows: slice, block: Matrix) -> np.ndarray:
-        first = forest.value_start[forest.start[:-1] + backend.apply(block, forest.trees)]
-        values = forest.value[first[:, :, None] + np.arange(forest.n_columns)]
+    def predict(on: Backend, rows: slice, block: Any) -> np.ndarray:
+        values = forest.outputs_at(on.apply(block, forest.trees))
         if skip is not None:
             bits = np.unpackbits(skip[rows], axis=1, count=forest.n_trees, bitorder="little")
             values[bits == 1] = np.nan
@@ -60,21 +65,37 @@ def combined(
     return _by_blocks(backend, matrix, predict, most_rows)
 
 
-def _by_blocks(
-    backend: Backend,
-    matrix: Source,
-    function: Callable[[slice, Matrix], np.ndarray],
-    most_rows: int = 2**31,
-) -> np.ndarray:
+def _by_blocks(backend: Backend, matrix: Source, step: Step, most_rows: int = 2**31) -> np.ndarray:
     """Load as many rows at a time as leave the backend room to work."""
     most_entries = max(backend.free_bytes() // 64, 1 << 16) if backend.name != "cpu" else 2**62
     result = None
-    for rows, block in row_blocks(matrix, most_rows, most_entries):
-        part = function(rows, backend.load(block))
-        if len(part) == n_rows(matrix):
-            return part
-        if result is None:
-            result = np.empty((n_rows(matrix), *part.shape[1:]), part.dtype)
-        result[rows] = part
+    for block in row_blocks(matrix, most_rows, most_entries):
+        for rows, part in _within_memory(backend, step, *block):
+            if len(part) == n_rows(matrix):
+                return part
+            if result is None:
+                result = np.empty((n_rows(matrix), *part.shape[1:]), part.dtype)
+            result[rows] = part
     assert result is not None
     return result
+
+
+def _within_memory(
+    backend: Backend, step: Step, rows: slice, block: Matrix
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """Where a GPU runs out of memory, go on in smaller blocks, and at last on the host."""
+    size, done = n_rows(block), 0
+    while backend.name in backends.ON_GPU:
+        with suppress(MemoryError):
+            while done < n_rows(block):
+                part = some_rows(block, done, min(done + size, n_rows(block)))
+                own = slice(rows.start + done, rows.start + done + n_rows(part))
+                yield own, step(backend, own, backend.load(part))
+                done += size
+            return
+        size //= 4
+        if size < _FEWEST_ROWS:
+            backend.release()
+            backend = backends.host()
+    rest = slice(rows.start + done, rows.stop)
+    yield rest, step(backend, rest, backend.load(some_rows(block, done, n_rows(block))))

@@ -5,21 +5,21 @@ that stopping early would have.
 """
 
 import heapq
-from dataclasses import replace
 
 import numpy as np
 import scipy.sparse as sp
 
 from gpuforest.forest import Forest
-from gpuforest_kernels.host import first_children
-from gpuforest_kernels.tables import LEAF
+from gpuforest_kernels.nodes import Nodes, pack
+from gpuforest_kernels.tables import LEAF, Grown
 
 
-def prune(forest: Forest, max_leaves: int | None, ccp_alpha: float) -> Forest:
+def prune(forest: Forest, leaves: np.ndarray, max_leaves: int | None, ccp_alpha: float) -> Grown:
+    """`leaves` is as in `Grown`, and comes back with the nodes' new numbers."""
     splits = _best_first(forest, max_leaves) if max_leaves else ~forest.is_leaf
     if ccp_alpha:
         splits = _worth_their_cost(forest, splits, ccp_alpha)
-    return _keep_splits(forest, splits)
+    return _keep_splits(forest, splits, leaves)
 
 
 def _best_first(forest: Forest, max_leaves: int) -> np.ndarray:
@@ -41,12 +41,8 @@ def _best_first(forest: Forest, max_leaves: int) -> np.ndarray:
 
 def _worth_their_cost(forest: Forest, splits: np.ndarray, alpha: float) -> np.ndarray:
     """The smallest subtree that minimises weighted impurity plus `alpha` for each leaf."""
-    tree_weight = forest.weight[forest.start[:-1]][forest.tree_of_node]
-    cost, left, splits = (
-        forest.impurity * forest.weight / tree_weight + alpha,
-        forest.left,
-        splits.copy(),
-    )
+    weight, left, splits = forest.weight, forest.left, splits.copy()
+    cost = forest.impurity * weight / weight[forest.start[:-1]][forest.tree_of_node] + alpha
     for nodes in reversed(list(forest.by_depth())):
         nodes = nodes[splits[nodes]]
         below = cost[left[nodes]] + cost[left[nodes] + 1]
@@ -55,33 +51,31 @@ def _worth_their_cost(forest: Forest, splits: np.ndarray, alpha: float) -> np.nd
     return splits
 
 
-def _keep_splits(forest: Forest, splits: np.ndarray) -> Forest:
+def _keep_splits(forest: Forest, splits: np.ndarray, leaves: np.ndarray) -> Grown:
     """Turn the other splits into leaves, which predict the weighted mean of those below them."""
     heir, left = np.arange(forest.n_nodes), forest.left  # the node that takes each one's rows
+    feature, weight, trees = forest.feature, forest.weight, forest.trees
     for nodes in forest.by_depth():
-        cut = nodes[(forest.feature[nodes] != LEAF) & ~(splits[nodes] & (heir[nodes] == nodes))]
-        heir[left[cut]] = heir[left[cut] + 1] = heir[cut]
+        pruned = nodes[(feature[nodes] != LEAF) & ~(splits[nodes] & (heir[nodes] == nodes))]
+        heir[left[pruned]] = heir[left[pruned] + 1] = heir[pruned]
     kept = np.flatnonzero(heir == np.arange(forest.n_nodes))
-    is_split, start = splits[kept], np.searchsorted(kept, forest.start)
+    heir_place, roots = np.searchsorted(kept, heir), forest.start[:-1, None]
 
-    node = np.repeat(np.arange(forest.n_nodes), np.diff(forest.value_start))
-    share = forest.weight[node] / forest.weight[heir[node]]
-    places = np.searchsorted(kept, heir[node]), forest.value_column
-    values = sp.csr_array((forest.value * share, places), shape=(len(kept), forest.n_columns))
-
-    feature = np.where(is_split, forest.feature[kept], np.int32(LEAF))
-    return replace(
-        forest,
-        start=start,
-        feature=feature,
-        threshold=np.where(is_split, forest.threshold[kept], np.float32(0)),
-        missing_left=forest.missing_left[kept] & is_split,
-        left_levels=forest.left_levels[kept] * is_split[:, None],
-        child=first_children(np, feature, start, forest.tree_of_node[kept]),
-        draws=forest.draws[kept],
-        weight=forest.weight[kept],
-        impurity=forest.impurity[kept],
-        value_start=values.indptr.astype(np.int64),
-        value_column=values.indices.astype(np.int32),
+    old = forest.leaf_values.tocoo()
+    weighted = old.data * (weight / weight[heir])[old.row]
+    values = sp.csr_array((weighted, (heir_place[old.row], old.col)), (len(kept), forest.n_columns))
+    nodes = Nodes(
+        tree=forest.tree_of_node[kept],
+        feature=np.where(splits[kept], feature[kept], np.int32(LEAF)),
+        threshold=forest.threshold[kept],
+        missing_left=forest.missing_left[kept],
+        left_categories=forest.left_categories[kept],
+        n_samples=forest.n_samples[kept],
+        weight=weight[kept] if len(trees.weight) else trees.weight,
+        impurity=trees.impurity[kept] if len(trees.impurity) else trees.impurity,
+        n_values=np.diff(values.indptr),
+        value_column=values.indices,
         value=values.data,
     )
+    new_leaves = (heir_place[roots + leaves] - heir_place[roots]).astype(np.int32)
+    return Grown(pack(np, nodes, forest.n_trees, forest.criterion), new_leaves)

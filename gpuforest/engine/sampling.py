@@ -9,13 +9,13 @@ import numpy as np
 from gpuforest.engine import backends
 from gpuforest.limits import MAX_ROWS, at_most
 from gpuforest_kernels.host import starts
-from gpuforest_kernels.rules.chance import draw
+from gpuforest_kernels.rules.random import random_bits
 from gpuforest_kernels.tables import Sampling
 
 
 def tree_seeds(seed: int, first: int, stop: int) -> np.ndarray:
     """A tree's seed depends on its number, and not on which trees are grown with it."""
-    return draw(np.full(stop - first, seed, np.int64), np.arange(first, stop))
+    return random_bits(np.full(stop - first, seed, np.int64), np.arange(first, stop))
 
 
 class Bags(NamedTuple):
@@ -27,7 +27,7 @@ class Bags(NamedTuple):
 
 
 class RowOrder:
-    """The rows that have a say, class by class.
+    """The rows that take part, class by class.
 
     Classes stand in order of first appearance, so their names cannot change a forest.
     """
@@ -53,13 +53,23 @@ class RowOrder:
         """Equal for two orders in which the same bags draw the same rows."""
         return hashlib.sha256(self.position.tobytes() + self.class_start.tobytes()).hexdigest()
 
-    def sampling(self, bags: Bags) -> Sampling:
-        at_most(MAX_ROWS, bags.sizes.sum(), "draws for one tree")
-        if len(bags.sizes) == 1:
-            return Sampling(
-                np.array([0, len(self.rows)]), starts(np, bags.sizes), int(bags.replace)
-            )
-        return Sampling(self.class_start, starts(np, bags.sizes[self.classes]), int(bags.replace))
+    def sampling(self, bags: Bags, subsets: Sequence[np.ndarray] | None = None) -> Sampling:
+        """One population of all rows, or one for each of `subsets` of the original rows."""
+        sizes, rows = bags.sizes, np.arange(len(self.rows), dtype=np.int32)
+        if subsets is not None:
+            members = [np.sort(self.position[subset]) for subset in subsets]
+            if not all(len(own) and own[0] >= 0 for own in members):
+                raise ValueError("A tree's subset of rows must have rows, and only binned ones.")
+            rows, strata = np.concatenate(members, dtype=np.int32), np.arange(len(members) + 1)
+            row_start = starts(np, np.array([len(own) for own in members]))
+        elif len(sizes) == 1:
+            row_start, strata = np.array([0, len(rows)]), np.arange(2)
+        else:
+            row_start, strata = self.class_start, np.array([0, len(self.classes)])
+            sizes = sizes[self.classes]
+        draw_start = starts(np, sizes)
+        at_most(MAX_ROWS, np.diff(draw_start[strata]).max(), "draws for one tree")
+        return Sampling(rows, row_start, draw_start, strata, int(bags.replace))
 
     def draws(self, all_bags: Sequence[Bags], n_jobs: int | None) -> Iterator[np.ndarray]:
         """For each tree, how often it draws each of the original rows."""
@@ -67,7 +77,8 @@ class RowOrder:
         step = 2 * backend.n_threads + (1 << 20) // len(self.rows)
         for bags in all_bags:
             for first in range(0, len(bags.seeds), step):
-                for ordered in backend.draws(self.sampling(bags), bags.seeds[first : first + step]):
+                seeds = bags.seeds[first : first + step]
+                for ordered in backend.draws(self.sampling(bags), seeds, len(self.rows)):
                     draws = np.zeros(len(self.position), np.int32)
                     draws[self.rows] = ordered
                     yield draws

@@ -1,159 +1,106 @@
 """Bin a matrix once, then grow any number of plans on it."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from gpuforest.engine import backends, prediction, pruning
-from gpuforest.engine.matrices import Source, as_matrix
+from gpuforest.engine import backends, pruning
+from gpuforest.engine.matrices import Source, as_matrix, binned_size
 from gpuforest.engine.plan import CRITERIA, Plan
 from gpuforest.engine.sampling import RowOrder
 from gpuforest.engine.streaming import Streamed
+from gpuforest.engine.tasks import Layout, tables_of
 from gpuforest.forest import Forest
 from gpuforest_kernels.host import free_host_bytes
-from gpuforest_kernels.rules import chance
-from gpuforest_kernels.tables import MISSING, Backend, Batch, Matrix, Task, Trees
+from gpuforest_kernels.tables import MISSING, Array, Backend, Grown, Matrix, Trees
 
 _PASSES = 8  # over a matrix on disk, each of which holds the values of an eighth of it
-_FEATURE_TABLE = 1 << 22  # entries of `Batch.features` at a time
 
 
+@dataclass
 class Trainer:
-    """A binned matrix, in the memory of the backend that grows trees on it.
+    """A binned matrix, in the memory of the backend that grows trees on it."""
 
-    `n_levels` is 0 for a numeric feature. A categorical one has the values 0 to n_levels - 1, each
-    in at least one row of `order`. With `keep_matrix`, the values stay loaded for `vote`.
-    A matrix that is on disk, or whose values do not fit the backend, is binned by the host.
-    """
+    backend: Backend
+    binned: Any
+    layout: Layout
 
-    def __init__(
-        self,
-        backend: Backend,
-        matrix: Source,
-        order: RowOrder,
-        max_bins: int,
-        n_levels: np.ndarray | None = None,
-        keep_matrix: bool = False,
-        n_jobs: int | None = -1,
-    ) -> None:
-        self.backend, self.order, self.n_features = backend, order, matrix.n_features
-        n_levels = np.zeros(self.n_features, np.int64) if n_levels is None else n_levels
-        self.level_words = -(-int(n_levels.max()) // 64)
-        limits = np.where(n_levels > 0, MISSING, max_bins).astype(np.int64)
-        settings = order.position, limits, n_levels > 0
-        self.source, self.loaded, host = matrix, None, backends.host(n_jobs)
-        if isinstance(matrix, Streamed):
+    @property
+    def order(self) -> RowOrder:
+        return self.layout.order
 
-            def tiles(first: int, stop: int) -> Iterator[tuple[int, Matrix]]:
-                for row, tile in matrix.tiles(first, stop):
-                    yield row, host.load(as_matrix(tile, n_jobs, row))
-
-            self.binned = backend.adopt(host.bin_tiles(tiles, *settings, _PASSES))
-        elif backend.binning_bytes(matrix) > backend.free_bytes():
-            self.binned = backend.adopt(host.bin(host.load(matrix), *settings))
-        else:
-            loaded = backend.load(matrix)
-            self.binned = backend.bin(loaded, *settings)
-            self.loaded = loaded if keep_matrix else None
-
-    def grow(self, plan: Plan, n_columns: int) -> Forest:
-        return Forest.of(self.parts(plan, n_columns), self.n_features, n_columns)
+    @property
+    def n_features(self) -> int:
+        return self.layout.n_features
 
     def parts(self, plan: Plan, n_columns: int) -> Iterator[Trees]:
         """The plan's trees in order, some at a time."""
-        task, weight_units = self._task(plan)
-        n_trees = len(plan.bags.seeds)
-        step = max(_FEATURE_TABLE // self.n_features, 16)
-        for first in range(0, n_trees, step):
-            batch = self._batch(plan.for_trees(slice(first, first + step)), weight_units)
-            for trees in self.backend.grow(self.binned, task, batch):
-                if plan.max_leaves or plan.ccp_alpha:
-                    forest = Forest.of([trees], self.n_features, n_columns)
-                    trees = pruning.prune(forest, plan.max_leaves, plan.ccp_alpha).trees
-                yield trees
+        return (grown.trees for grown in self._grow(plan, n_columns, return_leaves=False))
 
-    def apply(self, forest: Forest) -> np.ndarray:
-        """As `prediction.apply`, for every row of the matrix."""
-        if self.loaded is None:
-            return prediction.apply(self.backend, forest, self.source)
-        return self.backend.apply(self.loaded, forest.trees)
+    def grow(self, plan: Plan, n_columns: int) -> tuple[Forest, np.ndarray]:
+        """The plan's forest, and as (trees, rows of `order`) the node at which each row ends."""
+        parts, leaves = zip(*self._grow(plan, n_columns, return_leaves=True), strict=True)
+        forest = Forest.of(parts, self.n_features, n_columns, CRITERIA[plan.criterion])
+        return forest, np.concatenate(leaves) + forest.start[:-1, None]
 
-    def vote(self, forest: Forest) -> np.ndarray:
-        """The sum of a forest's leaf values, for every row of the matrix."""
-        if self.loaded is None:
-            return prediction.total(self.backend, forest, self.source)
-        skip = np.empty((len(self.order.position), 0), np.uint8)
-        return self.backend.vote(self.loaded, forest.trees, forest.n_columns, skip)
-
-    def _task(self, plan: Plan) -> tuple[Task, np.ndarray]:
-        rows, sampling = self.order.rows, self.order.sampling(plan.bags)
-        weights, units = np.ones((1, len(rows)), np.int64), np.ones(1)
-        if plan.weights is not None:
-            weights, units = integer_weights(plan.weights.take(rows, 1), sampling.draw_start[-1])
-        targets, columns = np.empty((0, len(rows))), self.order.classes
-        if plan.targets is not None:
-            targets = plan.targets.take(rows, 1) + 0.0  # so that there is only one zero
-            columns = np.arange(plan.n_outputs, dtype=np.int32)
-        n_usable = plan.features_per_tree or self.n_features
-        steps = np.arange(1, min(n_usable, 4096) + 1)
-        task = Task(
-            criterion=CRITERIA[plan.criterion],
-            random_cuts=int(plan.random_cuts),
-            labels=self.order.labels(),
-            columns=columns,
-            targets=targets,
-            n_outputs=int(plan.n_outputs),
-            weights=weights,
-            sampling=sampling,
-            strides=steps[np.gcd(steps, n_usable) == 1],
-            level_words=self.level_words,
-            min_split=int(plan.min_split),
-            min_fraction=float(plan.min_fraction),
-            min_decrease=float(plan.min_decrease),
-        )
-        return task, units
-
-    def _batch(self, plan: Plan, weight_units: np.ndarray) -> Batch:
-        def column(values: int | np.ndarray) -> np.ndarray:
-            return np.array(values, np.int64)
-
-        seeds, n_usable = plan.bags.seeds, plan.features_per_tree or self.n_features
-        features, numbers = np.empty((len(seeds), n_usable), np.int32), np.arange(self.n_features)
-        keys, barred = chance.draw(seeds, chance.FEATURES), column(plan.barred_feature)
-        for tree, key in enumerate(keys):
-            # The feature's number rides in the low bits of a random one, so no two are equal.
-            shuffled = np.sort(chance.draw(key, numbers) >> 24 << 24 | numbers) & (2**24 - 1)
-            features[tree] = shuffled[shuffled != barred[tree]][:n_usable]
-        units = weight_units[column(plan.weighting)]
-        max_depth = column(plan.max_depth)
-        return Batch(
-            seed=seeds,
-            features=features,
-            max_features=np.minimum(column(plan.max_features), n_usable),
-            max_depth=np.minimum(max_depth, plan.max_leaves - 1) if plan.max_leaves else max_depth,
-            min_leaf=column(plan.min_leaf),
-            target=column(plan.target),
-            weighting=column(plan.weighting),
-            weight_unit=units,
-            min_weight=plan.min_weight / units,
-            l2=plan.l2 / units,
-        )
+    def _grow(self, plan: Plan, n_columns: int, return_leaves: bool) -> Iterator[Grown]:
+        task, batch = tables_of(plan, self.layout, return_leaves)
+        for grown in self.backend.grow(self.binned, task, batch):
+            if plan.max_leaves or plan.ccp_alpha:
+                forest = Forest(grown.trees, self.n_features, n_columns, task.criterion)
+                grown = pruning.prune(forest, grown.leaves, plan.max_leaves, plan.ccp_alpha)
+            yield grown
 
 
-def integer_weights(weights: np.ndarray, n_draws: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row of positive weights as integers whose sum over `n_draws` stays under 2^62.
+@contextmanager
+def training_on(
+    backend: Backend,
+    matrix: Source,
+    order: RowOrder,
+    max_bins: int,
+    n_categories: np.ndarray | None = None,
+    n_jobs: int | None = -1,
+) -> Iterator[Trainer]:
+    """Bin the rows of `order`. Afterwards, all of the backend's memory goes back.
 
-    Also returns the weight that 1 stands for. Weights count as ratios to the lightest, rounded to
-    30 significant bits, so their scale changes nothing and whole ratios are exact.
+    `n_categories` is 0 for a numeric feature. A categorical one has the values 0 to
+    n_categories - 1, each in at least one of those rows.
     """
-    heaviest = weights.max(axis=1, keepdims=True)
-    lightest = np.maximum(weights.min(axis=1, keepdims=True), heaviest * 2.0**-62)
-    mantissa, exponent = np.frexp(weights / lightest)
-    mantissa = np.rint(mantissa * 2**30)
-    room = 61 - int(n_draws).bit_length() - exponent.max(axis=1, keepdims=True)
-    shift = np.minimum(room, 30)
-    integers = np.maximum(np.rint(np.ldexp(mantissa, exponent - 30 + shift)), 1)
-    return integers.astype(np.int64), np.ldexp(lightest, -shift).ravel()
+    n_categories = np.zeros(matrix.n_features, int) if n_categories is None else n_categories
+    limits = np.where(n_categories > 0, MISSING, max_bins).astype(np.int64)
+    layout = Layout(order, matrix.n_features, -(-int(n_categories.max()) // 64))
+    trainer = Trainer(backend, None, layout)
+    with backends.releasing(backend):
+        trainer.binned = _bin(backend, matrix, (order.position, limits, n_categories > 0), n_jobs)
+        try:
+            yield trainer
+        finally:
+            trainer.binned = None
+
+
+def _bin(
+    backend: Backend, matrix: Source, settings: tuple[Array, Array, Array], n_jobs: int | None
+) -> Any:
+    """A matrix that is on disk, or whose values do not fit the backend, is binned by the host."""
+    host = backends.host(n_jobs)
+    if isinstance(matrix, Streamed):
+
+        def tiles(first: int, stop: int) -> Iterator[tuple[int, Matrix]]:
+            for row, tile in matrix.tiles(first, stop):
+                yield row, host.load(as_matrix(tile, n_jobs, row))
+
+        binned = host.bin_tiles(tiles, *settings, _PASSES)
+    else:
+        if backend.name != "cpu" and backend.binning_bytes(matrix) <= backend.free_bytes():
+            with suppress(MemoryError):
+                return backend.bin(backend.load(matrix), *settings)
+        binned = host.bin(host.load(matrix), *settings)
+    with suppress(MemoryError):  # its traceback would hold on to what was allocated
+        return backend.adopt(binned)
+    raise MemoryError(backends.no_room(backend, binned_size(matrix)))
 
 
 def watched(
@@ -161,7 +108,7 @@ def watched(
 ) -> Iterator[Trees]:
     """Report progress, and stop early if the first trees show that all of them cannot be held."""
     for number, trees in enumerate(parts):
-        n_grown = len(trees.start) - 1
+        n_grown = len(trees.split_start) - 1
         if number == 0:
             needed = sum(array.nbytes for array in trees) * (n_trees - n_grown) // n_grown
             if needed > (free := free_host_bytes()):

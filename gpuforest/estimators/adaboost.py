@@ -7,24 +7,22 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import sklearn.tree
 from scipy.special import softmax
-from sklearn.base import RegressorMixin, is_classifier
+from sklearn.base import is_classifier
 from sklearn.utils._param_validation import StrOptions
 
 from gpuforest.archive import State, require
 from gpuforest.engine import prediction
-from gpuforest.engine.plan import Plan
+from gpuforest.engine.plan import CRITERIA, Plan
 from gpuforest.engine.sampling import Bags, RowOrder, tree_seeds
 from gpuforest.engine.training import Trainer
 from gpuforest.estimators import targets
-from gpuforest.estimators.base import TreeClassifier, TreeModel, require_full_leaves
+from gpuforest.estimators.base import Regressor, TreeClassifier, TreeModel, require_full_leaves
 from gpuforest.estimators.forests import DecisionTreeClassifier, DecisionTreeRegressor
 from gpuforest.estimators.parameters import COUNT, POSITIVE, shape_of_trees
 from gpuforest.export.combination import Combination
 from gpuforest.forest import Forest
 from gpuforest.progress import progress
-from gpuforest_kernels.rules.chance import draw
-
-_UNDRAWN = 2.0**-30  # the weight of a row that a sample lacks, since a plan's must be positive
+from gpuforest_kernels.rules.random import random_bits
 
 
 @dataclass(eq=False, repr=False)
@@ -54,10 +52,14 @@ class _AdaBoost(TreeModel):
             weights = targets.row_weights(sample_weight, len(y))
             order = RowOrder(weights > 0, y if is_classifier(self) else None)
             matrix = self._training_matrix(X, weights > 0)
-            trainer = self._trainer(matrix, order, keep_matrix=True)
-            trees, says, errors = zip(*self._rounds(trainer, tree, y, weights), strict=True)
-            self.estimator_weights_, self.estimator_errors_ = np.array(says), np.array(errors)
-            self.forest_ = Forest.of(trees, matrix.n_features, self._n_columns())
+            shape = shape_of_trees(vars(tree), len(order.rows), matrix.n_features, 0, 1)
+            with self._trainer(matrix, order, shape, 1, self.n_estimators) as trainer:
+                rounds = self._rounds(trainer, tree, shape, y, weights)
+            trees, tree_weights, errors = zip(*rounds, strict=True)
+            self.estimator_weights_ = np.array(tree_weights)
+            self.estimator_errors_ = np.array(errors)
+            widths = matrix.n_features, self._n_columns()
+            self.forest_ = Forest.of(trees, *widths, CRITERIA[tree.criterion])
         return self
 
     def _tree(self) -> Any:
@@ -79,10 +81,11 @@ class _AdaBoost(TreeModel):
             raise ValueError("The estimator's class_weight is not supported: use sample_weight.")
         return tree.set_params(max_depth=self.max_depth or tree.max_depth)
 
-    def _rounds(self, trainer: Trainer, tree: Any, y: np.ndarray, weights: np.ndarray) -> list[Any]:
+    def _rounds(
+        self, trainer: Trainer, tree: Any, shape: dict[str, Any], y: np.ndarray, weights: np.ndarray
+    ) -> list[Any]:
         rows, seed = trainer.order.rows, self._seed()
         rounds: list[Any] = []
-        shape = shape_of_trees(vars(tree), len(rows), trainer.n_features, 0, 1)
         log_weights, weights = np.log(weights[rows]), np.zeros(len(y))
         with progress(self.n_estimators, "Boosting", "round", self.verbose) as bar:
             for number in range(self.n_estimators):
@@ -90,19 +93,21 @@ class _AdaBoost(TreeModel):
                 plan = Plan(
                     bags=Bags(tree_seeds(seed, number, number + 1), np.array([len(rows)]), False),
                     criterion=tree.criterion,
-                    random_cuts=tree.splitter == "random",
+                    random_thresholds=tree.splitter == "random",
                     weights=weights[None],
                     **shape,
                 )
                 forest, losses = self._grow(trainer, plan, y)
                 error = float((weights[rows] * losses).sum())
-                say = self._say(error) if 0 < error < 1 else 0.0
-                if say <= 0:  # a perfect tree is kept, and a useless one only if it is alone
+                tree_weight = self._tree_weight(error) if 0 < error < 1 else 0.0
+                if (
+                    tree_weight <= 0
+                ):  # a perfect tree is kept, and a useless one only if it is alone
                     if error <= 0 or not rounds:
                         rounds.append((forest.trees, 1.0, error))
                     break
-                rounds.append((forest.trees, say, error))
-                log_weights += say * losses
+                rounds.append((forest.trees, tree_weight, error))
+                log_weights += tree_weight * losses
                 bar.update()
         return rounds
 
@@ -117,9 +122,9 @@ class _AdaBoost(TreeModel):
 
     def _check_loaded(self) -> None:
         super()._check_loaded()
-        says = self.estimator_weights_
-        require(says.shape == (self.forest_.n_trees,), "its trees' weights do not fit it")
-        require(says.dtype == float and (says > 0).all(), "a tree's weight is not positive")
+        weights = self.estimator_weights_
+        require(weights.shape == (self.forest_.n_trees,), "its trees' weights do not fit it")
+        require(weights.dtype == float and (weights > 0).all(), "a tree's weight is not positive")
 
     def _learn_target(self, y: Any) -> np.ndarray:
         raise NotImplementedError
@@ -128,7 +133,7 @@ class _AdaBoost(TreeModel):
         """A round's tree, and its loss in [0, 1] on each row of the trainer's order."""
         raise NotImplementedError
 
-    def _say(self, error: float) -> float:
+    def _tree_weight(self, error: float) -> float:
         """The weight of a tree with this mean loss: positive if it beats chance."""
         return self.learning_rate * np.log((1 - error) / error)
 
@@ -166,36 +171,35 @@ class AdaBoostClassifier(TreeClassifier, _AdaBoost):
         return softmax(scores / max(len(self.classes_) - 1, 1), axis=1)
 
     def _scores(self, X: Any) -> np.ndarray:
-        matrix, says = self._source(X), self.estimator_weights_
-        votes = prediction.total(
-            self._predictor(), self.forest_.as_votes(says / says.sum()), matrix
-        )
+        matrix, weights = self._source(X), self.estimator_weights_
+        voting = self.forest_.as_votes(weights / weights.sum())
+        votes = prediction.total(self._predictor(matrix), voting, matrix)
         return votes - (1 - votes) / max(len(self.classes_) - 1, 1)
 
     def _combination(self) -> Combination:
-        says, others = self.estimator_weights_, max(len(self.classes_) - 1, 1)
-        votes = self.forest_.as_votes(says / says.sum() * (others + 1) / others**2)
+        forest, others = self.forest_, max(len(self.classes_) - 1, 1)
+        weights = self.estimator_weights_ / self.estimator_weights_.sum() * (others + 1) / others**2
         if len(self.classes_) != 2:
-            return Combination(votes, "sum", -1 / others**2, "softmax")
-        log_odds, first = votes.value * (2 * votes.value_column - 1), 0 * votes.value_column
-        votes = replace(votes, value=log_odds, value_column=first, n_columns=1)
+            return Combination(forest.as_votes(weights), "sum", -1 / others**2, "softmax")
+        log_odds = weights[forest.tree_of_leaf] * (2 * forest.majority() - 1)
+        votes = forest.with_values(np.zeros(len(log_odds), int), log_odds, 1)
         return Combination(votes, "sum", link="sigmoid")
 
     def _learn_target(self, y: Any) -> np.ndarray:
         return self._learn_classes(y)
 
     def _grow(self, trainer: Trainer, plan: Plan, y: np.ndarray) -> tuple[Forest, np.ndarray]:
-        tree, rows = trainer.grow(plan, self.n_classes_), trainer.order.rows
-        votes = tree.as_votes()
-        guess = votes.value_column[votes.value_start[trainer.apply(tree)[rows, 0]]]
-        return tree, guess != y[rows]
+        tree, (leaves,) = trainer.grow(plan, self.n_classes_)
+        guess = np.zeros(tree.n_nodes, int)
+        guess[tree.is_leaf] = tree.majority()
+        return tree, guess[leaves] != y[trainer.order.rows]
 
-    def _say(self, error: float) -> float:
-        return super()._say(error) + self.learning_rate * np.log(self.n_classes_ - 1)
+    def _tree_weight(self, error: float) -> float:
+        return super()._tree_weight(error) + self.learning_rate * np.log(self.n_classes_ - 1)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class AdaBoostRegressor(RegressorMixin, _AdaBoost):
+class AdaBoostRegressor(Regressor, _AdaBoost):
     """AdaBoost.R2 on decision trees, of depth 3 by default. See `AdaBoostClassifier`.
 
     `loss` is "linear", "square" or "exponential", as in scikit-learn.
@@ -212,15 +216,15 @@ class AdaBoostRegressor(RegressorMixin, _AdaBoost):
     def predict(self, X: Any) -> np.ndarray:
         """The weighted median of the trees' predictions."""
         matrix = self._source(X)
-        return prediction.combined(self._predictor(), self.forest_, matrix, self._median)
+        return prediction.combined(self._predictor(matrix), self.forest_, matrix, self._median)
 
     def _combination(self) -> Combination:
         return Combination(self.forest_, "weighted median", tree_weights=self.estimator_weights_)
 
     def _median(self, values: np.ndarray) -> np.ndarray:
         order = np.argsort(values[:, :, 0], axis=1, kind="stable")
-        says = np.cumsum(self.estimator_weights_[order], axis=1)
-        rows, middle = np.arange(len(order)), (says >= says[:, -1:] / 2).argmax(axis=1)
+        weights = np.cumsum(self.estimator_weights_[order], axis=1)
+        rows, middle = np.arange(len(order)), (weights >= weights[:, -1:] / 2).argmax(axis=1)
         return values[rows, order[rows, middle], 0]
 
     def _learn_target(self, y: Any) -> np.ndarray:
@@ -230,11 +234,11 @@ class AdaBoostRegressor(RegressorMixin, _AdaBoost):
         """The tree learns from a sample that is drawn by weight, and stands for it by weights."""
         assert plan.weights is not None
         rows, reach = trainer.order.rows, np.cumsum(plan.weights[0])
-        points = (draw(~plan.bags.seeds, np.arange(len(rows))) >> 10) * 2.0**-53 * reach[-1]
+        points = (random_bits(~plan.bags.seeds, np.arange(len(rows))) >> 10) * 2.0**-53 * reach[-1]
         counts = np.bincount(np.searchsorted(reach[:-1], points, side="right"), minlength=len(y))
-        weights = np.maximum(counts, _UNDRAWN)[None]
-        tree = trainer.grow(replace(plan, weights=weights, targets=y[None]), 1)
-        errors = np.abs(trainer.vote(tree)[rows, 0] - y[rows])
+        plan = replace(plan, weights=counts[None].astype(float), targets=y[None])
+        tree, leaves = trainer.grow(plan, 1)
+        errors = np.abs(tree.outputs_at(leaves.T).ravel() - y[rows])
         errors /= errors.max() or 1.0
         if self.loss == "exponential":
             return tree, -np.expm1(-errors)

@@ -4,24 +4,23 @@ import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags, compute_class_weight
 from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
 
 from gpuforest.archive import require
 from gpuforest.engine import prediction
+from gpuforest.engine.backends import releasing
 from gpuforest.engine.matrices import Source
-from gpuforest.engine.plan import Plan
+from gpuforest.engine.plan import CRITERIA, Plan
 from gpuforest.engine.sampling import Bags, RowOrder, tree_seeds
 from gpuforest.engine.training import Trainer, watched
 from gpuforest.estimators import targets
-from gpuforest.estimators.base import TreeClassifier, TreeModel, require_full_leaves
+from gpuforest.estimators.base import Regressor, TreeClassifier, TreeModel, require_full_leaves
 from gpuforest.estimators.parameters import COUNT, SPREADABLE, TREE_SHAPE, shape_of_trees
 from gpuforest.export.combination import Combination
 from gpuforest.forest import Forest
@@ -58,7 +57,7 @@ class Averaging(TreeModel):
     }
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Grow the trees. A row of weight zero has no say in anything."""
+        """Grow the trees. A row of weight zero takes no part in anything."""
         resumed = self.warm_start and hasattr(self, "forest_")
         with self._fitting(keep=resumed):
             y = self._learn_target(y, resumed)
@@ -84,7 +83,6 @@ class Averaging(TreeModel):
     def _add_trees(
         self, matrix: Source, y: np.ndarray, weights: np.ndarray, order: RowOrder
     ) -> None:
-        earlier = [self.forest_.trees] if self._bags_ else []
         first, stop = sum(len(bags.seeds) for bags in self._bags_), self.n_estimators
         if stop < first:
             raise ValueError(f"With warm_start, n_estimators={stop} must be at least {first}.")
@@ -100,17 +98,20 @@ class Averaging(TreeModel):
         plan = Plan(
             bags=bags,
             criterion=self.criterion,
-            random_cuts=self._random_cuts(),
+            random_thresholds=self._random_thresholds(),
             weights=None if (weights == 1).all() else weights[None],
             **shape,
         )
-        with progress(stop - first, "Growing", "tree", self.verbose) as bar:
-            parts = self._parts(self._trainer(matrix, order), plan, y)
-            parts = chain(earlier, watched(parts, stop - first, bar.update))
-            self.forest_ = Forest.of(parts, matrix.n_features, self._n_columns())
+        with (
+            progress(stop - first, "Growing", "tree", self.verbose) as bar,
+            self._trainer(matrix, order, shape, stop - first) as trainer,
+        ):
+            parts = watched(self._parts(trainer, plan, y), stop - first, bar.update)
+            new = Forest.of(parts, matrix.n_features, self._n_columns(), CRITERIA[self.criterion])
+        self.forest_ = self.forest_.followed_by(new) if self._bags_ else new
         self._bags_ = [*self._bags_, bags]
 
-    def _random_cuts(self) -> bool:
+    def _random_thresholds(self) -> bool:
         return False
 
     def _leaves_rows_out(self) -> bool:
@@ -141,7 +142,8 @@ class Averaging(TreeModel):
 
     def _score_out_of_bag(self, matrix: Source, y: np.ndarray, order: RowOrder) -> None:
         """A row that every tree drew is NaN, and is left out of the score."""
-        predicted = self._aggregate(self._predictor(), matrix, self._in_bag(order))
+        with releasing(self._predictor(matrix)) as backend:
+            predicted = self._aggregate(backend, matrix, self._in_bag(order))
         scored = ~np.isnan(predicted[:, 0]) & (order.position >= 0)
         if not scored.any():
             warnings.warn("No row was out of bag, so oob_score_ is NaN.", UserWarning, stacklevel=3)
@@ -198,7 +200,7 @@ class AveragingClassifier(TreeClassifier, Averaging):
     def predict_proba(self, X: Any) -> np.ndarray:
         """The mean of the trees' class shares or, with hard voting, each class's share of votes."""
         matrix = self._source(X)
-        return self._aggregate(self._predictor(), matrix, None)
+        return self._aggregate(self._predictor(matrix), matrix, None)
 
     def _learn_target(self, y: Any, resumed: bool) -> np.ndarray:
         earlier, labels = getattr(self, "classes_", []), self._learn_classes(y)
@@ -270,7 +272,7 @@ def _balancing(class_weights: np.ndarray) -> np.ndarray:
     return level / np.where(present, class_weights, level)
 
 
-class AveragingRegressor(RegressorMixin, Averaging):
+class AveragingRegressor(Regressor, Averaging):
     aggregation: str = "mean"
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
@@ -282,7 +284,7 @@ class AveragingRegressor(RegressorMixin, Averaging):
     def predict(self, X: Any) -> np.ndarray:
         """The mean or median of the trees' predictions, with a column an output if several."""
         matrix = self._source(X)
-        return _squeezed(self._aggregate(self._predictor(), matrix, None))
+        return _squeezed(self._aggregate(self._predictor(matrix), matrix, None))
 
     def _learn_target(self, y: Any, resumed: bool) -> np.ndarray:
         columns = targets.target_columns(y)

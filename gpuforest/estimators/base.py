@@ -1,23 +1,31 @@
 """What all estimators made of one `Forest` share: input, backends and the model file."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuforest.archive import Saved, State, require
-from gpuforest.engine import backends, prediction
-from gpuforest.engine.matrices import Source, as_matrix, as_source, binned_size, n_rows
+from gpuforest.engine import backends, costs, prediction
+from gpuforest.engine.matrices import (
+    Source,
+    as_matrix,
+    as_source,
+    binned_size,
+    density,
+    n_rows,
+    on_host,
+)
 from gpuforest.engine.sampling import RowOrder
-from gpuforest.engine.training import Trainer
+from gpuforest.engine.training import Trainer, training_on
 from gpuforest.estimators import categories, targets
 from gpuforest.estimators.views import Views
 from gpuforest.files import StrPath
@@ -26,7 +34,7 @@ from gpuforest.limits import MAX_TREES
 from gpuforest_kernels.tables import Backend, Matrix
 
 # What gives a fit its backend. `gpuforest.distributed` puts a cluster here.
-training_backend: ContextVar[Callable[[str, int | None, int], Backend]] = ContextVar(
+training_backend: ContextVar[Callable[[str, int | None, costs.Job], Backend]] = ContextVar(
     "training_backend", default=backends.for_training
 )
 
@@ -116,15 +124,14 @@ class TreeModel(Views, SavedEstimator):
     def apply(self, X: Any) -> np.ndarray:
         """The leaf that each row reaches in each tree, counted from that tree's root."""
         matrix = self._source(X)
-        return prediction.apply(self._predictor(), self.forest_, matrix).astype(np.intp)
+        return prediction.apply(self._predictor(matrix), self.forest_, matrix).astype(np.intp)
 
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each feature's share of the decrease in impurity. They sum to 1, unless nothing split."""
         check_is_fitted(self)
-        forest, splits = self.forest_, ~self.forest_.is_leaf
-        decrease = self._node_importances()[splits]
-        importances = np.bincount(forest.feature[splits], decrease, forest.n_features)
+        feature, decrease = self.forest_.feature, self._node_importances()
+        importances = np.bincount(feature + 1, decrease, self.n_features_in_ + 1)[1:]
         return importances / (importances.sum() or 1.0)
 
     def _node_importances(self) -> np.ndarray:
@@ -151,11 +158,21 @@ class TreeModel(Views, SavedEstimator):
         _check_lengths(n_rows(matrix), len(included))
         return matrix
 
-    def _trainer(self, matrix: Source, order: RowOrder, keep_matrix: bool = False) -> Trainer:
-        backend = training_backend.get()(self.backend, self.n_jobs, binned_size(matrix))
+    def _trainer(
+        self,
+        matrix: Source,
+        order: RowOrder,
+        shape: dict[str, Any],
+        n_trees: int,
+        n_rounds: int = 1,
+    ) -> AbstractContextManager[Trainer]:
+        """For `n_trees` in each round, of a shape as from `shape_of_trees`."""
+        trees = np.mean(shape["max_features"]), np.max(shape["max_depth"]), n_trees, n_rounds
+        job = costs.of_growing(binned_size(matrix), len(order.rows), density(matrix), *trees)
+        backend = training_backend.get()(self.backend, self.n_jobs, job)
         self.backend_ = backend.name
-        n_levels = categories.level_counts(self.categories_, matrix.n_features)
-        return Trainer(backend, matrix, order, self.max_bins, n_levels, keep_matrix, self.n_jobs)
+        n_categories = categories.level_counts(self.categories_, matrix.n_features)
+        return training_on(backend, matrix, order, self.max_bins, n_categories, self.n_jobs)
 
     def _source(self, X: Any) -> Source:
         """X, checked against the training columns, as the engine takes it."""
@@ -175,8 +192,9 @@ class TreeModel(Views, SavedEstimator):
             validate_data(self, X, reset=reset, skip_check_array=True)
         return matrix
 
-    def _predictor(self) -> Backend:
-        return backends.for_prediction(self.backend, self.n_jobs)
+    def _predictor(self, matrix: Source) -> Backend:
+        job = costs.of_predicting(n_rows(matrix), self.forest_.n_trees)
+        return backends.for_prediction(self.backend, self.n_jobs, job)
 
     def _n_columns(self) -> int:
         """The width that `forest_` must have."""
@@ -199,7 +217,33 @@ class TreeModel(Views, SavedEstimator):
         return tags
 
 
-class TreeClassifier(ClassifierMixin, TreeModel):
+class _ScoringOnHost:
+    """scikit-learn's metrics refuse CuPy arrays beside NumPy ones."""
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """A classifier's accuracy, or a regressor's R^2.
+
+        Parameters
+        ----------
+        X : matrix
+            The rows to predict.
+        y : array
+            Their true labels or targets.
+        sample_weight : array, optional
+            Each row's weight in the score.
+        """
+        return super().score(X, on_host(y), on_host(sample_weight))  # type: ignore[misc]
+
+
+class Classifier(_ScoringOnHost, ClassifierMixin):
+    pass
+
+
+class Regressor(_ScoringOnHost, RegressorMixin):
+    pass
+
+
+class TreeClassifier(Classifier, TreeModel):
     """What follows from `predict_proba`."""
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -223,8 +267,10 @@ class TreeClassifier(ClassifierMixin, TreeModel):
 
 def require_full_leaves(forest: Forest) -> None:
     """A regression leaf has a value for every output."""
-    n_values = np.diff(forest.value_start)[forest.is_leaf]
-    require((n_values == forest.n_columns).all(), "a leaf lacks an output")
+    trees = forest.trees
+    n_values = len(trees.leaf_value) * forest.n_columns
+    is_full = len(trees.value) == n_values and trees.leaf_value.min() >= 0
+    require(is_full, "a leaf lacks an output")
 
 
 def _check_lengths(in_x: int, in_y: int) -> None:

@@ -57,9 +57,9 @@ class _SingleTree(_TreeParameters):
         return sum(1 for _ in self.forest_.by_depth()) - 1
 
     def get_n_leaves(self) -> int:
-        return int(self.forest_.is_leaf.sum())
+        return len(self.forest_.trees.leaf_value)
 
-    def _random_cuts(self) -> bool:
+    def _random_thresholds(self) -> bool:
         return self.splitter == "random"
 
 
@@ -178,7 +178,7 @@ class ExtraTreesClassifier(_ForestClassifier):
     max_features: Any = "sqrt"
     bootstrap: bool = False
 
-    def _random_cuts(self) -> bool:
+    def _random_thresholds(self) -> bool:
         return True
 
 
@@ -189,5 +189,5 @@ class ExtraTreesRegressor(_ForestRegressor):
     max_features: Any = 1.0
     bootstrap: bool = False
 
-    def _random_cuts(self) -> bool:
+    def _random_thresholds(self) -> bool:
         return True

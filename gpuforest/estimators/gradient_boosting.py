@@ -5,22 +5,22 @@ ordinary plan with a target and a weight column for each tree.
 """
 
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import expit, log_softmax, softmax
-from sklearn.base import RegressorMixin
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from gpuforest.archive import require
-from gpuforest.engine import prediction
+from gpuforest.engine import backends, prediction
+from gpuforest.engine.matrices import Source, taken_rows
 from gpuforest.engine.plan import Plan
 from gpuforest.engine.sampling import Bags, RowOrder, tree_seeds
 from gpuforest.engine.training import Trainer
 from gpuforest.estimators import targets
-from gpuforest.estimators.base import TreeClassifier, TreeModel
+from gpuforest.estimators.base import Regressor, TreeClassifier, TreeModel
 from gpuforest.estimators.parameters import (
     COUNT,
     NOT_NEGATIVE,
@@ -31,8 +31,8 @@ from gpuforest.estimators.parameters import (
 from gpuforest.export.combination import Combination
 from gpuforest.forest import Forest
 from gpuforest.progress import progress
-from gpuforest_kernels.rules.chance import draw
-from gpuforest_kernels.tables import Trees
+from gpuforest_kernels.rules.random import random_bits
+from gpuforest_kernels.tables import SQUARED_ERROR, Trees
 
 _LARGEST_STEP = 1e6  # that a single row of a classifier may ask for
 _ANY_GAIN = float(np.finfo(float).tiny)
@@ -81,14 +81,14 @@ class _GradientBoosting(TreeModel):
             weights = weights / weights[weights > 0].mean()
             held_out = self._held_out(y, weights, seed)
             training = (weights > 0) & ~held_out
-            matrix = self._training_matrix(X, training)
-            trainer = self._trainer(matrix, RowOrder(training), keep_matrix=True)
-
+            matrix, order = self._training_matrix(X, training), RowOrder(training)
             self.baseline_ = self._baseline(y[training], weights[training])
             width = len(self.baseline_)
-            rounds = Forest.of(
-                self._rounds(trainer, y, weights, held_out, seed), matrix.n_features, width
-            )
+            shape = shape_of_trees(vars(self), len(order.rows), matrix.n_features, 0, width)
+            shape["min_decrease"] = _ANY_GAIN
+            with self._trainer(matrix, order, shape, width, self.n_estimators) as trainer:
+                parts = self._rounds(trainer, shape, matrix, y, weights, held_out, seed)
+                rounds = Forest.of(parts, matrix.n_features, width, SQUARED_ERROR)
             self.n_estimators_ = rounds.n_trees // width
             if held_out.any():
                 self.n_estimators_ = int(self.validation_loss_.argmin()) + 1
@@ -101,7 +101,7 @@ class _GradientBoosting(TreeModel):
         if self.n_iter_no_change is None:
             return held_out
         rows = np.flatnonzero(weights)
-        rows = rows[np.argsort(draw(np.full(len(rows), ~seed), np.arange(len(rows))))]
+        rows = rows[np.argsort(random_bits(np.full(len(rows), ~seed), np.arange(len(rows))))]
         for group in self._strata(y, rows):
             held_out[group[: min(round(self.validation_fraction * len(group)), len(group) - 1)]] = (
                 True
@@ -111,12 +111,18 @@ class _GradientBoosting(TreeModel):
         return held_out
 
     def _rounds(
-        self, trainer: Trainer, y: np.ndarray, weights: np.ndarray, held_out: np.ndarray, seed: int
+        self,
+        trainer: Trainer,
+        shape: dict[str, Any],
+        matrix: Source,
+        y: np.ndarray,
+        weights: np.ndarray,
+        held_out: np.ndarray,
+        seed: int,
     ) -> Iterator[Trees]:
-        n_rows, width = len(trainer.order.rows), len(self.baseline_)
-        shape = shape_of_trees(vars(self), n_rows, trainer.n_features, 0, width)
-        shape["min_decrease"] = _ANY_GAIN
-        sizes = np.array([max(int(self.subsample * n_rows), 1)])
+        rows, width = trainer.order.rows, len(self.baseline_)
+        sizes = np.array([max(int(self.subsample * len(rows)), 1)])
+        validation = taken_rows(matrix, held_out) if held_out.any() else None
         raw, losses, best, stale = np.tile(self.baseline_, (len(y), 1)), [], np.inf, 0
         with progress(self.n_estimators, "Boosting", "round", self.verbose) as bar:
             for number in range(self.n_estimators):
@@ -132,11 +138,15 @@ class _GradientBoosting(TreeModel):
                     weighting=np.arange(width),
                     **shape,
                 )
-                trees = self._shrunk(trainer.grow(plan, 1))
+                trees, leaves = trainer.grow(plan, 1)
+                trees = self._shrunk(trees)
                 yield trees.trees
-                raw += trainer.vote(trees)
+                step = np.zeros(trees.n_nodes)
+                step[trees.is_leaf] = trees.trees.value
+                raw[rows] += step[leaves].T
                 bar.update()
-                if held_out.any():
+                if validation is not None:
+                    raw[held_out] += prediction.total(backends.host(self.n_jobs), trees, validation)
                     loss = self._losses(y[held_out], raw[held_out])
                     losses.append(np.average(loss, weights=weights[held_out]))
                     self.validation_loss_ = np.array(losses)
@@ -148,14 +158,13 @@ class _GradientBoosting(TreeModel):
 
     def _shrunk(self, trees: Forest) -> Forest:
         """A round's trees, each with penalised steps into its own column of the raw score."""
-        weight = trees.weight[trees.is_leaf]
-        value = trees.value * (weight / (weight + self.l2_regularization)) * self.learning_rate
-        columns = trees.tree_of_node[trees.is_leaf]
-        return replace(trees, value=value, value_column=columns, n_columns=trees.n_trees)
+        weight, mean = trees.trees.weight, trees.trees.value
+        step = mean * (weight / (weight + self.l2_regularization)) * self.learning_rate
+        return trees.with_values(trees.tree_of_leaf, step, trees.n_trees)
 
     def _raw(self, X: Any) -> np.ndarray:
         matrix = self._source(X)
-        return prediction.total(self._predictor(), self.forest_, matrix) + self.baseline_
+        return prediction.total(self._predictor(matrix), self.forest_, matrix) + self.baseline_
 
     def _importance_scale(self, tree_decrease: np.ndarray) -> np.ndarray:
         return np.ones_like(tree_decrease)
@@ -268,7 +277,7 @@ class GradientBoostingClassifier(TreeClassifier, _GradientBoosting):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class GradientBoostingRegressor(RegressorMixin, _GradientBoosting):
+class GradientBoostingRegressor(Regressor, _GradientBoosting):
     """Boosted trees on the squared error. See `GradientBoostingClassifier`."""
 
     loss: str = "squared_error"

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from sklearn.base import ClassifierMixin, RegressorMixin, TransformerMixin, clone, is_classifier
+from sklearn.base import TransformerMixin, clone, is_classifier
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.model_selection import check_cv
 from sklearn.utils import Bunch, Tags, _safe_indexing, get_tags
@@ -21,7 +21,7 @@ from gpuforest.archive import Saved, State, require
 from gpuforest.engine.matrices import on_host
 from gpuforest.estimators import targets
 from gpuforest.estimators.averaging import Averaging
-from gpuforest.estimators.base import SavedEstimator
+from gpuforest.estimators.base import Classifier, Regressor, SavedEstimator
 from gpuforest.estimators.linear import SavedLinearModel
 
 _METHODS = ("predict_proba", "decision_function", "predict")
@@ -190,7 +190,7 @@ def _final_has(method: str) -> Any:
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class StackingClassifier(ClassifierMixin, _Stacking):
+class StackingClassifier(Classifier, _Stacking):
     """A final classifier over any list of (name, estimator), with scikit-learn's parameters.
 
     A member that leaves rows out of bag is fitted once, and supplies its out-of-bag predictions.
@@ -244,7 +244,7 @@ class StackingClassifier(ClassifierMixin, _Stacking):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class StackingRegressor(RegressorMixin, _Stacking):
+class StackingRegressor(Regressor, _Stacking):
     """As `StackingClassifier`, with a cross-validated ridge regression as the default final."""
 
     def predict(self, X: Any) -> np.ndarray:

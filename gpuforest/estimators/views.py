@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpuforest.engine import prediction
 from gpuforest.engine.sampling import Bags
 from gpuforest.export.combination import Combination
-from gpuforest.export.nodes import depths, parents
+from gpuforest.export.nodes import depths
 from gpuforest.forest import Forest
 from gpuforest_kernels.host import starts
 
@@ -33,8 +32,8 @@ class Views:
     def decision_path(self: Any, X: Any) -> Any:
         """The nodes that each row passes, as a sparse (rows, nodes), and each tree's first."""
         matrix = self._matrix(X)
-        leaves = prediction.apply(self._predictor(), self.forest_, matrix)
-        return sp.csr_matrix(Paths(self.forest_).to(leaves)), self.forest_.start.copy()
+        leaves = prediction.apply(self._predictor(matrix), self.forest_, matrix)
+        return sp.csr_matrix(Paths(self.forest_).to(leaves)), self.forest_.start
 
     def to_treelite(self) -> Any:
         """This model as a `treelite.Model`, with its names and levels in `attributes`.
@@ -110,10 +109,12 @@ class SingleTrees(Sequence[Any]):
             raise IndexError(f"There is no tree {index}: the model has {len(self):,}.")
         number = index % len(self)
         tree, one = type(self._blank)(**vars(self._blank)), self._forest.select(number, number + 1)
-        bags = Bags(np.zeros(1, np.int64), one.draws[:1].astype(np.int64), False)
+        bags = Bags(
+            np.zeros(1, np.int64), one.trees.n_samples.sum(dtype=np.int64, keepdims=True), False
+        )
         vars(tree).update(self._fitted, _bags_=[bags], _rows_digest_=None)
         if one.n_columns != tree._n_columns():  # a booster's steps for one class
-            one = replace(one, value_column=np.zeros_like(one.value_column), n_columns=1)
+            one = one.with_values(np.zeros(len(one.trees.value), int), one.trees.value, 1)
         tree.forest_ = one
         return tree
 
@@ -125,7 +126,7 @@ class Paths:
     """The ways from a forest's roots to its leaves."""
 
     def __init__(self, forest: Forest) -> None:
-        self.roots, self.parent, self.depth = forest.start[:-1], parents(forest), depths(forest)
+        self.roots, self.parent, self.depth = forest.start[:-1], forest.parent, depths(forest)
 
     def to(self, leaves: np.ndarray) -> sp.csr_array:
         """(rows, nodes), with a 1 for each node on the way to the `leaves` that `apply` gave."""

@@ -37,10 +37,10 @@ def _random_forest(forest: Forest, classes: np.ndarray | None, criterion: str) -
 
     (blank,) = result.estimators_
     tree_type, dimensions, _ = blank.tree_.__reduce__()
-    values, depth = node_values(forest), depths(forest)
+    values, depth, start = node_values(forest), depths(forest), forest.start
     result.estimators_ = [copy.copy(blank) for _ in range(forest.n_trees)]
     for number, estimator in enumerate(result.estimators_):
-        own = slice(*forest.start[number : number + 2])
+        own = slice(*start[number : number + 2])
         estimator.tree_ = tree_type(*dimensions)  # only an empty one makes room for a new state
         estimator.tree_.__setstate__(
             {
@@ -70,7 +70,7 @@ def _tree_nodes(one: Forest) -> np.ndarray:
     ]:
         nodes[name][splits] = column[splits]
     nodes["impurity"] = one.impurity
-    nodes["n_node_samples"] = one.draws
+    nodes["n_node_samples"] = one.n_samples
     nodes["weighted_n_node_samples"] = one.weight
     return nodes
 
@@ -102,7 +102,7 @@ def _boosting(model: Combination, classes: np.ndarray | None) -> Any:
 def _predictor(one: Forest, column: int) -> TreePredictor:
     nodes, splits = np.zeros(one.n_nodes, PREDICTOR_RECORD_DTYPE), ~one.is_leaf
     nodes["value"] = one.leaf_values[:, [column]].toarray()[:, 0]
-    nodes["count"] = one.draws
+    nodes["count"] = one.n_samples
     nodes["feature_idx"] = one.feature * splits
     nodes["num_threshold"] = float64_thresholds(one)
     nodes["missing_go_to_left"] = one.missing_left

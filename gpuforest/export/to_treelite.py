@@ -79,8 +79,8 @@ def _splits(one: Forest, n_levels: np.ndarray) -> dict[str, Any]:
     by_level = is_split & np.isnan(one.threshold)
     by_value = is_split & ~by_level
     level_sets = [
-        np.flatnonzero(levels_go_left(one, node, n_levels[one.feature[node]]))
-        for node in np.flatnonzero(by_level).tolist()
+        np.flatnonzero(levels_go_left(left, n_levels[feature]))
+        for left, feature in zip(one.left_categories[by_level], one.feature[by_level], strict=True)
     ]
     sizes = np.zeros(one.n_nodes, np.int64)
     sizes[by_level] = [len(levels) for levels in level_sets]
@@ -99,7 +99,7 @@ def _splits(one: Forest, n_levels: np.ndarray) -> dict[str, Any]:
         "category_list_begin": edges[:-1],
         "category_list_end": edges[1:],
         "category_list_right_child": np.zeros(one.n_nodes),
-        "data_count": one.draws,
+        "data_count": one.n_samples,
         "data_count_present": everywhere,
         "sum_hess": one.weight,
         "sum_hess_present": everywhere,

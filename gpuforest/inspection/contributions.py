@@ -12,7 +12,7 @@ from gpuforest.engine import prediction
 from gpuforest.engine.matrices import n_rows, row_blocks
 from gpuforest.estimators.base import TreeModel
 from gpuforest.estimators.views import Paths
-from gpuforest.export.nodes import node_values, parents
+from gpuforest.export.nodes import node_values
 from gpuforest.inspection import names
 
 _PATHS = 1 << 17  # pairs of row and tree at a time
@@ -66,20 +66,23 @@ def contributions(
     combination.require_additive("A sum of contributions")
     forest = combination.forest
     values = node_values(forest) / (forest.n_trees if combination.how == "mean" else 1)
-    base, parent = combination.baseline + values[forest.start[:-1]].sum(axis=0), parents(forest)
+    base, parent = combination.baseline + values[forest.start[:-1]].sum(axis=0), forest.parent
     steps = (values - values[parent]).tocsc()
     if combination.link == "sigmoid":  # the first class's log odds mirror the second's
         outputs = pd.Index(model.classes_, name="class")
         steps, base = sp.hstack([-steps, steps], format="csc"), np.r_[-base[-1], base[-1]]
 
     columns = _chosen(model, outputs, classes)
-    credits = []  # for each column, (nodes, features): the step into each node
+    feature, credits = (
+        forest.feature,
+        [],
+    )  # for each column, (nodes, features): the step into each node
     for column in columns:
         step = steps[:, [column]]
-        places = step.indices, forest.feature[parent[step.indices]]
+        places = step.indices, feature[parent[step.indices]]
         credits.append(sp.csr_array((step.data, places), shape=(forest.n_nodes, len(features))))
 
-    paths, backend = Paths(forest), model._predictor()
+    paths, backend = Paths(forest), model._predictor(matrix)
     parts: list[list[sp.csr_array]] = [[] for _ in columns]
     for _, block in row_blocks(matrix, max(_PATHS // forest.n_trees, 1), 2**62):
         passed = paths.to(prediction.apply(backend, forest, block)).astype(np.float64)

@@ -128,7 +128,7 @@ def strength_and_correlation(
     if len(model.classes_) < 2:
         raise ValueError("A margin needs at least two classes.")
     sample, votes = Sample.of(model, X, y, sample_weight, held_out), model.forest_.as_votes()
-    shares = prediction.mean(model._predictor(), votes, sample.matrix, sample.skip)
+    shares = prediction.mean(model._predictor(sample.matrix), votes, sample.matrix, sample.skip)
     places = np.arange(len(shares)), sample.truth
     own, shares[places] = shares[places], -1
     rival, margins = shares.argmax(axis=1), own - shares.max(axis=1)

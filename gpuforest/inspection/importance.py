@@ -10,7 +10,7 @@ from sklearn.utils import check_random_state
 
 from gpuforest.engine import backends
 from gpuforest.estimators.base import TreeModel
-from gpuforest.export.nodes import node_values, parents
+from gpuforest.export.nodes import node_values
 from gpuforest.inspection import names
 from gpuforest.inspection.rerouting import Shuffle, add_rises
 from gpuforest.inspection.sample import Sample, require_averaging
@@ -28,7 +28,7 @@ def impurity_importance(
     if not by_class:
         return pd.Series(model.feature_importances_, features, name="importance")
 
-    forest, parent, values = model.forest_, parents(model.forest_), node_values(model.forest_)
+    forest, parent, values = model.forest_, model.forest_.parent, node_values(model.forest_)
     moves = _grouping(parent, forest.weight, forest.n_nodes) @ (values - values[parent]).power(2)
     total, decrease = moves.sum(axis=1), model._node_importances()
     scale = np.divide(decrease, total, out=np.zeros(forest.n_nodes), where=total > 0)
@@ -70,9 +70,9 @@ def permutation_importance(
         rows, one = sample.unseen_by(tree), model.forest_.select(tree, tree + 1)
         if not len(rows):
             return None
-        guesses = np.zeros((one.n_nodes, truth.shape[1]))
-        own = one.as_votes().value_column if classifies else one.value
-        guesses[one.is_leaf] = own.reshape(-1, truth.shape[1])
+        guesses = (one.majority() * 1.0 if classifies else one.trees.value).reshape(
+            -1, truth.shape[1]
+        )
         shuffle = Shuffle(rows, np.random.default_rng(seeds[tree]).permutation(rows))
         rises, parted = np.zeros(len(features)), np.full(len(features), -1)
         add_rises(sample.matrix, one.trees, shuffle, guesses, truth, classifies, parted, rises)

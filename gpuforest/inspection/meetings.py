@@ -6,8 +6,8 @@ import numpy as np
 
 from gpuforest_kernels.cpu.jit import inlined, kernel, u
 from gpuforest_kernels.host import starts
-from gpuforest_kernels.rules.chance import draw
 from gpuforest_kernels.rules.primitives import popcount
+from gpuforest_kernels.rules.random import random_bits
 from gpuforest_kernels.tables import Array
 
 
@@ -69,8 +69,8 @@ def find_nearest(leaves: Leaves, rows: Array, tally: Tally, nearest: Array, shar
             tally.meetings[other] = 0
             if share < share_of[-1] or other == row:
                 continue
-            at, rank = len(best), (share, draw(row, np.int64(other)))
-            while at and rank > (share_of[at - 1], draw(row, np.int64(best[at - 1]))):
+            at, rank = len(best), (share, random_bits(row, np.int64(other)))
+            while at and rank > (share_of[at - 1], random_bits(row, np.int64(best[at - 1]))):
                 at -= 1
                 if at + 1 < len(best):
                     best[at + 1], share_of[at + 1] = best[at], share_of[at]

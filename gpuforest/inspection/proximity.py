@@ -94,7 +94,7 @@ def mislabel_scores(
     require_classifier(model, "mislabel_scores")
     sample = Sample.of(model, X, y, sample_weight, held_out)
     truth, included = sample.truth, sample.included
-    leaves = prediction.apply(model._predictor(), model.forest_, sample.matrix)
+    leaves = prediction.apply(model._predictor(sample.matrix), model.forest_, sample.matrix)
     by_class = np.zeros((len(truth), len(model.classes_)))
     for tree, n_nodes in enumerate(np.diff(model.forest_.start)):
         leaf, rows = leaves[:, tree].copy(), sample.unseen_by(tree)
@@ -114,7 +114,7 @@ def mislabel_scores(
 
 
 def _leaves(model: TreeModel, matrix: Matrix, unseen: np.ndarray | None) -> meetings.Leaves:
-    of_row = np.ascontiguousarray(prediction.apply(model._predictor(), model.forest_, matrix))
+    of_row = np.ascontiguousarray(prediction.apply(model._predictor(matrix), model.forest_, matrix))
     if unseen is not None:
         of_row[~unseen] = -1
     return meetings.Leaves.of(of_row, model.forest_.start)

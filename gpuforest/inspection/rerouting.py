@@ -10,7 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest_kernels.cpu.jit import inlined, kernel, u
-from gpuforest_kernels.rules.routing import goes_left
+from gpuforest_kernels.rules.routing import (
+    child_is_leaf,
+    feature_of,
+    goes_left,
+    splits_before_child,
+)
 from gpuforest_kernels.tables import LEAF, Array, Matrix, Trees
 
 
@@ -34,32 +39,44 @@ def add_rises(
 ) -> None:
     """Add to `rises`, for each feature, the loss of the rows with it shuffled less that without.
 
-    `guesses` is (nodes, outputs) and `truth` (rows, outputs); a class is one output. `parted`
+    `guesses` is (leaves, outputs) and `truth` (rows, outputs); a class is one output. `parted`
     starts at -1, and holds for each feature the last row that it sent another way.
     """
+    root = 0 if len(tree.splits) else ~0
     for i in range(len(shuffle.rows)):
         row, lender = shuffle.rows[i], shuffle.lenders[i]
-        leaf = _descend(matrix, tree, 0, row, LEAF, np.float32(0))
-        loss, node = _loss(guesses, leaf, truth, row, classifies), 0
-        while node != leaf:
-            feature, borrowed = tree.feature[node], _value(matrix, lender, tree.feature[node])
-            left = goes_left(tree, node, _value(matrix, row, feature))
-            if parted[feature] != row and goes_left(tree, node, borrowed) != left:
+        leaf = _descend(matrix, tree, root, row, LEAF, np.float32(0))
+        loss, split = _loss(guesses, leaf, truth, row, classifies), root
+        while split >= 0:
+            feature = feature_of(tree, split)
+            borrowed = _value(matrix, lender, feature)
+            left = goes_left(tree, split, _value(matrix, row, feature))
+            if parted[feature] != row and goes_left(tree, split, borrowed) != left:
                 parted[feature] = row
-                other = _descend(matrix, tree, tree.child[node] + left, row, feature, borrowed)
+                other = _descend(
+                    matrix, tree, _child(tree, split, 0 + left), row, feature, borrowed
+                )
                 rises[feature] += _loss(guesses, other, truth, row, classifies) - loss
-            node = tree.child[node] + 1 - left
+            split = _child(tree, split, 1 - left)
+
+
+@inlined
+def _child(tree: Trees, split: int, right: int) -> int:
+    """A split's number or, for a leaf, ~number."""
+    before = splits_before_child(tree, split, right)
+    return ~(2 * split + 1 + right - before) if child_is_leaf(tree, split, right) else before
 
 
 @inlined
 def _descend(
-    matrix: Matrix, tree: Trees, node: int, row: int, shuffled: int, borrowed: np.float32
+    matrix: Matrix, tree: Trees, split: int, row: int, shuffled: int, borrowed: np.float32
 ) -> int:
-    while tree.feature[node] != LEAF:
-        feature = tree.feature[node]
+    """The number of the leaf that is reached from a split, or from ~leaf."""
+    while split >= 0:
+        feature = feature_of(tree, split)
         value = borrowed if feature == shuffled else _value(matrix, row, feature)
-        node = tree.child[node] + 1 - goes_left(tree, node, value)
-    return node
+        split = _child(tree, split, 1 - goes_left(tree, split, value))
+    return ~split
 
 
 @inlined

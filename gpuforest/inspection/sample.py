@@ -60,7 +60,7 @@ def tree_outputs(
     model: TreeModel, forest: Forest, matrix: Matrix
 ) -> Iterator[tuple[slice, np.ndarray]]:
     """What each tree says, as (rows, trees, columns), for a block of rows at a time."""
-    leaf_values, backend = forest.leaf_values, model._predictor()
+    leaf_values, backend = forest.leaf_values, model._predictor(matrix)
     most_rows = max(_VALUES // (forest.n_trees * forest.n_columns), 1)
     for rows, block in row_blocks(matrix, 16 * most_rows, 2**62):
         leaves = forest.start[:-1] + prediction.apply(backend, forest, block)
@@ -115,8 +115,8 @@ def _grew_first_tree(model: Averaging, matrix: Matrix, order: RowOrder) -> bool:
     """The training rows, and hardly any others, fill a tree's leaves as they did in the fit."""
     tree, bags = model.forest_.select(0, 1), model._bags_[0]
     (draws,) = order.draws([bags._replace(seeds=bags.seeds[:1])], model.n_jobs)
-    leaves = prediction.apply(model._predictor(), tree, matrix)[:, 0]
-    return np.array_equal(np.bincount(leaves, draws, tree.n_nodes), tree.draws * tree.is_leaf)
+    leaves = prediction.apply(model._predictor(matrix), tree, matrix)[:, 0]
+    return np.array_equal(np.bincount(leaves, draws, tree.n_nodes), tree.n_samples * tree.is_leaf)
 
 
 def _nothing_left_out(model: TreeModel) -> ValueError:

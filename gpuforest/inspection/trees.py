@@ -8,12 +8,11 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 from gpuforest.engine import prediction
-from gpuforest.engine.matrices import n_rows
+from gpuforest.engine.matrices import n_rows, some_rows
 from gpuforest.estimators.base import TreeModel
 from gpuforest.estimators.views import Paths
-from gpuforest.export.nodes import levels_go_left, node_values, parents
+from gpuforest.export.nodes import levels_go_left, node_values
 from gpuforest.inspection import names
-from gpuforest_kernels.tables import Matrix
 
 _MOST_LISTED = 3  # classes or outputs, in the description of a node
 
@@ -32,7 +31,11 @@ class TreeReader:
     def __init__(self, model: TreeModel, tree: int, features: pd.Index) -> None:
         self.tree = model.estimators_[tree]
         self.forest, self.features = self.tree.forest_, features
-        self.parent, self.values = parents(self.forest), node_values(self.forest)
+        forest = self.forest
+        self.parent, self.child, self.values = forest.parent, forest.child, node_values(forest)
+        self.feature, self.threshold = forest.feature, forest.threshold
+        self.missing_left, self.left_categories = forest.missing_left, forest.left_categories
+        self.n_samples, self.impurity = forest.n_samples, forest.impurity
         self.outputs = names.outputs(model)
         if len(self.outputs) > self.forest.n_columns:  # a booster's steps for one class
             self.outputs = self.outputs[[tree % len(self.outputs)]]
@@ -45,21 +48,21 @@ class TreeReader:
         while waiting:
             node, depth = waiting.pop()
             yield Node(node, depth, self.rule(node), self.counts(node), self.prediction(node))
-            if (left := int(self.forest.child[node])) and (max_depth is None or depth < max_depth):
+            if (left := int(self.child[node])) and (max_depth is None or depth < max_depth):
                 waiting += [(left + 1, depth + 1), (left, depth + 1)]
 
     def rule(self, node: int) -> str:
         if node == 0:
             return "all rows"
-        forest, split = self.forest, self.parent[node]
-        is_left, threshold = node == forest.child[split], forest.threshold[split]
+        split = self.parent[node]
+        is_left, threshold = node == self.child[split], self.threshold[split]
         name, takes_nan = (
-            self.features[forest.feature[split]],
-            forest.missing_left[split] == is_left,
+            self.features[self.feature[split]],
+            self.missing_left[split] == is_left,
         )
         if np.isnan(threshold):
-            levels = self.tree.categories_[forest.feature[split]]
-            own = levels[levels_go_left(forest, split, len(levels)) == is_left]
+            levels = self.tree.categories_[self.feature[split]]
+            own = levels[levels_go_left(self.left_categories[split], len(levels)) == is_left]
             rule = f"{name} in {{{', '.join(sorted(map(str, own)))}}}" if len(own) else ""
         elif np.isinf(threshold):
             rule = f"{name} is a number" if is_left else ""
@@ -71,7 +74,7 @@ class TreeReader:
 
     def counts(self, node: int) -> str:
         criterion = self.tree.criterion.replace("_", " ")
-        return f"n={self.forest.draws[node]:,}, {criterion} {self.forest.impurity[node]:.3g}"
+        return f"n={self.n_samples[node]:,}, {criterion} {self.impurity[node]:.3g}"
 
     def prediction(self, node: int) -> list[str]:
         values = self.values[[node]].toarray()[0]
@@ -98,7 +101,7 @@ def export_text(
     reader, lines = TreeReader(model, tree, features), []
     for node in reader.nodes(max_depth):
         indent = "|   " * (node.depth - 1) + "|-- " * (node.depth > 0)
-        is_cut = node.depth == max_depth and reader.forest.child[node.number] > 0
+        is_cut = node.depth == max_depth and reader.child[node.number] > 0
         line = f"{indent}{node.rule}: {node.counts}; {', '.join(node.prediction)}"
         lines.append(f"{line} [+]" if is_cut else line)
     return "\n".join(lines)
@@ -115,7 +118,8 @@ def decision_rules(
     features, matrix = names.features(model, feature_names), model._matrix(X)
     if not -n_rows(matrix) <= row < n_rows(matrix):
         raise IndexError(f"There is no row {row}: X has {n_rows(matrix):,}.")
-    one = _one_row(matrix, row % n_rows(matrix))
+    first = row % n_rows(matrix)
+    one = some_rows(matrix, first, first + 1)
     values = np.zeros(len(features), np.float32)
     values[one.indices if len(one.indices) else slice(len(one.data))] = one.data
 
@@ -123,18 +127,12 @@ def decision_rules(
     for number in range(model.forest_.n_trees) if tree is None else [tree]:
         reader = TreeReader(model, number, features)
         forest = reader.forest
-        path = Paths(forest).to(prediction.apply(model._predictor(), forest, one)).indices
+        path = Paths(forest).to(prediction.apply(model._predictor(one), forest, one)).indices
         for depth, node in enumerate(path[1:], 1):
-            column = forest.feature[reader.parent[node]]
+            column = reader.feature[reader.parent[node]]
             value = X.iat[row, column] if column in model.categories_ else values[column]
             split = reader.rule(node), features[column], value
-            reached = node, forest.draws[node], ", ".join(reader.prediction(node))
+            reached = node, reader.n_samples[node], ", ".join(reader.prediction(node))
             lines.append((number, depth, *split, *reached))
     columns = ["tree", "depth", "rule", "feature", "value", "node", "n", "prediction"]
     return pd.DataFrame(lines, columns=columns).set_index(["tree", "depth"])
-
-
-def _one_row(matrix: Matrix, row: int) -> Matrix:
-    entries = slice(*matrix.indptr[row : row + 2])
-    indptr = np.array([0, entries.stop - entries.start], np.int64)
-    return Matrix(indptr, matrix.indices[entries], matrix.data[entries], matrix.n_features)

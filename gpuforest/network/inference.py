@@ -15,15 +15,15 @@ from sklearn.utils._param_validation import Interval, validate_parameter_constra
 
 from gpuforest.cells.genes import examples
 from gpuforest.distributed import growing_on
-from gpuforest.engine.matrices import binned_size
 from gpuforest.engine.sampling import RowOrder
-from gpuforest.engine.training import Trainer
+from gpuforest.engine.summaries import summarize_forests
+from gpuforest.engine.training import training_on
 from gpuforest.estimators.base import TreeModel, training_backend
 from gpuforest.estimators.parameters import SPREADABLE
 from gpuforest.files import StrPath
 from gpuforest.network.checkpoint import Checkpoint
 from gpuforest.network.columns import GeneColumns
-from gpuforest.network.forests import Settings, Target, importances
+from gpuforest.network.forests import Genie3, Settings, Target
 from gpuforest.progress import progress
 from gpuforest_kernels.host import free_host_bytes
 
@@ -102,14 +102,17 @@ def infer_network(
 
         if len(left := genes[n_done:]):
             features, order = columns.features(tfs), RowOrder(np.ones(columns.n_cells, bool))
-            chosen = training_backend.get()(backend, n_jobs, binned_size(features))
-            trainer = Trainer(chosen, features, order, max_bins, n_jobs=n_jobs)
+            design = Genie3(settings, len(tfs))
+            chosen = training_backend.get()(backend, n_jobs, design.job(features, len(left)))
             work = map(Target, left, columns.each(survey.n_values[left]), tfs.get_indexer(left))
             task = f"Resuming after {n_done:,} of" if n_done else "Growing forests for"
             n_trees = len(left) * n_estimators
-            with progress(n_trees, f"{task} {len(genes):,} targets", "tree", verbose) as bar:
+            with (
+                training_on(chosen, features, order, max_bins, n_jobs=n_jobs) as trainer,
+                progress(n_trees, f"{task} {len(genes):,} targets", "tree", verbose) as bar,
+            ):
                 bar.mininterval, bar.smoothing = 1, 0  # a run may take days, and go to a log
-                rows = importances(trainer, settings, work, len(left), bar.update)
+                rows = summarize_forests(trainer, design, work, len(left), bar.update)
                 for number, row in enumerate(rows, n_done):
                     table[number] = row
                     if saved is not None:

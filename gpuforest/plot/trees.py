@@ -32,7 +32,7 @@ def tree(
     The purer a node, the deeper its colour. Dots mark a branch that `max_depth` cuts off.
     """
     reader = TreeReader(model, tree, names.features(model, feature_names))
-    forest, nodes = reader.forest, list(reader.nodes(max_depth))
+    nodes = list(reader.nodes(max_depth))
     if len(nodes) > _MOST_NODES:
         raise ValueError(
             f"{len(nodes):,} nodes would be too small to read. Lower max_depth, or use export_text."
@@ -64,9 +64,9 @@ def tree(
         for child in children:
             path = [left, fork, fork, right], [middle, middle, y[child], y[child]]
             ax.plot(*path, color=GREY, lw=scale)
-        if forest.child[node.number] and not children:
+        if reader.child[node.number] and not children:
             ax.plot([left, right], [middle, middle], ":", color=GREY, lw=1.5 * scale)
-        purity = 1 - forest.impurity[node.number] / (forest.impurity[0] or 1.0)
+        purity = 1 - reader.impurity[node.number] / (reader.impurity[0] or 1.0)
         box = {"boxstyle": "round", "fc": _tint(purity), "ec": GREY, "lw": 0.6 * scale}
         text = "\n".join(literal(texts[node.number]))
         ax.text(left, middle, text, va="center", size=_POINTS * scale, bbox=box, in_layout=False)
@@ -74,7 +74,7 @@ def tree(
 
 
 def _children(reader: TreeReader, node: int, shown: dict[int, Any]) -> list[int]:
-    left = int(reader.forest.child[node])
+    left = int(reader.child[node])
     return [left, left + 1] if left and left in shown else []
 
 

@@ -1,28 +1,14 @@
 """Host code that backends share. `xp` is NumPy or CuPy."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
+import numpy as np
 import psutil
 
-from gpuforest_kernels.tables import LEAF, Array, Batch, Bins, Matrix, Trees
+from gpuforest_kernels.tables import Array, Batch, Bins, Grown, Matrix
 
-
-class Grown(NamedTuple):
-    """The nodes of one depth, in order of tree. Fields are as in `Trees`."""
-
-    tree: Array  # int32
-    feature: Array
-    threshold: Array
-    missing_left: Array
-    left_levels: Array
-    draws: Array
-    weight: Array
-    impurity: Array
-    n_values: Array  # int32
-    value_tree: Array  # int32
-    value_column: Array
-    value: Array
+_BITMAP_BUDGET = 8  # bytes of bitmaps for each value of the matrix, which is what CSR takes
 
 
 def starts(xp: Any, sizes: Array) -> Array:
@@ -34,7 +20,28 @@ def starts(xp: Any, sizes: Array) -> Array:
 
 def binned_bytes(matrix: Matrix) -> int:
     """At most what the `Binned` form takes, bins aside."""
-    return 12 * matrix.n_features * (len(matrix.indptr) // 64 + 1) + len(matrix.data)
+    every_bitmap = _bitmap_bytes(len(matrix.indptr) - 1) * matrix.n_features
+    n_values = len(matrix.data)
+    return min(every_bitmap, (_BITMAP_BUDGET + 4) * n_values) + n_values + 16 * matrix.n_features
+
+
+def _bitmap_bytes(n_rows: int) -> int:
+    return 12 * -(-n_rows // 64)
+
+
+def locate_features(n_non_zero: Array, n_rows: int) -> tuple[Array, int, int]:
+    """`Binned.location`, and the lengths of `Binned.bitmap` and `Binned.rows`. On the host.
+
+    Bitmaps are the faster form, so the commonest features get one, as far as the budget goes. In
+    an ordinary expression matrix that is every feature that has a value.
+    """
+    affordable = _BITMAP_BUDGET * int(n_non_zero.sum()) // _bitmap_bytes(n_rows)
+    has_bitmap = n_non_zero > 0
+    if np.count_nonzero(has_bitmap) > affordable:
+        has_bitmap[np.argsort(-n_non_zero, kind="stable")[affordable:]] = False
+    bitmaps_before, rows_before = starts(np, has_bitmap), starts(np, n_non_zero * ~has_bitmap)
+    location = np.where(has_bitmap, bitmaps_before[:-1], ~rows_before[:-1])
+    return location, int(bitmaps_before[-1]), int(rows_before[-1])
 
 
 def empty_bins(xp: Any, n_non_zero: Array, max_bins: Array, categorical: Array) -> Bins:
@@ -42,33 +49,6 @@ def empty_bins(xp: Any, n_non_zero: Array, max_bins: Array, categorical: Array) 
     start = starts(xp, xp.minimum(n_non_zero + 1, max_bins))
     low = xp.full(int(start[-1]), xp.inf, xp.float32)
     return Bins(start, low, low.copy(), xp.zeros(len(max_bins), xp.uint8), categorical)
-
-
-def assemble(xp: Any, levels: list[Grown], n_trees: int) -> Trees:
-    """Regroup nodes from level by level to tree by tree. `levels` is emptied to save memory."""
-    fields = dict(zip(Grown._fields, zip(*levels, strict=True), strict=True))
-    levels.clear()
-    tree = xp.concatenate(fields.pop("tree"))
-    node_order = xp.argsort(tree, kind="stable")
-    value_order = xp.argsort(xp.concatenate(fields.pop("value_tree")), kind="stable")
-    per_value = ("value", "value_column")
-    ordered = {
-        name: xp.concatenate(fields.pop(name))[value_order if name in per_value else node_order]
-        for name in list(fields)
-    }
-    tree = tree[node_order]
-    start = xp.searchsorted(tree, xp.arange(n_trees + 1, dtype=tree.dtype)).astype(xp.int64)
-    value_start = starts(xp, ordered.pop("n_values"))
-    child = first_children(xp, ordered["feature"], start, tree)
-    return Trees(start=start, child=child, value_start=value_start, **ordered)
-
-
-def first_children(xp: Any, feature: Array, start: Array, tree: Array) -> Array:
-    """In level order, the children of a tree's k-th split are its nodes 2k + 1 and 2k + 2."""
-    is_split = feature != LEAF
-    splits_before = starts(xp, is_split)
-    k = splits_before[:-1] - splits_before[start[:-1]][tree]
-    return ((2 * k + 1) * is_split).astype(xp.int32)
 
 
 def trees_that_fit(tree_bytes: int, free_bytes: int) -> int:
@@ -84,21 +64,21 @@ def _no_room(tree_bytes: int, free_bytes: int) -> MemoryError:
 
 
 def in_batches(
-    batch: Batch, grow: Callable[[Batch], Trees], tree_bytes: int, free_bytes: int, most: int
-) -> Iterator[Trees]:
+    batch: Batch, grow: Callable[[Batch], Grown], tree_bytes: int, free_bytes: int, most: int
+) -> Iterator[Grown]:
     """Grow as many trees at once as should fit, and half as many from then on if they did not."""
     n_trees, done = len(batch.seed), 0
     size = min(trees_that_fit(tree_bytes, free_bytes), max(most, 1), n_trees)
     while done < n_trees:
         try:
-            trees = grow(batch.rows(done, done + size))
+            grown = grow(batch.rows(done, done + size))
         except MemoryError as error:
             if size == 1:
                 raise _no_room(tree_bytes, free_bytes) from error
             size //= 2
             continue
         done += size
-        yield trees
+        yield grown
 
 
 def mapped(function: Callable[[Array], Array], table: Any) -> Any:
@@ -117,3 +97,10 @@ def free_device_bytes(cupy: Any) -> int:
     pool = cupy.get_default_memory_pool()
     free = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
     return int(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)
+
+
+def release_device_memory(cupy: Any) -> None:
+    """Return what CuPy's pools hold unused to the driver, for other libraries and processes."""
+    cupy.cuda.get_current_stream().synchronize()  # a copy holds its pinned block until it is done
+    cupy.get_default_memory_pool().free_all_blocks()
+    cupy.get_default_pinned_memory_pool().free_all_blocks()

@@ -1,16 +1,19 @@
 """The arrays that pass between the engine and a backend, with their shapes and types."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
-
-import numpy as np
 
 Array = Any  # a NumPy or CuPy array, or Numba's view of one
 
 GINI, ENTROPY, SQUARED_ERROR = range(3)
 LEAF = -1  # the `feature` of a leaf
-MISSING = 255  # the bin code of NaN; real bins are numbered from 0, in order of value
-N_CODES = 256
+MISSING = 255  # the bin of NaN; the other bins are numbered from 0, in order of value
+N_BINS = 256
+
+# The columns of `Trees.splits`, and the flags in the low bits of the first.
+FEATURE, THRESHOLD, NEXT_SPLIT = range(3)
+LEFT_IS_LEAF, RIGHT_IS_LEAF, MISSING_LEFT = 1, 2, 4
+FLAG_BITS = 3
 
 
 class Matrix(NamedTuple):
@@ -28,59 +31,78 @@ class Bins(NamedTuple):
     start: Array  # int64 (features + 1)
     low: Array  # float32
     high: Array  # float32
-    implicit: Array  # uint8 (features): the code that is not stored, usually that of zero
-    categorical: Array  # bool (features): a value is a level's number, and so is its code
+    default: Array  # uint8 (features): the bin that is not stored, usually that of zero
+    categorical: Array  # bool (features): a value is a category's number, and so is its bin
 
 
 class Binned(NamedTuple):
-    """A matrix of bin codes, feature by feature, in which any entry is one popcount away.
+    """A matrix of bins, feature by feature. Only those other than the default bin are stored.
 
-    Bit r % 64 of bitmap[f, r // 64] is set if row r has a code other than the implicit one. That
-    code is codes[start[f] + rank[f, r // 64] + the number of set bits below it in the word].
+    Feature f's are stored[start[f] : start[f + 1]], in order of row. Which rows they belong to
+    is kept in one of two ways, and `rules.bins.stored_word` reads both.
+
+    * If location[f] >= 0, bit r % 64 of bitmap[location[f], r // 64] is set for each such row r.
+      `prefix_count` has the number of set bits before each word, so any bin is one popcount away.
+    * A rare feature, whose bitmap would dwarf its values, lists them from rows[~location[f]] on.
     """
 
-    bitmap: Array  # uint64 (features, words)
-    rank: Array  # uint32 (features, words)
+    location: Array  # int64 (features)
+    bitmap: Array  # uint64 (bitmaps, words)
+    prefix_count: Array  # uint32 (bitmaps, words)
+    rows: Array  # uint32
     start: Array  # int64 (features + 1)
-    codes: Array  # uint8
+    stored: Array  # uint8
     bins: Bins
 
 
 class Sampling(NamedTuple):
-    """Each tree draws draw_start[s + 1] - draw_start[s] of the rows of stratum s."""
+    """The *populations* of rows that trees draw from, such as the folds of a cross-validation.
 
+    Population p has the strata stratum_start[p] to stratum_start[p + 1]. From stratum s, which is
+    rows[row_start[s] : row_start[s + 1]], a tree draws draw_start[s + 1] - draw_start[s] times.
+    """
+
+    rows: Array  # int32
     row_start: Array  # int64 (strata + 1)
     draw_start: Array  # int64 (strata + 1)
+    stratum_start: Array  # int64 (populations + 1)
     replace: int
 
 
 class Task(NamedTuple):
-    """What the trees of a batch share. Rows are those of the binned matrix, sorted by class."""
+    """What the trees of a batch share. Rows are those of the binned matrix.
+
+    They may be in any order, but backends are fastest where they are sorted by class.
+    """
 
     criterion: int
-    random_cuts: int  # try one random threshold a feature, and not all of them
-    labels: Array  # int32 (rows), ascending; all zero for regression
+    random_thresholds: int  # try one random threshold a feature, and not all of them
+    labels: Array  # int32 (label columns, rows), classes from 0; no columns for regression
     columns: Array  # int32 (classes or outputs): the column of the prediction that each fills
     targets: Array  # float64 (target columns, rows); no columns for classification
     n_outputs: int  # consecutive target columns that a tree fits; 1 for classification
-    weights: Array  # int64 (weight columns, rows), at least 1; a tree's total is under 2^62
+    # A tree's total weight is above 0 and under 2^62. A row of weight 0 counts as not drawn.
+    weights: Array  # int64 (weight columns, rows); no columns where rows are plainly counted
     sampling: Sampling
-    strides: Array  # int64: the numbers coprime to the length of a row of `Batch.features`
-    level_words: int  # 64-bit words in a set of levels; 0 without categorical features
+    primes: Array  # int64, each above any number of features: see `rules.random.feature_walk`
+    category_words: int  # 64-bit words in a set of categories; 0 without categorical features
     min_split: int
     min_fraction: float  # of the tree's weight, in a leaf
     min_decrease: float  # of impurity, times the node's share of the tree's weight
+    return_leaves: int  # whether `grow` is to fill in `Grown.leaves`
 
 
 class Batch(NamedTuple):
     """A row for each tree."""
 
     seed: Array  # int64
-    features: Array  # int32 (trees, usable features), each row in an order of its own
-    max_features: Array  # int64
+    barred_feature: Array  # int64: one that the tree may not use, or -1
+    n_usable: Array  # int64: the size of its random subset of the other features, at least 1
+    max_features: Array  # int64, at most `n_usable`
     max_depth: Array  # int64
     min_leaf: Array  # int64
-    target: Array  # int64: its first column of `Task.targets`
+    population: Array  # int64: of `Task.sampling`
+    target: Array  # int64: its column of `Task.labels`, or its first of `Task.targets`
     weighting: Array  # int64: its column of `Task.weights`
     weight_unit: Array  # float64: the user's weight that an integer weight of 1 stands for
     min_weight: Array  # float64: of a leaf, in integer weights
@@ -91,20 +113,43 @@ class Batch(NamedTuple):
 
 
 class Trees(NamedTuple):
-    """Flat node arrays. Trees follow one another, and each lies in level order."""
+    """Trees one after another, with their splits, leaves and statistics apart.
 
-    start: Array  # int64 (trees + 1): each tree's root
-    feature: Array  # int32 (nodes), LEAF at a leaf
-    threshold: Array  # float32 (nodes): x <= threshold goes left; NaN at a categorical split
-    missing_left: Array  # bool (nodes)
-    left_levels: Array  # uint64 (nodes, level words): bit k is set if level k goes left
-    child: Array  # int32 (nodes): left child, counted from the root; the right one follows it
-    draws: Array  # int32 (nodes): training rows, each as often as it was drawn
-    weight: Array  # float64 (nodes)
-    impurity: Array  # float64 (nodes)
-    value_start: Array  # int64 (nodes + 1): CSR rows of what leaves predict; empty at a split
-    value_column: Array  # int32
+    A tree's nodes are numbered in level order, so its k-th split has the children 2k + 1 and
+    2k + 2. Its splits and its leaves each stand in that order too, and it has one more leaf than
+    splits. So tree t starts at leaf split_start[t] + t, and at node 2 * split_start[t] + t.
+
+            0           node   0  1  2  3  4
+          /   \\         split  0  .  1  .  .     NEXT_SPLIT: the splits among the nodes before
+         1     2        leaf   .  0  .  1  2     the left child. Here 1 for split 0, and 2 for
+              / \\                                split 1. `rules.routing` finds children from it.
+             3   4
+
+    A split is three int32: its feature * 8 + flags, the bits of its float32 threshold, and
+    NEXT_SPLIT. x <= threshold goes left, and a threshold of NaN marks a categorical split.
+    """
+
+    split_start: Array  # int64 (trees + 1)
+    splits: Array  # int32 (splits, 3)
+    left_categories: Array  # uint64 (splits, category words): bit k is set if category k goes left
+
+    # A leaf of one class is ~column. Any other is its first value, counted from its tree's first.
+    leaf_value: Array  # int32 (leaves)
+    value_start: Array  # int64 (trees + 1)
+    value_column: Array  # int16: ~column marks a leaf's last value. In order of class or output
     value: Array  # float64: a class's share of the weight, or a target's weighted mean
+
+    n_samples: Array  # int32 (leaves): training rows, each as often as it was drawn
+    weight: Array  # float64 (leaves), or empty where rows were plainly counted
+    impurity: Array  # float64 (nodes), or empty for classes, where it follows from the leaves
+
+
+class Grown(NamedTuple):
+    """Some of a batch's trees."""
+
+    trees: Trees
+    # The leaf that each row reaches, drawn or not, as a node counted from the root.
+    leaves: Array  # int32 (trees, rows), or no columns unless `Task.return_leaves`
 
 
 class Backend(Protocol):
@@ -118,6 +163,9 @@ class Backend(Protocol):
     def binning_bytes(self, matrix: Matrix) -> int:
         """About what `load` and `bin` need of it."""
 
+    def release(self) -> None:
+        """Give back the memory that was kept for reuse."""
+
     def load(self, matrix: Matrix) -> Any:
         """Put a matrix where this backend computes."""
 
@@ -127,11 +175,11 @@ class Backend(Protocol):
     def adopt(self, binned: Binned) -> Any:
         """What `bin` would have returned, from a matrix that was binned on the host."""
 
-    def grow(self, binned: Any, task: Task, batch: Batch) -> Iterator[Trees]:
+    def grow(self, binned: Any, task: Task, batch: Batch) -> Iterator[Grown]:
         """Yield the batch's trees in order, some at a time."""
 
     def apply(self, matrix: Any, trees: Trees) -> Array:
-        """The leaf that each row reaches, counted from the root: int32 (rows, trees)."""
+        """The leaf that each row reaches, as a node counted from the root: int32 (rows, trees)."""
 
     def vote(self, matrix: Any, trees: Trees, n_columns: int, skip: Array) -> Array:
         """Leaf values summed in tree order: float64 (rows, columns).
@@ -141,22 +189,9 @@ class Backend(Protocol):
         """
 
 
-def join(parts: Iterable[Trees]) -> Trees:
-    """Put groups of trees end to end, holding no more than the result and one part."""
-    parts = iter(parts)
-    first = next(parts)
-    buffers: list[bytearray] = []
-    n_nodes, n_values = len(first.feature), len(first.value)
-    for part in parts:
-        buffers = buffers or [bytearray(array.tobytes()) for array in first]
-        shifted = part._replace(
-            start=part.start[1:] + n_nodes, value_start=part.value_start[1:] + n_values
-        )
-        for buffer, array in zip(buffers, shifted, strict=True):
-            buffer += array.tobytes()
-        n_nodes += len(part.feature)
-        n_values += len(part.value)
-    if not buffers:
-        return first
-    flat = Trees(*(np.frombuffer(b, a.dtype) for b, a in zip(buffers, first, strict=True)))
-    return flat._replace(left_levels=flat.left_levels.reshape(n_nodes, first.left_levels.shape[1]))
+def n_rows_of(task: Task) -> int:
+    return task.labels.shape[1]
+
+
+def is_weighted(task: Task) -> bool:
+    return len(task.weights) > 0

@@ -11,11 +11,10 @@ from scipy.stats import chisquare
 
 import gpuforest as gf
 from gpuforest.engine.sampling import tree_seeds
-from gpuforest.engine.training import integer_weights
+from gpuforest.engine.tasks import integer_weights
 from gpuforest.limits import MAX_ROWS
-from gpuforest_kernels.rules import bins, chance, scores
+from gpuforest_kernels.rules import bins, random, scores, thresholds
 from gpuforest_kernels.rules.primitives import bit_length
-from gpuforest_kernels.tables import GINI, SQUARED_ERROR
 
 FLOATS = st.floats(width=32, allow_nan=False, allow_infinity=False)
 
@@ -38,7 +37,7 @@ def test_keys_sort_as_values_and_a_midpoint_parts_them(a, b):
     assert bins.value_of_key(keys).tobytes() == values.tobytes()
     if a != b:
         assert keys[0] < keys[1]
-        assert values[0] <= scores.midpoint(values[:1], values[1:])[0] < values[1]
+        assert values[0] <= thresholds.midpoint(values[:1], values[1:])[0] < values[1]
 
 
 @pytest.mark.parametrize("n_rows", [1, 10**7, MAX_ROWS])
@@ -48,8 +47,8 @@ def test_sums_cannot_overflow(n_rows, heavy):
     heaviest = int(integer_weights(np.array([[1.0, heavy]]), n_rows)[0].max())
     assert heaviest * n_rows < 2**62
     total = np.array([heaviest * n_rows])
-    assert int(total[0]) << int(scores.weight_shift(SQUARED_ERROR, total)[0]) < 2**62
-    scaled = int(scores.scaled_weight(total, scores.weight_shift(GINI, total))[0]) + n_rows
+    assert int(total[0]) << int(scores.target_scale(np.ones(1), total).shift[0]) < 2**62
+    scaled = int(scores.shifted_weight(total, scores.weight_shift(total))[0]) + n_rows
     assert scaled < 2**31
     assert scaled * 31 * 2**26 < 2**63
 
@@ -57,7 +56,7 @@ def test_sums_cannot_overflow(n_rows, heavy):
 @pytest.mark.parametrize("replace", [0, 1])
 def test_every_pair_of_rows_is_drawn_alike(replace):
     seeds, size = tree_seeds(0, 0, 20_000)[:, None], np.full(2, 6)
-    rows = chance.drawn_row(seeds, size * 0, size, np.arange(2), replace)
+    rows = random.drawn_index(seeds, size * 0, size, np.arange(2), replace)
     counts = Counter(map(tuple, rows.tolist()))
     assert len(counts) == (36 if replace else 30)
     assert chisquare(list(counts.values())).pvalue > 0.001
@@ -66,8 +65,8 @@ def test_every_pair_of_rows_is_drawn_alike(replace):
 @given(st.integers(1, 3000), st.integers(0, 99))
 def test_drawing_all_rows_without_replacement_gives_each_once(n_rows, seed):
     numbers = np.arange(n_rows)
-    rows = chance.drawn_row(np.array([seed]), np.array([5]), np.array([n_rows]), numbers, 0)
-    assert np.array_equal(np.sort(rows), numbers + 5)
+    rows = random.drawn_index(np.array([seed]), np.array([5]), np.array([n_rows]), numbers, 0)
+    assert np.array_equal(np.sort(rows), numbers)
 
 
 @pytest.mark.parametrize("max_features", [1, 3, 12])
@@ -82,7 +81,7 @@ def test_equal_features_are_chosen_alike_at_every_depth(max_features):
 
 
 def test_features_are_sampled_without_replacement():
-    """The best of k distinct features of 10 has rank r with chance C(9 - r, k - 1) / C(10, k)."""
+    """The best of k distinct features of 10 has rank r with probability C(9 - r, k - 1) / C(10, k)."""
     y = np.arange(40) >= 20
     X = np.array([np.arange(40) >= 20 + rank for rank in range(10)]).T
     model = gf.RandomForestClassifier(

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import gpuforest as gf
 from gpuforest.engine.matrices import as_matrix
 from gpuforest_kernels.cpu import CpuBackend
-from gpuforest_kernels.rules.bins import code_at
+from gpuforest_kernels.rules.bins import bin_at
 from gpuforest_kernels.tables import MISSING, Matrix
 
 
@@ -16,9 +16,9 @@ def binned(matrix, max_bins, position=None):
     return backend.bin(backend.load(matrix), position, np.full(n, max_bins), np.zeros(n, bool))
 
 
-def codes_of(x, max_bins):
+def bins_of(x, max_bins):
     result = binned(as_matrix(x[:, None]), max_bins)
-    return np.array([code_at(result, 0, row) for row in range(len(x))]), result
+    return np.array([bin_at(result, 0, row) for row in range(len(x))]), result
 
 
 @given(
@@ -31,9 +31,9 @@ def codes_of(x, max_bins):
 )
 def test_bins_are_ordered_tight_and_within_budget(values, max_bins):
     x = np.float32(values)
-    codes, result = codes_of(x, max_bins)
-    assert np.array_equal(codes == MISSING, np.isnan(x))
-    groups = [x[codes == code] for code in np.unique(codes[codes != MISSING])]
+    numbers, result = bins_of(x, max_bins)
+    assert np.array_equal(numbers == MISSING, np.isnan(x))
+    groups = [x[numbers == number] for number in np.unique(numbers[numbers != MISSING])]
     distinct = len(np.unique(x[~np.isnan(x)]))
     assert len(groups) == distinct if distinct <= max_bins else len(groups) <= max_bins
     low, high = result.bins.low[: len(groups)], result.bins.high[: len(groups)]
@@ -43,13 +43,13 @@ def test_bins_are_ordered_tight_and_within_budget(values, max_bins):
 
 
 def test_bins_hold_equal_shares_of_the_values_that_are_not_zero():
-    codes, _ = codes_of(np.r_[np.zeros(5000), np.arange(1, 901) ** 3], 10)
-    assert np.bincount(codes).tolist() == [5000] + [100] * 9
+    numbers, _ = bins_of(np.r_[np.zeros(5000), np.arange(1, 901) ** 3], 10)
+    assert np.bincount(numbers).tolist() == [5000] + [100] * 9
 
 
 def test_a_scaled_gene_is_stored_as_sparsely_as_the_raw_one():
     raw = np.r_[np.zeros(950), np.arange(1, 51)]
-    assert len(codes_of((raw - raw.mean()) / raw.std(), 255)[1].codes) == 50
+    assert len(bins_of((raw - raw.mean()) / raw.std(), 255)[1].stored) == 50
 
 
 def test_a_gene_in_one_cell_of_a_thousand_can_be_split_on():

@@ -29,7 +29,7 @@ def test_every_node_is_the_best_there_is(seed, criterion, min_leaf, weighted, bo
     for node, rows, left in oracle.walk(forest, X, np.flatnonzero(draws)):
         impurity = oracle.impurity(criterion, y[rows], w[rows])
         best = oracle.least_cost(criterion, X[rows], y[rows], w[rows], draws[rows], min_leaf)
-        assert forest.draws[node] == draws[rows].sum()
+        assert forest.n_samples[node] == draws[rows].sum()
         assert forest.weight[node] == pytest.approx(w[rows].sum())
         assert forest.impurity[node] == pytest.approx(impurity, abs=1e-6)
         if left is None:

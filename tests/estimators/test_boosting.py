@@ -53,7 +53,7 @@ def test_early_stopping_keeps_the_best_round():
     model.fit(X, TARGET)
     assert model.forest_.n_trees == model.n_estimators_ == model.validation_loss_.argmin() + 1
     assert len(model.validation_loss_) == model.n_estimators_ + 5 < 500
-    assert model.forest_.draws[0] == 180
+    assert model.forest_.n_samples[0] == 180
 
 
 def test_early_stopping_with_a_class_of_one_row():
@@ -67,7 +67,7 @@ def test_subsampling_and_the_least_weight_of_a_leaf():
         5, subsample=0.5, min_child_weight=20, max_features_per_tree=1
     )
     forest = model.fit(X, TARGET).forest_
-    assert set(forest.draws[forest.start[:-1]]) == {100}
+    assert set(forest.n_samples[forest.start[:-1]]) == {100}
     assert forest.weight.min() >= 20
     assert all(len(set(forest.select(t, t + 1).feature)) <= 2 for t in range(5))
 

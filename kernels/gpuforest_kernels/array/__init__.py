@@ -1,17 +1,22 @@
 """The whole method in vectorised NumPy or CuPy: the fallback, and the version to read first."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from gpuforest_kernels.array import binning, growing, routing
-from gpuforest_kernels.host import free_device_bytes, free_host_bytes, in_batches, mapped
-from gpuforest_kernels.tables import Array, Batch, Binned, Matrix, Task, Trees
+from gpuforest_kernels.host import (
+    free_device_bytes,
+    free_host_bytes,
+    in_batches,
+    mapped,
+    release_device_memory,
+)
+from gpuforest_kernels.tables import Array, Batch, Binned, Grown, Matrix, Task, Trees, n_rows_of
 
 _ENTRY_BYTES = 120  # for a non-zero value, while it is binned
-_ROW_BYTES = 600  # for a row of a tree, through all levels
+_ROW_BYTES = 600  # for a row of a tree, through all depths
 _BLOCK = 1 << 19  # pairs of row and tree at a time
 
 
@@ -27,42 +32,53 @@ class ArrayBackend:
     def binning_bytes(self, matrix: Matrix) -> int:
         return _ENTRY_BYTES * int(np.count_nonzero(matrix.data))
 
+    def release(self) -> None:
+        if self.xp is not np:
+            release_device_memory(self.xp)
+
     def load(self, matrix: Matrix) -> routing.Entries:
         return routing.entries_of(self.xp, mapped(self.xp.asarray, matrix))
 
     def bin(
         self, matrix: routing.Entries, position: Array, max_bins: Array, categorical: Array
-    ) -> binning.Codes:
+    ) -> binning.BinnedEntries:
         return binning.bin_entries(
             self.xp, matrix, *map(self.xp.asarray, (position, max_bins, categorical))
         )
 
-    def adopt(self, binned: Binned) -> binning.Codes:
-        return mapped(self.xp.asarray, binning.codes_of(binned))
+    def adopt(self, binned: Binned) -> binning.BinnedEntries:
+        return mapped(self.xp.asarray, binning.entries_of_binned(binned))
 
-    def grow(self, binned: binning.Codes, task: Task, batch: Batch) -> Iterator[Trees]:
-        n_rows = len(task.labels)
+    def grow(self, binned: binning.BinnedEntries, task: Task, batch: Batch) -> Iterator[Grown]:
+        n_rows = n_rows_of(task)
         task = mapped(self.xp.asarray, task)
 
-        def grow(part: Batch) -> Trees:
-            trees = growing.grow(self.xp, binned, task, mapped(self.xp.asarray, part))
-            return mapped(self.to_host, trees)
+        def grow(part: Batch) -> Grown:
+            grown = growing.grow(self.xp, binned, task, mapped(self.xp.asarray, part))
+            return mapped(self.to_host, grown)
 
         tree_bytes = n_rows * _ROW_BYTES * task.n_outputs
         return in_batches(batch, grow, tree_bytes, self.free_bytes(), _BLOCK // n_rows)
 
     def apply(self, matrix: routing.Entries, trees: Trees) -> Array:
-        return self._by_rows(matrix, trees, np.empty((matrix.n_rows, len(trees.start) - 1), "i4"))
+        leaves = np.empty((matrix.n_rows, len(trees.split_start) - 1), np.int32)
+        return self._by_rows(matrix, trees, leaves, lambda trees, rows, reached: reached)
 
     def vote(self, matrix: routing.Entries, trees: Trees, n_columns: int, skip: Array) -> Array:
-        tally = partial(routing.tally, self.xp, n_columns, self.xp.asarray(skip))
+        skip = self.xp.asarray(skip)
+
+        def tally(trees: Trees, rows: Array, reached: Array) -> Array:
+            return routing.tally(self.xp, trees, reached, n_columns, skip[rows])
+
         return self._by_rows(matrix, trees, np.empty((matrix.n_rows, n_columns)), tally)
 
-    def _by_rows(self, matrix: routing.Entries, trees: Trees, out: Array, then: Any = None) -> Any:
+    def _by_rows(
+        self, matrix: routing.Entries, trees: Trees, out: Array, result: Callable[..., Array]
+    ) -> Array:
         trees = mapped(self.xp.asarray, trees)
-        step = max(_BLOCK // len(trees.start), 1)
+        step = max(_BLOCK // len(trees.split_start), 1)
         for first in range(0, matrix.n_rows, step):
             rows = self.xp.arange(first, min(first + step, matrix.n_rows))
-            leaves = routing.apply(self.xp, matrix, trees, rows)
-            out[first : first + step] = self.to_host(then(trees, rows, leaves) if then else leaves)
+            reached = routing.apply(self.xp, matrix, trees, rows)
+            out[first : first + step] = self.to_host(result(trees, rows, reached))
         return out

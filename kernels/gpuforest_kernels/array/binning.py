@@ -5,34 +5,55 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuforest_kernels.array.routing import Entries
-from gpuforest_kernels.array.segments import lookup, runs, with_end
-from gpuforest_kernels.rules.bins import bin_end, bin_goal, negative_bins, sort_key
+from gpuforest_kernels.array.segments import lookup, owners, runs, with_end
+from gpuforest_kernels.rules.bins import (
+    bin_end,
+    bin_goal,
+    bin_width,
+    goal_within_sign,
+    plan_tails,
+    sort_key,
+)
 from gpuforest_kernels.tables import MISSING, Array, Binned, Bins
 
+_ZERO_KEY = 2**31  # `sort_key` of zero
 
-class Codes(NamedTuple):
-    """The codes that may not be the implicit one, under the sorted keys feature * 2^32 + row."""
+
+class BinnedEntries(NamedTuple):
+    """The bins that may not be the default one, under the sorted keys feature * 2^32 + row."""
 
     keys: Array
-    codes: Array
+    stored: Array
     bins: Bins
 
-    def at(self, xp: Any, feature: Array, row: Array) -> Array:
+    def bin_at(self, xp: Any, feature: Array, row: Array) -> Array:
         wanted = (feature.astype(xp.int64) << 32) + row
-        found = lookup(xp, self.keys, self.codes, wanted, self.bins.implicit[feature])
+        found = lookup(xp, self.keys, self.stored, wanted, self.bins.default[feature])
         return found.astype(xp.int64)
 
+    def value_at(self, xp: Any, feature: Array, row: Array) -> Array:
+        """As `rules.bins.value_of_bin`."""
+        number = self.bin_at(xp, feature, row)
+        high = self.bins.high[self.bins.start[feature] + xp.where(number == MISSING, 0, number)]
+        return xp.where(number == MISSING, xp.float32(xp.nan), high)
 
-def codes_of(binned: Binned) -> Codes:
+
+def entries_of_binned(binned: Binned) -> BinnedEntries:
     """On the host."""
+    feature = owners(np, binned.start)
+    row, is_rare = np.empty(len(feature), np.int64), binned.location[feature] < 0
     bits = (np.unpackbits(words.view(np.uint8), bitorder="little") for words in binned.bitmap)
-    keys = [(feature << 32) + np.flatnonzero(rows) for feature, rows in enumerate(bits)]
-    return Codes(*with_end(np, np.concatenate(keys), binned.codes), binned.bins)
+    row[~is_rare] = np.concatenate([row[:0], *map(np.flatnonzero, bits)])
+    rare = feature[is_rare]
+    row[is_rare] = binned.rows[
+        ~binned.location[rare] + np.flatnonzero(is_rare) - binned.start[rare]
+    ]
+    return BinnedEntries(*with_end(np, (feature << 32) + row, binned.stored), binned.bins)
 
 
 def bin_entries(
     xp: Any, matrix: Entries, position: Array, max_bins: Array, categorical: Array
-) -> Codes:
+) -> BinnedEntries:
     features = xp.arange(matrix.n_features + 1)
     row = position[matrix.keys[:-1] // matrix.n_features]
     kept = row >= 0
@@ -43,49 +64,51 @@ def bin_entries(
     n_stored = xp.diff(xp.searchsorted(entry_keys[by_row], features << 32))
     has_zero = n_stored < (position >= 0).sum()
 
-    # Each feature with zeros gets one of them, to stand for its bin.
-    known = ~xp.isnan(value)
-    zeros = features[:-1][has_zero]
-    value_keys = (feature << 32) + sort_key(value)
-    keys = xp.concatenate([value_keys[known], (zeros << 32) + 2**31])
-    order = xp.argsort(keys)
-    keys, values = keys[order], xp.concatenate([value[known], xp.zeros(len(zeros), "f4")])[order]
-
+    known, value_keys = ~xp.isnan(value), (feature << 32) + sort_key(value)
+    order = xp.argsort(value_keys[known])
+    keys, values = value_keys[known][order], value[known][order]
     bin_start = _bin_starts(xp, keys, features, has_zero, max_bins)
-    first_keys = keys[bin_start[:-1]]
+
+    # Each feature with zeros has one more bin, for them.
+    zero_keys = (features[:-1] << 32) + _ZERO_KEY
+    first_keys = xp.concatenate([keys[bin_start[:-1]], zero_keys[has_zero]])
+    order, zeros = xp.argsort(first_keys), xp.zeros(int(has_zero.sum()), xp.float32)
+    first_keys = first_keys[order]
+    low = xp.concatenate([values[bin_start[:-1]], zeros])[order]
+    high = xp.concatenate([values[bin_start[1:] - 1], zeros])[order]
     start = xp.searchsorted(first_keys, features << 32)
 
-    def code(feature: Array, keys: Array) -> Array:
+    def bin_of(feature: Array, keys: Array) -> Array:
         return xp.searchsorted(first_keys, keys, side="right") - 1 - start[feature]
 
-    implicit = xp.where(has_zero, code(features[:-1], (features[:-1] << 32) + 2**31), 0)
-    low, high = values[bin_start[:-1]], values[bin_start[1:] - 1]
-    codes = xp.where(known, code(feature, value_keys), MISSING).astype(xp.uint8)
-    bins = Bins(start, low, high, implicit.astype(xp.uint8), categorical)
-    return Codes(*with_end(xp, entry_keys[by_row], codes[by_row]), bins)
+    default = xp.where(has_zero, bin_of(features[:-1], zero_keys), 0).astype(xp.uint8)
+    stored = xp.where(known, bin_of(feature, value_keys), MISSING).astype(xp.uint8)
+    bins = Bins(start, low, high, default, categorical)
+    return BinnedEntries(*with_end(xp, entry_keys[by_row], stored[by_row]), bins)
 
 
 def _bin_starts(xp: Any, keys: Array, features: Array, has_zero: Array, max_bins: Array) -> Array:
-    """Where in the sorted keys each bin begins. See `rules.bins`."""
+    """Where in the sorted keys of the non-zero values each bin begins. See `rules.bins`."""
     edges = xp.searchsorted(keys, features << 32)
-    first, last = edges[:-1], edges[1:]
-    zero_at = xp.where(has_zero, xp.searchsorted(keys, (features[:-1] << 32) + 2**31), first)
-    start = xp.stack([first, zero_at + has_zero])  # a row for each side
-    stop = xp.stack([zero_at, last])
+    start, stop, n_bins = edges[:-1], edges[1:], max_bins - has_zero
+    zero_at = xp.where(has_zero, xp.searchsorted(keys, (features[:-1] << 32) + _ZERO_KEY), start)
     distinct = runs(xp, keys)
-    kinds = xp.searchsorted(distinct, stop) - xp.searchsorted(distinct, start)
-    budget = max_bins - has_zero
-    below = negative_bins(budget, *(stop - start), *kinds)
-    bins_left = xp.stack([below, budget - below])
+    n_distinct = xp.diff(xp.searchsorted(distinct, edges))
+    one_each = n_distinct <= n_bins
+    found = [distinct[:-1][one_each[keys[distinct[:-1]] >> 32]], xp.full(1, len(keys))]
 
-    found = [zero_at[has_zero], xp.full(1, len(keys))]
-    one_each = kinds <= bins_left
-    while (unfinished := start < stop).any():
-        start, stop, bins_left, one_each = (
-            column[unfinished] for column in (start, stop, bins_left, one_each)
-        )
-        found.append(start)
-        goal = xp.where(one_each, start + 1, bin_goal(start, stop, bins_left))
+    start, stop, zero_at, n_bins = (each[~one_each] for each in (start, stop, zero_at, n_bins))
+    numbers = xp.arange(int(max_bins.max()))[:, None]
+    tails = plan_tails(stop - start, n_bins)
+    widths = bin_width(tails, numbers) * (numbers < n_bins)
+    widths_left, live = widths.sum(axis=0), xp.arange(len(start))
+    for number, width in enumerate(widths):
+        if not len(live := live[start[live] < stop[live]]):
+            break
+        found.append(first := start[live])
+        goal = bin_goal(first, stop[live], width[live], widths_left[live])
+        goal = goal_within_sign(first, goal, zero_at[live], stop[live], n_bins[live] - number)
         tie = xp.searchsorted(distinct, goal)
-        start, bins_left = bin_end(start, goal, distinct[tie - 1], distinct[tie]), bins_left - 1
+        start[live] = bin_end(first, goal, distinct[tie - 1], distinct[tie])
+        widths_left = widths_left - width
     return xp.sort(xp.concatenate(found))

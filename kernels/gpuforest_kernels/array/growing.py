@@ -1,88 +1,101 @@
-"""Grow a batch of trees, all of them one level at a time."""
+"""Grow a batch of trees, all of them one depth at a time."""
 
+from functools import partial
 from typing import Any
 
-from gpuforest_kernels.array.binning import Codes
-from gpuforest_kernels.array.nodes import Frontier, Measured, measure, slot_weights
-from gpuforest_kernels.array.routing import has_level
+from gpuforest_kernels.array.binning import BinnedEntries
+from gpuforest_kernels.array.measuring import Frontier, Measured, measure
+from gpuforest_kernels.array.routing import descend, has_category
 from gpuforest_kernels.array.search import Search, Splits, no_splits
-from gpuforest_kernels.array.segments import owners, sums
-from gpuforest_kernels.host import Grown, assemble
-from gpuforest_kernels.rules import chance, scores
-from gpuforest_kernels.tables import LEAF, MISSING, Batch, Task, Trees
+from gpuforest_kernels.array.segments import owners, spans
+from gpuforest_kernels.nodes import Nodes, by_tree, pack
+from gpuforest_kernels.rules import random, scores
+from gpuforest_kernels.rules.primitives import mul
+from gpuforest_kernels.tables import LEAF, MISSING, Batch, Grown, Task, is_weighted, n_rows_of
 
 
-def grow(xp: Any, binned: Codes, task: Task, batch: Batch) -> Trees:
-    front = _roots(xp, task, batch)
-    tree_weight = sums(xp, slot_weights(task, batch, owners(xp, front.start), front), front.start)
-    levels: list[Grown] = []
+def grow(xp: Any, binned: BinnedEntries, task: Task, batch: Batch) -> Grown:
+    front, roots = _roots(xp, task, batch), None
+    depths: list[Nodes] = []
     while len(front.tree):
-        nodes = measure(xp, task, batch, front, tree_weight)
-        may_split = nodes.mixed & scores.has_room(nodes.limits, task.min_split)
-        may_split &= len(levels) < batch.max_depth[front.tree]
-        splits = Search(xp, binned, task, batch, front, nodes).best_splits(
-            xp.flatnonzero(may_split)
-        )
+        measured = measure(xp, task, batch, front, roots)
+        roots = roots or measured.extent
+        may_split = measured.mixed & scores.has_room(measured.limits, task.min_split)
+        may_split &= len(depths) < batch.max_depth[front.tree]
+        search = Search(xp, binned, task, batch, front, measured)
+        splits = search.best_splits(xp.flatnonzero(may_split))
 
-        gain = splits.score - nodes.purity
-        worthwhile = scores.worthwhile(task, gain, nodes.limits.weight, nodes.unit, nodes.share)
+        weights = measured.extent.weight, roots.weight[front.tree]
+        worthwhile = scores.worthwhile(measured.decrease(splits.score), *weights, task.min_decrease)
         is_leaf = (splits.feature == LEAF) | ~worthwhile
-        for field, blank in zip(splits, no_splits(xp, 1, task.level_words), strict=True):
+        for field, blank in zip(splits, no_splits(xp, 1, task.category_words), strict=True):
             field[is_leaf] = blank
-        levels.append(_record(xp, task, front, nodes, splits))
+        depths.append(_record(xp, task, batch, front, measured, splits))
         front = _children(xp, binned, front, splits)
-    return assemble(xp, levels, len(batch.seed))
+
+    trees = pack(xp, by_tree(xp, depths), len(batch.seed), task.criterion)
+    rows = xp.arange(n_rows_of(task) * task.return_leaves)
+    return Grown(trees, descend(xp, trees, rows, partial(binned.value_at, xp)).T)
 
 
 def _roots(xp: Any, task: Task, batch: Batch) -> Frontier:
-    sampling, n_rows, trees = task.sampling, len(task.labels), xp.arange(len(batch.seed))
-    stratum = owners(xp, sampling.draw_start)
-    number = xp.arange(len(stratum)) - sampling.draw_start[stratum]
+    sampling, n_rows, trees = task.sampling, n_rows_of(task), xp.arange(len(batch.seed))
+    first_stratum = sampling.stratum_start[batch.population]
+    first_draw = sampling.draw_start[first_stratum]
+    stop_draw = sampling.draw_start[sampling.stratum_start[batch.population + 1]]
+    draw, tree = spans(xp, first_draw, stop_draw - first_draw)
+    stratum = xp.searchsorted(sampling.draw_start, draw, side="right") - 1
     first, size = sampling.row_start[stratum], xp.diff(sampling.row_start)[stratum]
-    drawn = chance.drawn_row(batch.seed[:, None], first, size, number, sampling.replace)
-    draws = xp.bincount((trees[:, None] * n_rows + drawn).ravel())
-    slots = xp.flatnonzero(draws)
-    start = xp.searchsorted(slots, xp.arange(len(trees) + 1) * n_rows)
-    key = chance.draw(batch.seed, chance.ROOT)
-    return Frontier(trees, key, start, slots % n_rows, draws[slots].astype(xp.int64))
+    offset = first - sampling.row_start[first_stratum][tree]
+    number = draw - sampling.draw_start[stratum]
+    index = random.drawn_index(batch.seed[tree], offset, size, number, sampling.replace)
+
+    drawn = tree * n_rows + sampling.rows[first + index]
+    n_draws = xp.bincount(drawn, minlength=len(trees) * n_rows).astype(xp.int64)
+    weight = n_draws * task.weights[batch.weighting].ravel() if is_weighted(task) else n_draws
+    samples = xp.flatnonzero(weight)
+    start = xp.searchsorted(samples, xp.arange(len(trees) + 1) * n_rows)
+    key = random.random_bits(batch.seed, random.ROOT)
+    return Frontier(trees, key, start, samples % n_rows, n_draws[samples], weight[samples])
 
 
-def _record(xp: Any, task: Task, front: Frontier, nodes: Measured, splits: Splits) -> Grown:
-    tree = front.tree.astype(xp.int32)
-    kept = splits.feature[nodes.value_node] == LEAF
-    value_node = nodes.value_node[kept]
-    return Grown(
-        tree=tree,
+def _record(
+    xp: Any, task: Task, batch: Batch, front: Frontier, measured: Measured, splits: Splits
+) -> Nodes:
+    kept = splits.feature[measured.value_node] == LEAF
+    value_start = xp.searchsorted(measured.value_node[kept], xp.arange(len(front.tree) + 1))
+    weight = mul(measured.extent.weight, batch.weight_unit[front.tree])
+    return Nodes(
+        tree=front.tree.astype(xp.int32),
         feature=splits.feature,
         threshold=splits.threshold,
         missing_left=splits.missing_left,
-        left_levels=splits.left_levels,
-        draws=nodes.limits.draws.astype(xp.int32),
-        weight=nodes.users_weight,
-        impurity=nodes.impurity,
-        n_values=xp.diff(xp.searchsorted(value_node, xp.arange(len(tree) + 1))).astype(xp.int32),
-        value_tree=tree[value_node],
-        value_column=task.columns[nodes.value_channel[kept]],
-        value=nodes.value[kept],
+        left_categories=splits.left_categories,
+        n_samples=measured.limits.n_samples.astype(xp.int32),
+        weight=weight if is_weighted(task) else weight[:0],
+        impurity=measured.impurity,
+        n_values=xp.diff(value_start).astype(xp.int32),
+        value_column=task.columns[measured.value_index[kept]].astype(xp.int16),
+        value=measured.value[kept],
     )
 
 
-def _children(xp: Any, binned: Codes, front: Frontier, splits: Splits) -> Frontier:
-    parents = xp.flatnonzero(splits.feature != LEAF)
-    node = owners(xp, front.start)
-    kept = splits.feature[node] != LEAF
-    node, row, draws = node[kept], front.row[kept], front.draws[kept]
-    code = binned.at(xp, splits.feature[node], row)
-    left = code <= splits.last_left[node]
-    if splits.left_levels.shape[1]:
-        by_level = xp.isnan(splits.threshold[node]) & (code != MISSING)
-        left[by_level] = has_level(xp, splits.left_levels, node[by_level], code[by_level])
-    left = xp.where(code == MISSING, splits.missing_left[node], left)
+def _children(xp: Any, binned: BinnedEntries, front: Frontier, splits: Splits) -> Frontier:
+    parents, node = xp.flatnonzero(splits.feature != LEAF), owners(xp, front.start)
+    kept = xp.flatnonzero(splits.feature[node] != LEAF)
+    node = node[kept]
+    number = binned.bin_at(xp, splits.feature[node], front.row[kept])
+    left = number <= splits.last_left[node]
+    if splits.left_categories.shape[1]:
+        by_set = xp.isnan(splits.threshold[node]) & (number != MISSING)
+        left[by_set] = has_category(xp, splits.left_categories, node[by_set], number[by_set])
+    left = xp.where(number == MISSING, splits.missing_left[node], left)
 
     child = 2 * xp.searchsorted(parents, node) + ~left
     order = xp.argsort(child, kind="stable")
     children = xp.arange(2 * len(parents) + 1)
     parent, side = parents[children[:-1] // 2], children[:-1] % 2
-    key = chance.draw(front.key[parent], chance.LEFT + side)
-    start = xp.searchsorted(child[order], children)
-    return Frontier(front.tree[parent], key, start, row[order], draws[order])
+    key = random.random_bits(front.key[parent], random.LEFT + side)
+    start, moved = xp.searchsorted(child[order], children), kept[order]
+    samples = front.row[moved], front.n_draws[moved], front.weight[moved]
+    return Frontier(front.tree[parent], key, start, *samples)

@@ -12,7 +12,17 @@ import numpy as np
 
 from gpuforest_kernels.cpu import binning, checking, growing, routing, workspace
 from gpuforest_kernels.host import binned_bytes, free_host_bytes, mapped, trees_that_fit
-from gpuforest_kernels.tables import Array, Batch, Binned, Matrix, Sampling, Task, Trees
+from gpuforest_kernels.tables import (
+    Array,
+    Batch,
+    Binned,
+    Grown,
+    Matrix,
+    Sampling,
+    Task,
+    Trees,
+    n_rows_of,
+)
 
 _STEPS = 1 << 17  # pairs of row and tree in a task
 
@@ -28,6 +38,9 @@ class CpuBackend:
 
     def binning_bytes(self, matrix: Matrix) -> int:
         return binned_bytes(matrix) + len(matrix.indices) * 2
+
+    def release(self) -> None:
+        pass
 
     def load(self, matrix: Matrix) -> Matrix:
         return _read_only(matrix)
@@ -50,22 +63,22 @@ class CpuBackend:
     def adopt(self, binned: Binned) -> Binned:
         return binned
 
-    def grow(self, binned: Binned, task: Task, batch: Batch) -> Iterator[Trees]:
+    def grow(self, binned: Binned, task: Task, batch: Batch) -> Iterator[Grown]:
         binned, task, batch = map(_read_only, (binned, task, batch))
         interrupt, local = np.zeros(1, np.uint8), threading.local()
 
-        def grow(tree: int) -> Trees:
+        def grow(tree: int) -> Grown:
             if not hasattr(local, "space"):
-                local.space = workspace.allocate(task)
+                local.space = workspace.allocate(task, len(binned.location))
             return growing.grow(binned, task, batch, tree, local.space, interrupt)
 
-        tree_bytes = len(task.labels) * (160 + 32 * task.n_outputs)
+        tree_bytes = n_rows_of(task) * (160 + 32 * task.n_outputs)
         fewer = CpuBackend(min(self.n_threads, trees_that_fit(tree_bytes, self.free_bytes())))
         return fewer.in_threads(grow, range(len(batch.seed)), lambda: interrupt.fill(1))
 
     def apply(self, matrix: Matrix, trees: Trees) -> Array:
         n_rows = len(matrix.indptr) - 1
-        leaves = np.empty((n_rows, len(trees.start) - 1), np.int32)
+        leaves = np.empty((n_rows, len(trees.split_start) - 1), np.int32)
         self._route(matrix, trees, np.empty((n_rows, 0), np.uint8), leaves, np.empty((n_rows, 0)))
         return leaves
 
@@ -74,15 +87,15 @@ class CpuBackend:
         self._route(matrix, trees, skip, np.empty((len(skip), 0), np.int32), totals)
         return totals
 
-    def draws(self, sampling: Sampling, seeds: Array) -> Iterator[Array]:
-        """How often each tree draws each row. Every backend draws the same."""
+    def draws(self, sampling: Sampling, seeds: Array, n_rows: int) -> Iterator[Array]:
+        """How often each tree draws each row of the first population."""
 
-        def draw(seed: int) -> Array:
-            draws = np.empty(sampling.row_start[-1], np.int32)
-            growing.draw_rows(_read_only(sampling), seed, draws)
-            return draws
+        def draw(tree: int) -> Array:
+            counts = np.empty(n_rows, np.int32)
+            growing.draw_rows(_read_only(sampling), 0, seeds[tree], counts)
+            return counts
 
-        return self.in_threads(draw, seeds.tolist())
+        return self.in_threads(draw, range(len(seeds)))
 
     def faults(self, matrix: Matrix) -> int:
         """The flags of `checking` that apply to a matrix whose `indptr` is sound."""
@@ -93,7 +106,7 @@ class CpuBackend:
 
     def _route(self, matrix: Matrix, trees: Trees, skip: Array, *results: Array) -> None:
         trees, n_rows = _read_only(trees), len(skip)
-        row_steps = len(trees.start) + len(matrix.indices) // (16 * max(n_rows, 1))
+        row_steps = len(trees.split_start) + len(matrix.indices) // (16 * max(n_rows, 1))
         most_rows = max(_STEPS // row_steps, routing.tile_rows(matrix))
         step = max(min(most_rows, -(-n_rows // self.n_threads)), 64)
         local = threading.local()

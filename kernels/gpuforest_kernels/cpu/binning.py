@@ -1,4 +1,4 @@
-"""Bin a matrix a group of features at a time: gather, sort, cut and pack each feature."""
+"""Bin a matrix a group of features at a time: gather, sort, bin and pack each feature."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuforest_kernels.cpu.jit import inlined, kernel, lowest_bit, u
-from gpuforest_kernels.host import empty_bins, starts
-from gpuforest_kernels.rules.bins import cut_bins, first_at_least, sort_key, value_of_key
+from gpuforest_kernels.host import empty_bins, locate_features, starts
+from gpuforest_kernels.rules.bins import find_bins, first_at_least, sort_key, value_of_key
 from gpuforest_kernels.rules.primitives import i64
 from gpuforest_kernels.tables import MISSING, Array, Binned, Bins, Matrix
 
 _NAN_KEY = 2**32 - 1  # sorts last
 _ROW_BITS = 31
+_ROW_MASK = 2**_ROW_BITS - 1
 
 
 class Group(NamedTuple):
@@ -46,24 +47,31 @@ class Binner:
         n_features = len(max_bins)
         sizes = self._count(n_features)
         entry_start = starts(np, sizes)
-        bitmap = np.zeros((n_features, -(-self.n_rows // 64)), np.uint64)
-        rank, stored = np.empty(bitmap.shape, np.uint32), np.empty(n_features, np.int64)
-        codes = np.empty(entry_start[-1], np.uint8)
-        binned = Binned(bitmap, rank, stored, codes, empty_bins(np, sizes, max_bins, categorical))
+        location, n_bitmaps, n_rare = locate_features(sizes, self.n_rows)
+        words = n_bitmaps, -(-self.n_rows // 64)
+        binned = Binned(
+            location,
+            bitmap=np.zeros(words, np.uint64),
+            prefix_count=np.empty(words, np.uint32),
+            rows=np.empty(n_rare, np.uint32),
+            start=np.empty(n_features, np.int64),
+            stored=np.empty(entry_start[-1], np.uint8),
+            bins=empty_bins(np, sizes, max_bins, categorical),
+        )
 
         # Small groups stay in cache, so long as each row still gives a group a run of values.
         n_groups = max(entry_start[-1] // (48 * self.n_rows), entry_start[-1] >> 25)
         n_groups = (n_waves or max(n_groups // self.n_threads, 4)) * self.n_threads
         shares = np.linspace(0, entry_start[-1], n_groups + 1)[1:-1]
         edges = np.unique([0, *np.searchsorted(entry_start, shares), n_features]).tolist()
-        n_codes = 0
+        n_stored = 0
         for wave in range(0, len(edges) - 1, self.n_threads):
             groups = self._gather(edges[wave : wave + self.n_threads + 1], entry_start)
             for packed in self.in_threads(partial(self._pack, max_bins, binned), groups):
-                codes[n_codes : n_codes + len(packed)] = packed
-                n_codes += len(packed)
+                binned.stored[n_stored : n_stored + len(packed)] = packed
+                n_stored += len(packed)
             del groups
-        return binned._replace(start=starts(np, stored), codes=codes[:n_codes])
+        return binned._replace(start=starts(np, binned.start), stored=binned.stored[:n_stored])
 
     def _count(self, n_features: int) -> Array:
         def count(matrix: Matrix, position: Array, rows: tuple[int, int]) -> Array:
@@ -90,11 +98,14 @@ class Binner:
         return groups
 
     def _pack(self, max_bins: Array, binned: Binned, group: Group) -> Array:
-        for begin, end in pairwise(group.start.tolist()):
-            group.keys[begin:end].sort()
-        own = binned._replace(codes=np.empty(len(group.keys), np.uint8))
+        for number in np.flatnonzero(np.diff(group.start)).tolist():
+            keys = group.keys[group.start[number] : group.start[number + 1]]
+            if (at := ~binned.location[group.first + number]) >= 0:
+                binned.rows[at : at + len(keys)] = np.sort(keys & _ROW_MASK)
+            keys.sort()
+        own = binned._replace(stored=np.empty(len(group.keys), np.uint8))
         scratch = np.empty(self.n_rows, np.float32), np.empty(self.n_rows, np.uint8)
-        return own.codes[: pack_features(group, max_bins, own, *scratch)]
+        return own.stored[: pack_features(group, max_bins, own, *scratch)]
 
     def _placed(self, first: int, stop: int) -> Iterator[tuple[Matrix, Array]]:
         for first_row, matrix in self.tiles(first, stop):
@@ -146,10 +157,10 @@ def gather_entries(matrix: Matrix, position: Array, group: Group) -> None:
 
 @kernel
 def pack_features(
-    group: Group, max_bins: Array, binned: Binned, values: Array, row_codes: Array
+    group: Group, max_bins: Array, binned: Binned, values: Array, row_bins: Array
 ) -> int:
-    """Cut and code features from sorted keys. `binned.start` receives sizes, not yet starts."""
-    first, start, keys, n_codes = group.first, group.start, group.keys, 0
+    """Bin and pack features from sorted keys. `binned.start` receives sizes, not yet starts."""
+    first, start, keys, n_stored = group.first, group.start, group.keys, 0
     for feature in range(first, first + len(start) - 1):
         own = keys[start[feature - first] : start[feature - first + 1]]
         n_known = i64(0)
@@ -157,35 +168,57 @@ def pack_features(
             values[u(n_known)] = value_of_key(key >> _ROW_BITS)
             n_known += key >> _ROW_BITS != _NAN_KEY
         n_zeros = len(values) - len(own)
-        cut_bins(values, i64(0), n_known, n_zeros, max_bins[feature], binned.bins, feature)
-        bitmap = binned.bitmap[feature]
-        _code_rows(own, values, n_known, binned.bins, feature, bitmap, row_codes)
-
-        before = n_codes
-        for word in range(len(bitmap)):
-            binned.rank[feature, u(word)] = n_codes - before
-            bits = bitmap[u(word)]
-            while bits:
-                binned.codes[u(n_codes)] = row_codes[u(word * 64 + lowest_bit(bits))]
-                n_codes += 1
-                bits &= bits - u(1)
-        binned.start[feature] = n_codes - before
-    return n_codes
+        find_bins(values, i64(0), n_known, n_zeros, max_bins[feature], binned.bins, feature)
+        _bin_rows(own, values, n_known, binned.bins, feature, row_bins)
+        pack = binned.stored[n_stored:]
+        if binned.location[feature] >= 0:
+            binned.start[feature] = _pack_by_bitmap(own, row_bins, binned, feature, pack)
+        else:
+            binned.start[feature] = _pack_by_rows(len(own), row_bins, binned, feature, pack)
+        n_stored += binned.start[feature]
+    return n_stored
 
 
 @inlined
-def _code_rows(
-    keys: Array, values: Array, n_known: int, bins: Bins, feature: int, bitmap: Array, codes: Array
+def _bin_rows(
+    keys: Array, values: Array, n_known: int, bins: Bins, feature: int, row_bins: Array
 ) -> None:
-    """Walk up a feature's values and its bins together, marking the rows that need a code."""
-    high, implicit = bins.high[bins.start[feature] :], bins.implicit[feature]
-    code = 0
+    """Walk up a feature's values and its bins together."""
+    high, number = bins.high[bins.start[feature] :], 0
     for i in range(len(keys)):
         if i >= n_known:
-            code = MISSING
+            number = MISSING
         else:
-            while values[u(i)] > high[u(code)]:
-                code += 1
-        row = u(keys[u(i)] & (2**_ROW_BITS - 1))
-        codes[row] = code
-        bitmap[row >> u(6)] |= u(code != implicit) << (row & u(63))
+            while values[u(i)] > high[u(number)]:
+                number += 1
+        row_bins[u(keys[u(i)] & _ROW_MASK)] = number
+
+
+@inlined
+def _pack_by_bitmap(
+    keys: Array, row_bins: Array, binned: Binned, feature: int, stored: Array
+) -> int:
+    location, default = binned.location[feature], binned.bins.default[feature]
+    bitmap, n_stored = binned.bitmap[location], 0
+    for key in keys:
+        row = u(key & _ROW_MASK)
+        bitmap[row >> u(6)] |= u(row_bins[row] != default) << (row & u(63))
+    for word in range(len(bitmap)):
+        binned.prefix_count[location, u(word)] = n_stored
+        bits = bitmap[u(word)]
+        while bits:
+            stored[u(n_stored)] = row_bins[u(word * 64 + lowest_bit(bits))]
+            n_stored += 1
+            bits &= bits - u(1)
+    return n_stored
+
+
+@inlined
+def _pack_by_rows(n_rows: int, row_bins: Array, binned: Binned, feature: int, stored: Array) -> int:
+    """`binned.rows` lists the feature's non-zero rows. Keep those outside its default bin."""
+    rows, n_stored = binned.rows[~binned.location[feature] :], 0
+    for i in range(n_rows):
+        if row_bins[rows[i]] != binned.bins.default[feature]:
+            stored[n_stored], rows[n_stored] = row_bins[rows[i]], rows[i]
+            n_stored += 1
+    return n_stored

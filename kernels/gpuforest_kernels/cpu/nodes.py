@@ -14,8 +14,9 @@ from gpuforest_kernels.cpu.workspace import (
     Sums,
 )
 from gpuforest_kernels.rules import scores
-from gpuforest_kernels.rules.primitives import as_float64, i64, over, popcount
-from gpuforest_kernels.rules.routing import code_goes_left
+from gpuforest_kernels.rules.bins import stored_word
+from gpuforest_kernels.rules.primitives import as_float64, div, i64, popcount
+from gpuforest_kernels.rules.routing import bin_goes_left
 from gpuforest_kernels.tables import Array, Binned, Task
 
 
@@ -25,9 +26,16 @@ class Channels(NamedTuple):
     number: int
     weight: int  # scaled
     terms: int  # classes only
-    unit: float
+    span: float  # regression only
+    scale: scores.Scale
     impurity: float
     mixed: bool
+
+
+@inlined
+def weight_of(rows: Rows, weights: Array, row: int) -> int:
+    """`weights` is empty for plain counts."""
+    return rows.draws[row] * (weights[row] if len(weights) else 1)
 
 
 @inlined
@@ -41,7 +49,7 @@ def list_rows(rows: Rows, first: int, stop: int, weights: Array) -> tuple[int, i
             rows.listed[u(n_rows)] = row
             n_rows += 1
             draws += rows.draws[row]
-            weight += rows.draws[row] * weights[row]
+            weight += weight_of(rows, weights, row)
             bits &= bits - u(1)
     return n_rows, draws, weight
 
@@ -51,6 +59,7 @@ def measure_classes(
     task: Task,
     rows: Rows,
     n_rows: int,
+    labels: Array,
     weights: Array,
     shift: int,
     sums: Sums,
@@ -58,27 +67,32 @@ def measure_classes(
     first_value: int,
 ) -> Channels:
     """Fill in `sums`, and draft what the node would predict as a leaf."""
-    count, previous, mass = 0, -1, 0
+    count, present = 0, draft.value_column[first_value:]
     for i in range(n_rows):
         row = rows.listed[u(i)]
-        if task.labels[row] != previous:
-            previous = task.labels[row]
-            draft.value_column[first_value + count] = task.columns[previous]
-            count, mass = count + 1, 0
-        draws = i64(rows.draws[row])
-        sums.mass[row] = draws << 32 | scores.scaled_weight(draws * weights[row], shift)
-        sums.channel[row] = count - 1
-        mass += sums.mass[row]
-        sums.total[u(count - 1)] = mass
+        weight = scores.shifted_weight(weight_of(rows, weights, row), shift)
+        sums.mass[row] = i64(rows.draws[row]) << 32 | weight
+        if not sums.by_label[u(labels[row])]:
+            at, count = count, count + 1
+            while at and present[at - 1] > labels[row]:
+                present[at], at = present[at - 1], at - 1
+            present[at] = labels[row]
+        sums.by_label[u(labels[row])] += sums.mass[row]
+    for channel in range(count):
+        label = present[channel]
+        sums.total[channel], sums.by_label[label] = sums.by_label[label], channel
+    for i in range(n_rows):
+        sums.channel[rows.listed[u(i)]] = sums.by_label[u(labels[rows.listed[u(i)]])]
+    for channel in range(count):
+        sums.by_label[present[channel]], present[channel] = 0, task.columns[present[channel]]
 
     weight, terms = 0, 0
     for channel in range(count):
         weight += sums.total[channel] & LOW_HALF
         terms += scores.class_term(task.criterion, sums.total[channel] & LOW_HALF)
     for channel in range(count):
-        draft.value[first_value + channel] = over(sums.total[channel] & LOW_HALF, weight)
-    impurity = scores.class_impurity(task.criterion, terms, weight)
-    return Channels(count, weight, terms, 1.0, impurity, count > 1)
+        draft.value[first_value + channel] = div(sums.total[channel] & LOW_HALF, weight)
+    return Channels(count, weight, terms, 0.0, scores.Scale(1.0, 0), 0.0, count > 1)
 
 
 @inlined
@@ -87,41 +101,45 @@ def measure_targets(
     rows: Rows,
     n_rows: int,
     weights: Array,
-    shift: int,
+    root: Channels,
     first_target: int,
     l2: float,
     sums: Sums,
     draft: Draft,
     first_value: int,
 ) -> Channels:
-    """As `measure_classes`, for regression."""
+    """As `measure_classes`, for regression. At the root, `root.weight` is 0."""
     total_draws, weight = 0, 0
     for i in range(n_rows):
         row = rows.listed[u(i)]
         sums.amounts[row, DRAWS] = rows.draws[row]
-        sums.amounts[row, WEIGHT] = rows.draws[row] * weights[row] << shift
+        sums.amounts[row, WEIGHT] = weight_of(rows, weights, row)
         total_draws += rows.draws[row]
         weight += sums.amounts[row, WEIGHT]
     sums.total[DRAWS], sums.total[WEIGHT] = total_draws, weight
 
-    reach, mixed = 0.0, False
+    reach, span = 0.0, 0.0
     for output in range(task.n_outputs):
         y = task.targets[first_target + output]
         lowest = highest = y[rows.listed[0]]
         for i in range(n_rows):
             lowest = min(lowest, y[rows.listed[u(i)]])
             highest = max(highest, y[rows.listed[u(i)]])
-        sums.origin[output] = scores.target_origin(lowest, l2)
-        reach = max(reach, scores.target_reach(lowest, highest, sums.origin[output]))
-        mixed |= highest > lowest
+        sums.origin[1, output] = scores.target_origin(lowest, l2)
+        reach = max(reach, scores.target_reach(lowest, highest, sums.origin[1, output]))
+        span = max(span, highest - lowest)
+        if not root.weight:
+            sums.origin[0, output] = sums.origin[1, output]
 
-    unit, terms, squares = scores.target_unit(reach), 0.0, 0.0
+    own = not root.weight or scores.needs_own_scale(span, weight, root.span, root.weight, l2)
+    scale = scores.target_scale(reach, weight) if own else root.scale
+    terms, squares = 0.0, 0.0
     for output in range(task.n_outputs):
-        y, origin = task.targets[first_target + output], sums.origin[output]
+        y, origin = task.targets[first_target + output], sums.origin[i64(own), output]
         total, total_squared = 0, 0
         for i in range(n_rows):
             row = rows.listed[u(i)]
-            scaled, squared = scores.scaled_target(y[row], origin, unit, sums.amounts[row, WEIGHT])
+            scaled, squared = scores.scaled_target(y[row], origin, scale, sums.amounts[row, WEIGHT])
             sums.amounts[row, u(TARGETS + output)] = scaled
             total += scaled
             total_squared += squared
@@ -129,14 +147,14 @@ def measure_targets(
         terms += scores.target_term(total)
         squares += as_float64(total_squared)
         draft.value_column[first_value + output] = task.columns[output]
-        draft.value[first_value + output] = scores.mean_target(total, weight, origin, unit)
-    impurity = scores.target_impurity(squares, terms, weight, unit, task.n_outputs)
-    return Channels(task.n_outputs, weight, 0, unit, impurity, mixed)
+        draft.value[first_value + output] = scores.mean_target(total, weight, origin, scale)
+    impurity = scores.target_impurity(squares, terms, weight, scale, task.n_outputs)
+    return Channels(task.n_outputs, weight, 0, span, scale, impurity, span > 0)
 
 
 @inlined
 def partition(
-    binned: Binned, split: Split, left_levels: Array, rows: Rows, first: int, stop: int
+    binned: Binned, split: Split, left_categories: Array, rows: Rows, first: int, stop: int
 ) -> tuple[bool, int, int]:
     """Replace the top set of the stack by its larger child, and put the smaller one above it.
 
@@ -148,20 +166,21 @@ def partition(
     feature = split.feature
 
     def goes_left(code: int) -> bool:
-        return code_goes_left(
-            code, split.last_left, split.threshold, split.missing_left, left_levels, 0
+        categorical = split.threshold != split.threshold
+        return bin_goes_left(
+            code, split.last_left, categorical, split.missing_left, left_categories, 0
         )
 
-    implicit_left = goes_left(i64(binned.bins.implicit[feature]))
+    default_left = goes_left(i64(binned.bins.default[feature]))
     balance = 0
     for pair in range(first, stop):
         word, mask = rows.word[u(pair)], rows.mask[u(pair)]
-        stored = binned.bitmap[feature, word]
-        left = mask & ~stored if implicit_left else u(0)
-        codes, bits = binned.start[feature] + binned.rank[feature, word], mask & stored
+        stored, codes = stored_word(binned, feature, i64(word))
+        left = mask & ~stored if default_left else u(0)
+        bits = mask & stored
         while bits:
             below = (bits - u(1)) & ~bits
-            code = i64(binned.codes[u(codes + popcount(stored & below))])
+            code = i64(binned.stored[u(codes + popcount(stored & below))])
             left |= (below + u(1)) * u(goes_left(code))
             bits &= bits - u(1)
         rows.left[u(pair - first)] = left

@@ -16,9 +16,9 @@ from gpuforest_kernels.cpu.workspace import (
     Node,
     Sums,
 )
-from gpuforest_kernels.rules.chance import random_level_order
-from gpuforest_kernels.rules.primitives import i64, over
-from gpuforest_kernels.tables import MISSING, N_CODES, SQUARED_ERROR, Array
+from gpuforest_kernels.rules.primitives import div, i64
+from gpuforest_kernels.rules.random import random_category_key
+from gpuforest_kernels.tables import MISSING, N_BINS, SQUARED_ERROR, Array
 
 _FEW = 10  # items, which are ordered by comparing all with all
 
@@ -29,8 +29,8 @@ def _mark(occupied: Array, code: int) -> None:
 
 
 @inlined
-def add_implicit_classes(node: Node, sums: Sums, items: Array, n_items: int, code: int) -> int:
-    """Append a pooled row for each class that has rows of the implicit code."""
+def add_default_classes(node: Node, sums: Sums, items: Array, n_items: int, code: int) -> int:
+    """Append a pooled row for each class that has rows of the default code."""
     pooled = sums.first_pooled + CELLS
     for channel in range(node.n_channels):
         sums.mass[pooled + channel], sums.channel[pooled + channel] = sums.total[channel], channel
@@ -52,7 +52,7 @@ def order_classified(node: Node, sums: Sums, work: Candidate, n_items: int, n_bi
                 place += work.items[u(j)] < item
             work.ordered[u(place)] = item
         return n_items + 1
-    if n_items > n_bins * node.n_channels and N_CODES * node.n_channels <= CELLS:
+    if n_items > n_bins * node.n_channels and N_BINS * node.n_channels <= CELLS:
         return _pool_by_class(node, sums, work, n_items)
     return _sort_by_counting(work, n_items)
 
@@ -86,7 +86,7 @@ def _pool_by_class(node: Node, sums: Sums, work: Candidate, n_items: int) -> int
         work.cells[u(code * node.n_channels + sums.channel[row])] += sums.mass[row]
         work.tally[u(code)] = 1
     stop = 1
-    for code in range(N_CODES):
+    for code in range(N_BINS):
         if work.tally[u(code)]:
             work.tally[u(code)] = 0
             for channel in range(node.n_channels):
@@ -99,8 +99,8 @@ def _pool_by_class(node: Node, sums: Sums, work: Candidate, n_items: int) -> int
 
 
 @inlined
-def pool_targets(node: Node, sums: Sums, work: Candidate, n_items: int, implicit: int) -> int:
-    """Add up the items of each code, and the implicit rows unless `implicit` is -1.
+def pool_targets(node: Node, sums: Sums, work: Candidate, n_items: int, default: int) -> int:
+    """Add up the items of each code, and the default rows unless `default` is -1.
 
     The pooled rows must be zero before, which `clear_pooled` sees to.
     """
@@ -115,8 +115,8 @@ def pool_targets(node: Node, sums: Sums, work: Candidate, n_items: int, implicit
         for i in range(n_items):
             row, code = u(work.items[u(i)] & LOW_HALF), u(work.items[u(i)] >> 32)
             pool[code, column] += amounts[row, column]
-    if implicit >= 0:
-        _mark(work.occupied, implicit)
+    if default >= 0:
+        _mark(work.occupied, default)
 
     stop = 1
     for word in range(len(work.occupied)):
@@ -126,12 +126,12 @@ def pool_targets(node: Node, sums: Sums, work: Candidate, n_items: int, implicit
             work.ordered[u(stop)] = place << 32 | (sums.first_pooled + place)
             stop += 1
             bits &= bits - u(1)
-    if implicit >= 0:
+    if default >= 0:
         for column in range(TARGETS + node.n_channels):
             rest = sums.total[column]
             for i in range(1, stop):
                 rest -= pool[u(work.ordered[u(i)] >> 32), u(column)]
-            pool[implicit, column] = rest
+            pool[default, column] = rest
     return stop
 
 
@@ -143,20 +143,20 @@ def clear_pooled(node: Node, sums: Sums, ordered: Array, stop: int) -> None:
 
 
 @called
-def order_levels(
+def order_categories(
     criterion: int,
-    random_cuts: int,
+    random_thresholds: int,
     node: Node,
     rank: int,
     sums: Sums,
     work: Candidate,
     n_items: int,
-    implicit: int,
+    default: int,
 ) -> int:
     """Recode the items of a categorical feature by their level's place in the order of cutting.
 
-    Levels go by their mean of the node's largest channel, or at random. Fills `level_place`, with
-    -1 for an absent level, and returns the place of the implicit one.
+    Levels go by their mean of the node's largest channel, or at random. Fills `category_place`, with
+    -1 for an absent level, and returns the place of the default one.
     """
     regression = criterion == SQUARED_ERROR
     pivot, pivot_total = 0, -(2**62)
@@ -165,10 +165,10 @@ def order_levels(
         if total > pivot_total:
             pivot, pivot_total = channel, total
 
-    weights, pivots, key = work.level_sums[0], work.level_sums[1], work.level_key
-    for level in range(N_CODES):
+    weights, pivots, key = work.category_sums[0], work.category_sums[1], work.category_key
+    for level in range(N_BINS):
         weights[level] = pivots[level] = 0
-    weights[implicit], pivots[implicit] = node.limits.weight, pivot_total
+    weights[default], pivots[default] = node.limits.weight, pivot_total
     for i in range(n_items):
         row, level = work.items[i] & LOW_HALF, work.items[i] >> 32
         if regression:
@@ -177,24 +177,24 @@ def order_levels(
             weight = sums.mass[row] & LOW_HALF
             own = weight * (sums.channel[row] == pivot)
         weights[level] += weight
-        weights[implicit] -= weight
+        weights[default] -= weight
         pivots[level] += own
-        pivots[implicit] -= own
+        pivots[default] -= own
 
     present, n_present = work.ordered, 0
     for level in range(MISSING):
-        work.level_place[level] = -1
+        work.category_place[level] = -1
         if weights[level]:
             present[n_present], n_present = level, n_present + 1
-            mean = over(pivots[level], weights[level])
-            key[level] = random_level_order(node.key, rank, level) if random_cuts else mean
-    work.level_place[MISSING] = MISSING
+            mean = div(pivots[level], weights[level])
+            key[level] = random_category_key(node.key, rank, level) if random_thresholds else mean
+    work.category_place[MISSING] = MISSING
     for i in range(n_present):
         place = 0
         for j in range(n_present):
             earlier, later = key[present[j]], key[present[i]]
             place += earlier < later or (earlier == later and j < i)
-        work.level_place[present[i]] = place
+        work.category_place[present[i]] = place
     for i in range(n_items):
-        work.items[i] = work.level_place[work.items[i] >> 32] << 32 | work.items[i] & LOW_HALF
-    return work.level_place[implicit]
+        work.items[i] = work.category_place[work.items[i] >> 32] << 32 | work.items[i] & LOW_HALF
+    return work.category_place[default]

@@ -11,8 +11,16 @@ import numpy as np
 
 from gpuforest_kernels.cpu.jit import inlined, kernel, prefetch, u
 from gpuforest_kernels.rules.primitives import i64
-from gpuforest_kernels.rules.routing import goes_left, is_skipped
-from gpuforest_kernels.tables import LEAF, Array, Matrix, Trees
+from gpuforest_kernels.rules.routing import (
+    add_leaf_values,
+    child_is_leaf,
+    feature_of,
+    find_leaf,
+    goes_left,
+    is_skipped,
+    splits_before_child,
+)
+from gpuforest_kernels.tables import Array, Matrix, Trees
 
 _PAIRS = 1 << 11  # in a tile
 _VALUES = 1 << 19  # in a tile's rows, unless one row has more
@@ -23,7 +31,8 @@ class Walk(NamedTuple):
 
     row_bits: int
     values: Array  # float32 (rows * features): a sparse matrix's current rows, else zeros
-    node: Array  # uint64 (pairs): where the row is in the tree
+    split: Array  # uint64 (pairs): the one that the row has reached, among those of all trees
+    node: Array  # int64 (pairs): the same, or in the end its leaf, as a node of its tree
     moving: Array  # uint32: the pairs that have not reached a leaf
     entry: Array  # uint32: for each of those, where in the rows its next value is
 
@@ -44,8 +53,8 @@ def tile_rows(matrix: Matrix) -> int:
 def new_walk(matrix: Matrix) -> Walk:
     n_rows = tile_rows(matrix)
     values = np.zeros(n_rows * matrix.n_features, np.float32)
-    node, moving = np.empty(_PAIRS, np.uint64), np.empty(_PAIRS, np.uint32)
-    return Walk(n_rows.bit_length() - 1, values, node, moving, moving.copy())
+    split, node, moving = (np.empty(_PAIRS, kind) for kind in (np.uint64, np.int64, np.uint32))
+    return Walk(n_rows.bit_length() - 1, values, split, node, moving, moving.copy())
 
 
 @kernel
@@ -61,7 +70,7 @@ def route_rows(
 ) -> None:
     """Fill some rows of `leaves` and add to those of `totals`. Either may have no columns."""
     is_dense = len(matrix.indices) < len(matrix.data)
-    n_trees, most_trees = len(trees.start) - 1, len(walk.node) >> walk.row_bits
+    n_trees, most_trees = len(trees.split_start) - 1, len(walk.node) >> walk.row_bits
     for first_row in range(first, stop, 1 << walk.row_bits):
         n_rows = min(1 << walk.row_bits, stop - first_row)
         values = matrix.data[matrix.indptr[first_row] :] if is_dense else walk.values
@@ -88,10 +97,12 @@ def _spread(matrix: Matrix, first_row: int, n_rows: int, write: bool, values: Ar
 def _start(trees: Trees, skip: Array, tile: Tile, walk: Walk) -> int:
     n_moving = 0
     for tree in range(tile.n_trees):
+        number = tile.first_tree + tree
+        root, has_splits = trees.split_start[number], trees.split_start[number + 1]
         for row in range(tile.n_rows):
             pair = tree << walk.row_bits | row
-            walk.node[u(pair)], walk.moving[u(n_moving)] = trees.start[tile.first_tree + tree], pair
-            n_moving += not is_skipped(skip, tile.first_row + row, tile.first_tree + tree)
+            walk.split[u(pair)], walk.node[u(pair)], walk.moving[u(n_moving)] = root, 0, pair
+            n_moving += has_splits > root and not is_skipped(skip, tile.first_row + row, number)
     return n_moving
 
 
@@ -100,51 +111,38 @@ def _descend(
     trees: Trees, values: Array, n_features: int, tile: Tile, n_moving: int, walk: Walk
 ) -> None:
     """Two loops take turns, and each asks for the memory that the other will read."""
-    roots, row_mask = trees.start[tile.first_tree :], (1 << walk.row_bits) - 1
+    roots, row_mask = trees.split_start[tile.first_tree :], (1 << walk.row_bits) - 1
     while n_moving:
+        for i in range(n_moving):
+            pair = walk.moving[u(i)]
+            entry = (pair & row_mask) * n_features + feature_of(trees, walk.split[pair])
+            prefetch(values, entry)
+            walk.entry[u(i)] = entry
         n_arrived, n_moving = n_moving, 0
         for i in range(n_arrived):
             pair = walk.moving[u(i)]
-            feature = trees.feature[walk.node[pair]]
-            entry = (pair & row_mask) * n_features + feature
-            prefetch(values, entry)
-            walk.moving[u(n_moving)], walk.entry[u(n_moving)] = pair, entry
-            n_moving += feature != LEAF
-        for i in range(n_moving):
-            pair = walk.moving[u(i)]
-            node = walk.node[pair]
-            left = goes_left(trees, node, values[walk.entry[u(i)]])
-            child = roots[u(pair >> walk.row_bits)] + trees.child[node] + 1 - left
-            walk.node[pair] = child
-            prefetch(trees.feature, child)
-            prefetch(trees.threshold, child)
-            prefetch(trees.child, child)
+            split, root = walk.split[pair], roots[u(pair >> walk.row_bits)]
+            right = 1 - goes_left(trees, split, values[walk.entry[u(i)]])
+            child = root + splits_before_child(trees, split, right)
+            walk.split[pair], walk.node[pair] = child, 2 * (i64(split) - root) + 1 + right
+            prefetch(trees.splits, 3 * child)
+            walk.moving[u(n_moving)] = pair
+            n_moving += not child_is_leaf(trees, split, right)
 
 
 @inlined
 def _record(
     trees: Trees, skip: Array, tile: Tile, walk: Walk, leaves: Array, totals: Array
 ) -> None:
-    if totals.shape[1]:
-        _ask_for_values(trees, tile, walk)
     for tree in range(tile.first_tree, tile.first_tree + tile.n_trees):
         reached = walk.node[(tree - tile.first_tree) << walk.row_bits :]
-        for row in range(tile.first_row, tile.first_row + tile.n_rows):
-            leaf = reached[u(row - tile.first_row)]
+        for row in range(tile.n_rows):
             if leaves.shape[1]:
-                leaves[u(row), u(tree)] = i64(leaf) - trees.start[u(tree)]
-            if totals.shape[1] and not is_skipped(skip, row, tree):
-                for at in range(trees.value_start[leaf], trees.value_start[leaf + u(1)]):
-                    totals[u(row), u(trees.value_column[u(at)])] += trees.value[u(at)]
-
-
-@inlined
-def _ask_for_values(trees: Trees, tile: Tile, walk: Walk) -> None:
-    for tree in range(tile.n_trees):
-        for row in range(tile.n_rows):
-            prefetch(trees.value_start, i64(walk.node[u(tree << walk.row_bits | row)]))
-    for tree in range(tile.n_trees):
-        for row in range(tile.n_rows):
-            first = trees.value_start[walk.node[u(tree << walk.row_bits | row)]]
-            prefetch(trees.value_column, first)
-            prefetch(trees.value, first)
+                leaves[u(tile.first_row + row), u(tree)] = reached[u(row)]
+            reached[u(row)] = find_leaf(trees, tree, reached[u(row)])
+            prefetch(trees.leaf_value, reached[u(row)])
+    for tree in range(tile.first_tree, tile.first_tree + tile.n_trees * (totals.shape[1] > 0)):
+        reached = walk.node[(tree - tile.first_tree) << walk.row_bits :]
+        for row in range(tile.first_row, tile.first_row + tile.n_rows):
+            if not is_skipped(skip, row, tree):
+                add_leaf_values(trees, tree, reached[u(row - tile.first_row)], totals, row)

@@ -23,8 +23,8 @@ from gpuforest_kernels.cpu.workspace import (
     Sums,
 )
 from gpuforest_kernels.rules import scores
-from gpuforest_kernels.rules.primitives import as_float64, i64, over, popcount
-from gpuforest_kernels.tables import GINI, MISSING, N_CODES, SQUARED_ERROR, Binned, Task
+from gpuforest_kernels.rules.primitives import as_float64, i64, popcount
+from gpuforest_kernels.tables import GINI, MISSING, N_BINS, SQUARED_ERROR, Binned, Task
 
 # The columns of `Screen.sides`. For regression, RIGHT is the sum of targets and LEFT is unused.
 RIGHT, LEFT, LAST_CODE = range(TARGETS, TARGETS + 3)
@@ -50,7 +50,7 @@ def shortlist(
     """The range of candidates to try: the best one, none, or all if they cannot be screened."""
     if not _suitable(binned, task, node, hits, n_candidates):
         return 0, n_candidates
-    n_items = list_items(binned.codes, hits, i64(0), n_candidates, i64(1), screen.items)
+    n_items = list_items(binned.stored, hits, i64(0), n_candidates, i64(1), screen.items)
     if not _order(screen, n_items):
         return 0, n_candidates
 
@@ -69,22 +69,27 @@ def shortlist(
 
 @inlined
 def _suitable(binned: Binned, task: Task, node: Node, hits: Hits, n_candidates: int) -> bool:
-    """Gini or one target, every threshold, and numeric features whose lowest code is implicit."""
+    """Gini or one target, every threshold, and numeric features whose lowest code is default."""
     usual = task.criterion == GINI or (task.criterion == SQUARED_ERROR and task.n_outputs == 1)
-    if not usual or task.random_cuts or task.level_words or n_candidates * node.n_channels > CELLS:
+    if (
+        not usual
+        or task.random_thresholds
+        or task.category_words
+        or n_candidates * node.n_channels > CELLS
+    ):
         return False
-    implicit, n_items = 0, 0
+    default, n_items = 0, 0
     for candidate in range(n_candidates):
-        implicit |= binned.bins.implicit[u(hits.feature[u(candidate)])]
+        default |= binned.bins.default[u(hits.feature[u(candidate)])]
     for hit in range(hits.start[n_candidates]):
         n_items += popcount(hits.bits[u(hit)])
-    return implicit == 0 and n_items <= min(_MOST_ITEMS * n_candidates, SCREENED)
+    return default == 0 and n_items <= min(_MOST_ITEMS * n_candidates, SCREENED)
 
 
 @inlined
 def _order(screen: Screen, n_items: int) -> bool:
     """Sort by falling code, by counting. False if a value is missing."""
-    for code in range(N_CODES):
+    for code in range(N_BINS):
         screen.tally[code] = 0
     for i in range(n_items):
         screen.tally[u(screen.items[u(i)] >> 32 & 255)] += 1
@@ -125,7 +130,7 @@ def _try_cut(
         left_weight = as_float64(limits.weight - side[WEIGHT]) + limits.l2
         right_weight = as_float64(side[WEIGHT]) + limits.l2
     if may_reach(left, left_weight, right, right_weight, leader.score) and is_cut:
-        score = over(left, left_weight) + over(right, right_weight)
+        score = scores.sum_of_ratios(left, left_weight, right, right_weight)
         ahead = score > leader.score or (score == leader.score and candidate < leader.candidate)
         if ahead and scores.allowed(limits, side[DRAWS], side[WEIGHT]):
             return Leader(score, candidate)

@@ -7,10 +7,11 @@ from gpuforest_kernels.cpu.gathering import gather, list_items
 from gpuforest_kernels.cpu.jit import called, inlined, u
 from gpuforest_kernels.cpu.screening import shortlist
 from gpuforest_kernels.cpu.sweeps import Sweep, sweep_classes, sweep_targets
-from gpuforest_kernels.cpu.workspace import Candidate, Node, Split, Sums, Workspace
-from gpuforest_kernels.rules import chance, scores
+from gpuforest_kernels.cpu.workspace import Candidate, Node, Split, Sums, Walk, Workspace
+from gpuforest_kernels.rules import random
 from gpuforest_kernels.rules.primitives import as_float32, i64
-from gpuforest_kernels.tables import LEAF, MISSING, SQUARED_ERROR, Array, Binned, Task
+from gpuforest_kernels.rules.thresholds import split_threshold
+from gpuforest_kernels.tables import LEAF, MISSING, SQUARED_ERROR, Array, Batch, Binned, Task
 
 
 @inlined
@@ -22,19 +23,21 @@ def no_split() -> Split:
 def best_split(
     binned: Binned,
     task: Task,
-    features: Array,
-    max_features: int,
+    batch: Batch,
     node: Node,
     space: Workspace,
     interrupt: Array,
 ) -> Split:
     """Candidates come in order of rank, so `scores.beats` comes down to a higher score."""
-    rows, sums, hits, screen, work, _, _ = space
+    rows, sums, hits, screen, work, _, known, _ = space
     best, rank = no_split(), i64(0)
-    place, stride = chance.feature_walk(node.key, len(features), task.strides)
-    while rank < (len(features) if best.feature == LEAF else max_features) and not interrupt[0]:
-        due = max_features - rank if rank < max_features else min(rank, len(features) - rank)
-        n_candidates, place = gather(binned, features, place, stride, due, node, rows, hits)
+    n_usable, max_features = batch.n_usable[node.tree], batch.max_features[node.tree]
+    order = random.feature_order(batch.seed[node.tree], len(known), batch.barred_feature[node.tree])
+    place, stride = random.feature_walk(node.key, n_usable, task.primes)
+    walk = Walk(order, known, n_usable, stride)
+    while rank < (n_usable if best.feature == LEAF else max_features) and not interrupt[0]:
+        due = max_features - rank if rank < max_features else min(rank, n_usable - rank)
+        n_candidates, place = gather(binned, walk, place, due, node, rows, hits)
         first, stop = 0, n_candidates
         if rank < max_features:
             first, stop = shortlist(binned, task, node, sums, hits, stop, screen, best.score)
@@ -42,7 +45,7 @@ def best_split(
             has_hits = hits.start[u(i + 1)] > hits.start[u(i)]
             if has_hits and (rank < max_features or best.feature == LEAF):
                 feature = hits.feature[u(i)]
-                n_items = list_items(binned.codes, hits, i, i + 1, i64(0), work.items)
+                n_items = list_items(binned.stored, hits, i, i + 1, i64(0), work.items)
                 best = _try_feature(
                     binned, task, node, feature, rank + i, sums, work, n_items, best
                 )
@@ -64,31 +67,31 @@ def _try_feature(
 ) -> Split:
     """The better of `best` and this candidate's cuts."""
     bins, ordered, regression = binned.bins, work.ordered, task.criterion == SQUARED_ERROR
-    implicit, has_implicit = i64(bins.implicit[u(feature)]), n_items < node.n_rows
-    by_level = task.level_words and bins.categorical[u(feature)]
-    if by_level:
-        implicit = ordering.order_levels(
-            task.criterion, task.random_cuts, node, rank, sums, work, n_items, implicit
+    default, has_default = i64(bins.default[u(feature)]), n_items < node.n_rows
+    categorical = task.category_words and bins.categorical[u(feature)]
+    if categorical:
+        default = ordering.order_categories(
+            task.criterion, task.random_thresholds, node, rank, sums, work, n_items, default
         )
-    needs_sums = has_implicit and implicit > 0
+    needs_sums = has_default and default > 0
     if regression:
-        n_ordered = ordering.pool_targets(node, sums, work, n_items, implicit if needs_sums else -1)
+        n_ordered = ordering.pool_targets(node, sums, work, n_items, default if needs_sums else -1)
     else:
         if needs_sums:
-            n_items = ordering.add_implicit_classes(node, sums, work.items, n_items, implicit)
+            n_items = ordering.add_default_classes(node, sums, work.items, n_items, default)
         n_bins = bins.start[u(feature + 1)] - bins.start[u(feature)]
         n_ordered = ordering.order_classified(node, sums, work, n_items, n_bins)
     ordered[0] = 0
-    first = 0 if has_implicit and not needs_sums else 1
+    first = 0 if has_default and not needs_sums else 1
 
     n_known = n_ordered
     while n_known > first and ordered[u(n_known - 1)] >> 32 == MISSING:
         n_known -= 1
     drawn = as_float32(np.nan)
-    if task.random_cuts and n_known > first:
+    if task.random_thresholds and n_known > first:
         high = bins.high[bins.start[feature] :]
         lowest, highest = high[ordered[first] >> 32], high[ordered[n_known - 1] >> 32]
-        drawn = chance.random_threshold(node.key, rank, lowest, highest)
+        drawn = random.random_threshold(node.key, rank, lowest, highest)
 
     for missing_left in range(2 if n_known < n_ordered else 1):
         sweep = Sweep(feature, first, n_known if missing_left else n_ordered, drawn, best.score)
@@ -100,21 +103,23 @@ def _try_feature(
             below, above = ordered[cut.at - 1] >> 32, ordered[cut.at] >> 32
             heavier_left = node.limits.weight - cut.right_weight > cut.right_weight
             side = missing_left == 1 if n_known < n_ordered else heavier_left
-            threshold = scores.cut_threshold(bins, feature, below, above, drawn)
+            threshold = split_threshold(bins, feature, below, above, drawn)
             best = Split(cut.score, feature, below, threshold, side)
-            if by_level:
-                _note_levels(work.level_place, below, side, work.left_levels[0])
+            if categorical:
+                _note_categories(work.category_place, below, side, work.left_categories[0])
     if regression:
         ordering.clear_pooled(node, sums, ordered, n_ordered)
     return best
 
 
 @called
-def _note_levels(places: Array, last_left: int, missing_left: bool, left_levels: Array) -> None:
+def _note_categories(
+    places: Array, last_left: int, missing_left: bool, left_categories: Array
+) -> None:
     """A level that the node does not hold goes where missing values go."""
-    for word in range(len(left_levels)):
-        left_levels[word] = 0
+    for word in range(len(left_categories)):
+        left_categories[word] = 0
         for bit in range(64):
             place = places[word * 64 + bit]
             left = place <= last_left if 0 <= place < MISSING else missing_left
-            left_levels[word] |= u(left) << u(bit)
+            left_categories[word] |= u(left) << u(bit)

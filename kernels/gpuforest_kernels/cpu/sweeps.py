@@ -9,6 +9,7 @@ from gpuforest_kernels.cpu.jit import inlined, u
 from gpuforest_kernels.cpu.workspace import DRAWS, LOW_HALF, TARGETS, WEIGHT, Node, Sums
 from gpuforest_kernels.rules import scores
 from gpuforest_kernels.rules.primitives import as_float64
+from gpuforest_kernels.rules.thresholds import is_drawn_split
 from gpuforest_kernels.tables import GINI, Array, Bins
 
 _SLACK = 1 - 1e-12  # more than rounding can explain
@@ -42,7 +43,7 @@ def may_reach(
 def _permitted(
     bins: Bins, node: Node, sweep: Sweep, below: int, above: int, draws: int, weight: int
 ) -> bool:
-    return scores.allowed(node.limits, draws, weight) and scores.is_drawn_cut(
+    return scores.allowed(node.limits, draws, weight) and is_drawn_split(
         bins, sweep.feature, below, above, sweep.drawn
     )
 
@@ -79,8 +80,7 @@ def sweep_classes(
             left_terms += scores.x_log2_x(left - weight) - scores.x_log2_x(left)
             if below == above:
                 continue
-        score = scores.class_purity(criterion, left_terms, left_weight)
-        score += scores.class_purity(criterion, right_terms, right_weight)
+        score = scores.class_score(criterion, left_terms, left_weight, right_terms, right_weight)
         if score > best.score and _permitted(
             bins, node, sweep, below, above, right_mass >> 32, right_weight
         ):
@@ -106,8 +106,8 @@ def sweep_targets(bins: Bins, node: Node, sums: Sums, ordered: Array, sweep: Swe
             sums.right[column] += sums.amounts[row, column]
             left_terms += scores.target_term(sums.total[column] - sums.right[column])
             right_terms += scores.target_term(sums.right[column])
-        score = scores.target_purity(left_terms, node.limits.weight - weight, node.limits.l2)
-        score += scores.target_purity(right_terms, weight, node.limits.l2)
+        rest = node.limits.weight - weight
+        score = scores.target_score(left_terms, rest, right_terms, weight, node.limits.l2)
         if score > best.score and _permitted(
             bins, node, sweep, ordered[u(at - 1)] >> 32, ordered[u(at)] >> 32, draws, weight
         ):

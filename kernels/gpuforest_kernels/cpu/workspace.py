@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuforest_kernels.rules.random import FeatureOrder
 from gpuforest_kernels.rules.scores import Limits
-from gpuforest_kernels.tables import N_CODES, SQUARED_ERROR, Array, Task
+from gpuforest_kernels.tables import N_BINS, SQUARED_ERROR, Array, Task, n_rows_of
 
 HITS = 2048  # gathered before any is used, so that their cache misses overlap
 CANDIDATES = 128  # the most that those hits come from
@@ -27,6 +28,15 @@ class Node(NamedTuple):
     n_channels: int  # the classes that it holds, or the outputs
     terms: int  # classes only
     limits: Limits
+
+
+class Walk(NamedTuple):
+    """A node's way through its tree's features: see `rules.random.feature_walk`."""
+
+    order: FeatureOrder
+    known: Array  # int32: the features at the places that the tree has met, and else -1
+    n_usable: int
+    stride: int
 
 
 class Split(NamedTuple):
@@ -59,7 +69,8 @@ class Sums(NamedTuple):
     amounts: Array  # regression, int64 (rows, TARGETS + outputs)
     total: Array  # int64: the node's mass by channel, or its row of amounts
     right: Array  # int64: the same, of the right side
-    origin: Array  # regression, float64 (outputs)
+    origin: Array  # regression, float64 (2, outputs): the root's, and the node's own
+    by_label: Array  # classes, int64: scratch space, zero between uses
 
 
 class Hits(NamedTuple):
@@ -78,7 +89,7 @@ class Screen(NamedTuple):
 
     items: Array  # int64 (SCREENED), tagged with their candidate
     ordered: Array  # int64 (SCREENED)
-    tally: Array  # int32 (N_CODES)
+    tally: Array  # int32 (N_BINS)
     sides: Array  # int64 (CANDIDATES, 5): the sums of each candidate's current cut
     right: Array  # int32 (CELLS): weight by candidate and class
 
@@ -89,23 +100,23 @@ class Candidate(NamedTuple):
     items: Array  # int64
     ordered: Array  # int64: the items by ascending code
     cells: Array  # int64 (CELLS), zero between uses
-    tally: Array  # int64 (N_CODES), zero between uses
+    tally: Array  # int64 (N_BINS), zero between uses
     occupied: Array  # uint64 (4): a bit for each code, zero between uses
-    level_sums: Array  # int64 (2, N_CODES)
-    level_key: Array  # float64 (N_CODES)
-    level_place: Array  # int64 (N_CODES)
-    left_levels: Array  # uint64 (1, level words), of the best split so far
+    category_sums: Array  # int64 (2, N_BINS)
+    category_key: Array  # float64 (N_BINS)
+    category_place: Array  # int64 (N_BINS)
+    left_categories: Array  # uint64 (1, level words), of the best split so far
 
 
 class Draft(NamedTuple):
-    """One tree, with its nodes in the order in which they were made. Fields are as in `Trees`."""
+    """One tree, with its nodes in the order in which they were made. Fields are as in `Nodes`."""
 
     feature: Array
     threshold: Array
     missing_left: Array
-    left_levels: Array
+    left_categories: Array
     child: Array  # at a leaf, its first value
-    draws: Array
+    n_samples: Array
     weight: Array
     impurity: Array
     n_values: Array
@@ -120,12 +131,13 @@ class Workspace(NamedTuple):
     screen: Screen
     candidate: Candidate
     draft: Draft
+    features: Array  # int32: `Walk.known`
     waiting: Array  # int64 (nodes, 4): number, depth, key and first pair
 
 
-def allocate(task: Task) -> Workspace:
+def allocate(task: Task, n_features: int) -> Workspace:
     """Sized for the worst case. Pages that are never touched cost nothing."""
-    n_rows, n_channels = len(task.labels), len(task.columns)
+    n_rows, n_channels = n_rows_of(task), len(task.columns)
     n_words = -(-n_rows // 64)
     n_drawn = min(n_rows, int(task.sampling.draw_start[-1]))
     n_pairs, n_nodes, n_values = n_drawn + 2 * n_words, 2 * n_drawn, n_drawn * task.n_outputs
@@ -148,10 +160,11 @@ def allocate(task: Task) -> Workspace:
             first_pooled=n_rows,
             mass=empty("i8", n_classified),
             channel=empty("u2", n_classified),
-            amounts=np.zeros((regression * (n_rows + N_CODES), TARGETS + task.n_outputs), "i8"),
+            amounts=np.zeros((regression * (n_rows + N_BINS), TARGETS + task.n_outputs), "i8"),
             total=empty("i8", TARGETS + n_channels),
             right=empty("i8", TARGETS + n_channels),
-            origin=empty("f8", task.n_outputs),
+            origin=empty("f8", 2, task.n_outputs),
+            by_label=np.zeros(n_channels, "i8"),
         ),
         Hits(
             feature=empty("i8", CANDIDATES),
@@ -164,7 +177,7 @@ def allocate(task: Task) -> Workspace:
         Screen(
             items=empty("i8", SCREENED),
             ordered=empty("i8", SCREENED),
-            tally=empty("i4", N_CODES),
+            tally=empty("i4", N_BINS),
             sides=empty("i8", CANDIDATES, 5),
             right=empty("i4", CELLS),
         ),
@@ -172,25 +185,26 @@ def allocate(task: Task) -> Workspace:
             items=empty("i8", n_items),
             ordered=empty("i8", n_items),
             cells=np.zeros(CELLS, "i8"),
-            tally=np.zeros(N_CODES, "i8"),
-            occupied=np.zeros(N_CODES // 64, "u8"),
-            level_sums=empty("i8", 2, N_CODES),
-            level_key=empty("f8", N_CODES),
-            level_place=empty("i8", N_CODES),
-            left_levels=empty("u8", 1, task.level_words),
+            tally=np.zeros(N_BINS, "i8"),
+            occupied=np.zeros(N_BINS // 64, "u8"),
+            category_sums=empty("i8", 2, N_BINS),
+            category_key=empty("f8", N_BINS),
+            category_place=empty("i8", N_BINS),
+            left_categories=empty("u8", 1, task.category_words),
         ),
         Draft(
             feature=empty("i4", n_nodes),
             threshold=empty("f4", n_nodes),
             missing_left=empty("?", n_nodes),
-            left_levels=empty("u8", n_nodes, task.level_words),
+            left_categories=empty("u8", n_nodes, task.category_words),
             child=empty("i8", n_nodes),
-            draws=empty("i4", n_nodes),
+            n_samples=empty("i4", n_nodes),
             weight=empty("f8", n_nodes),
             impurity=empty("f8", n_nodes),
             n_values=empty("i4", n_nodes),
             value_column=empty("i4", n_values),
             value=empty("f8", n_values),
         ),
+        features=empty("i4", n_features),
         waiting=empty("i8", 64, 4),  # the smaller child goes first, so each halves the rows
     )

@@ -13,8 +13,8 @@ from gpuforest_kernels.cuda.jit import cuda, device_function
 from gpuforest_kernels.cuda.level import DRAWS, WEIGHT, Frontier, Node, Sums
 from gpuforest_kernels.cuda.warps import WARP, in_order, lane_number, warp_running_sum, warp_sum
 from gpuforest_kernels.rules.bins import code_place
-from gpuforest_kernels.rules.chance import random_level_order
-from gpuforest_kernels.rules.primitives import i64, over
+from gpuforest_kernels.rules.random import random_level_order
+from gpuforest_kernels.rules.primitives import i64, div
 from gpuforest_kernels.tables import MISSING, N_CODES, Array, Binned, Task
 
 
@@ -142,7 +142,7 @@ def order_levels(
     keys, codes = shared.left_terms, shared.right_terms
     for place in range(cuda.threadIdx.x, n_places, cuda.blockDim.x):
         code = codes[place] = i64(shared.code[place])
-        key = over(total_of(shared, code), shared.weight[code])
+        key = div(total_of(shared, code), shared.weight[code])
         if task.random_cuts:
             key = random_level_order(node.key, rank, code)
         keys[place] = in_order(np.inf if code == MISSING else key)

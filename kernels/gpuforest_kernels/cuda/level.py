@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gpuforest_kernels.cuda.jit import device_function
 from gpuforest_kernels.cuda.warps import from_order
-from gpuforest_kernels.rules import chance, scores
+from gpuforest_kernels.rules import random, scores
 from gpuforest_kernels.rules.primitives import bits_of_float64, float64_of_bits, i64, remainder
 from gpuforest_kernels.tables import SQUARED_ERROR, Array, Batch, Task
 
@@ -101,7 +101,7 @@ def read_node(task: Task, batch: Batch, front: Frontier, sums: Sums, node: int) 
 @device_function
 def candidate(task: Task, batch: Batch, node: Node, rank: int) -> int:
     n_usable = batch.features.shape[1]
-    offset, stride = chance.feature_walk(node.key, n_usable, task.strides)
+    offset, stride = random.feature_walk(node.key, n_usable, task.strides)
     return i64(batch.features[node.tree, remainder(offset + rank * stride, n_usable)])
 
 

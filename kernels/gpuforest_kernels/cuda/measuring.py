@@ -5,9 +5,9 @@ from gpuforest_kernels.cuda.jit import cuda, device_function, kernel
 from gpuforest_kernels.cuda.level import DRAWS, TARGETS, WEIGHT, Frontier, Queues, Sums
 from gpuforest_kernels.cuda.warps import add_to, in_order, raise_to, thread_number
 from gpuforest_kernels.host import Grown
-from gpuforest_kernels.rules import chance, scores
+from gpuforest_kernels.rules import random, scores
 from gpuforest_kernels.rules.bins import first_at_least
-from gpuforest_kernels.rules.primitives import as_float64, float64_of_bits, i64, quotient, times
+from gpuforest_kernels.rules.primitives import as_float64, float64_of_bits, i64, quotient, mul
 from gpuforest_kernels.tables import SQUARED_ERROR, Array, Batch, Sampling, Task
 
 
@@ -21,7 +21,7 @@ def draw_rows(sampling: Sampling, seeds: Array, draws: Array) -> None:
         stratum = first_at_least(sampling.draw_start, i64(0), n_strata, number + 1) - 1
         first, number = sampling.row_start[stratum], number - sampling.draw_start[stratum]
         size = sampling.row_start[stratum + 1] - first
-        row = chance.drawn_row(seeds[tree], first, size, number, sampling.replace)
+        row = random.drawn_row(seeds[tree], first, size, number, sampling.replace)
         cuda.atomic.add(draws, (tree, row), 1)
 
 
@@ -37,7 +37,7 @@ def plant_roots(seeds: Array, draws: Array, slots_before: Array, front: Frontier
         slot = slots_before[i]
         front.node[slot], front.row[slot], front.draws[slot] = tree, row, draws[tree, row]
     if row == 0:
-        front.tree[tree], front.key[tree] = tree, chance.draw(seeds[tree], chance.ROOT)
+        front.tree[tree], front.key[tree] = tree, random.random_bits(seeds[tree], random.ROOT)
         front.start[tree + 1] = slots_before[i + n_rows]
 
 
@@ -131,7 +131,7 @@ def describe_nodes(
     else:
         grown.impurity[number] = scores.class_impurity(task.criterion, terms, node.limits.weight)
     grown.draws[number] = node.limits.draws
-    grown.weight[number] = times(sums.weight[number], batch.weight_unit[node.tree])
+    grown.weight[number] = mul(sums.weight[number], batch.weight_unit[node.tree])
 
     queues.size[number] = -1
     if (

@@ -16,7 +16,7 @@ from gpuforest_kernels.cuda.warps import (
     warp_max,
     warp_running_sum,
 )
-from gpuforest_kernels.rules import chance, scores
+from gpuforest_kernels.rules import random, scores
 from gpuforest_kernels.rules.primitives import as_float32, i64, quotient
 from gpuforest_kernels.tables import MISSING, Array, Batch, Binned, Bins, Task
 
@@ -70,7 +70,7 @@ def search_large(
             highest = bins.high[
                 first + _cut_code(bins, shared, feature, n_places - 1 - has_missing)
             ]
-            drawn = chance.random_threshold(node.key, rank, lowest, highest)
+            drawn = random.random_threshold(node.key, rank, lowest, highest)
 
         for missing_left in range(1 + has_missing):
             sweep = Sweep(feature, n_places - 1 - missing_left, missing_left, drawn)

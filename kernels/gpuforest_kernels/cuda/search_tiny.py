@@ -19,7 +19,7 @@ from gpuforest_kernels.cuda.level import (
     Sums,
 )
 from gpuforest_kernels.cuda.warps import EVERY_LANE, WARP, lane_number, thread_number
-from gpuforest_kernels.rules import chance, scores
+from gpuforest_kernels.rules import random, scores
 from gpuforest_kernels.rules.bins import code_at
 from gpuforest_kernels.rules.primitives import as_float32, i64
 from gpuforest_kernels.tables import MISSING, Array, Batch, Binned, Task
@@ -103,7 +103,7 @@ def _best_cut(
     highest, drawn = _next_below(node, codes, MISSING), as_float32(np.nan)
     if task.random_cuts:
         first = bins.start[feature]
-        drawn = chance.random_threshold(
+        drawn = random.random_threshold(
             node.key, rank, bins.high[first + lowest], bins.high[first + highest]
         )
     for missing_left in range(2 if top == MISSING else 1):

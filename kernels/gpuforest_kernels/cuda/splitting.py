@@ -11,9 +11,9 @@ from gpuforest_kernels.cuda.jit import device_function, kernel
 from gpuforest_kernels.cuda.level import Frontier, Proposals, Queues, Sums
 from gpuforest_kernels.cuda.warps import thread_number
 from gpuforest_kernels.host import Grown
-from gpuforest_kernels.rules import chance, scores
+from gpuforest_kernels.rules import random, scores
 from gpuforest_kernels.rules.bins import code_at
-from gpuforest_kernels.rules.primitives import i64, over
+from gpuforest_kernels.rules.primitives import i64, div
 from gpuforest_kernels.rules.routing import code_goes_left
 from gpuforest_kernels.tables import LEAF, SQUARED_ERROR, Array, Batch, Binned, Task
 
@@ -64,7 +64,7 @@ def choose_splits(
         gain = proposals.score[best]
         gain -= level.purity(task, node, level.node_terms(task, sums, node), weight)
         unit = level.target_unit(task, sums, number, batch.l2[node.tree])
-        share = over(sums.weight[number], sums.tree_weight[node.tree])
+        share = div(sums.weight[number], sums.tree_weight[node.tree])
         if not scores.worthwhile(task, gain, weight, unit, share):
             best = -1
     if best < 0:
@@ -143,7 +143,7 @@ def finish_nodes(
         children.start[2 * splits + 2] = lefts + rights
         for side in range(2):
             children.tree[2 * splits + side] = node.tree
-            children.key[2 * splits + side] = chance.draw(node.key, chance.LEFT + side)
+            children.key[2 * splits + side] = random.random_bits(node.key, random.LEFT + side)
         return
 
     unit, weight = level.target_unit(task, sums, number, batch.l2[node.tree]), node.limits.weight
@@ -155,7 +155,7 @@ def finish_nodes(
             channel, value = i, scores.mean_target(total, weight, origin, unit)
         else:
             channel = task.labels[front.row[sums.run_start[node.first_run + i]]]
-            value = over(total, weight)
+            value = div(total, weight)
         at = first_value + i
         grown.value_tree[at], grown.value_column[at] = node.tree, task.columns[channel]
         grown.value[at] = value

@@ -1,6 +1,6 @@
-"""Everything that decides what a tree looks like, written once for all backends.
+"""The arithmetic that decides what a tree looks like, written once for all backends.
 
 A `@rule` compiles into CPU and CUDA kernels, where it takes scalars. Unless its docstring says
 "scalars only", it also runs as plain Python on NumPy and CuPy arrays, which is why rules choose
-with `pick` and not with `if`.
+with `select` and not with `if`.
 """

@@ -1,58 +1,94 @@
-"""Where a feature's bins lie, from its sorted non-zero values.
+"""Where a feature's bins lie, and how a row's bin is looked up.
 
-Zero, if it occurs, has a bin of its own, and the negative and positive sides share the others.
-A side with no more distinct values than bins has a bin for each. Otherwise each bin in turn takes
-an equal share of the values that are left, and equal values are never parted.
+Zero, if it occurs, has a bin of its own. A feature with no more distinct values than bins has a
+bin for each. Otherwise each bin in turn takes its share of the non-zero values that are left.
+Equal values are never parted.
+
+Shares are equal in the middle and shrink towards each end, where rare classes and extreme targets
+lie. With 255 bins for 100,000 values they hold 1, 1, ... 9, 10, 11 ... 850, 850 ... 2, 1, 1
+values. So in either tail, a bin holds about a tenth as many values as lie beyond it.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuforest_kernels.rules.primitives import (
     Float,
     Int,
+    as_float32,
+    bit_length,
     bits_of_float32,
     float32_of_bits,
     i64,
-    larger,
-    pick,
+    maximum,
+    minimum,
     popcount,
     quotient,
     rule,
-    smaller,
+    select,
 )
 from gpuforest_kernels.tables import MISSING, Array, Binned, Bins
+
+_BINS_PER_DOUBLING = 8
+_MOST_DOUBLINGS = 12
+_FEWEST_BINS = 12  # for there to be tails
+
+
+class Tails(NamedTuple):
+    """Of `n_bins`, the first `length` widen by `doublings`, and the last `length` narrow again."""
+
+    n_bins: Int
+    length: Int
+    doublings: Int
 
 
 @rule
 def sort_key(value: Float) -> Int:
     """A number in [0, 2^32) that sorts as the float32 does."""
     bits = bits_of_float32(value) + i64(0)
-    return pick(bits < 0, ~bits, bits + 2**31)
+    return select(bits < 0, ~bits, bits + 2**31)
 
 
 @rule
 def value_of_key(key: Int) -> Float:
-    return float32_of_bits(pick(key < 2**31, ~key, key - 2**31))
+    return float32_of_bits(select(key < 2**31, ~key, key - 2**31))
 
 
 @rule
-def negative_bins(bins: Int, below: Int, above: Int, kinds_below: Int, kinds_above: Int) -> Int:
-    """The bins for the negative side, from both sides' numbers of values and of distinct ones."""
-    share = quotient(bins * below, larger(below + above, 1))
-    share = smaller(larger(share, smaller(below, 1)), bins - smaller(above, 1))
-    return pick(kinds_below + kinds_above <= bins, kinds_below, share)
+def plan_tails(n_values: Int, n_bins: Int) -> Tails:
+    """Tails that narrow to about one value a bin, in at most a third of the bins each."""
+    most = quotient(maximum(n_bins - _FEWEST_BINS, 0), 3)
+    doublings = bit_length(maximum(quotient(2 * n_values, n_bins), 1))
+    doublings = minimum(doublings, minimum(most, _MOST_DOUBLINGS))
+    return Tails(n_bins, minimum(_BINS_PER_DOUBLING * doublings, most), doublings)
 
 
 @rule
-def bin_goal(start: Int, stop: Int, bins_left: Int) -> Int:
+def bin_width(tails: Tails, number: Int) -> Int:
+    """A bin's relative width: about 8 * 2^(eighths / 8), in integers."""
+    depth = minimum(minimum(number, tails.n_bins - 1 - number), tails.length)
+    eighths = quotient(8 * tails.doublings * maximum(depth, 0), maximum(tails.length, 1))
+    return (8 + (eighths & 7)) << (eighths >> 3)
+
+
+@rule
+def bin_goal(start: Int, stop: Int, width: Int, widths_left: Int) -> Int:
     """Where the bin that begins at `start` would end if all values differed."""
-    return start + quotient(stop - start + bins_left - 1, bins_left)
+    return start + quotient((stop - start) * width + widths_left - 1, widths_left)
+
+
+@rule
+def goal_within_sign(start: Int, goal: Int, zero_at: Int, stop: Int, bins_left: Int) -> Int:
+    """A negative bin stops at zero, and must reach it if the positive values need the last bin."""
+    is_last = (bins_left == 2) & (zero_at < stop)
+    return select((start < zero_at) & (is_last | (goal > zero_at)), zero_at, goal)
 
 
 @rule
 def bin_end(start: Int, goal: Int, tie_start: Int, tie_stop: Int) -> Int:
     """The nearer end of the run of equal values that holds the last value before `goal`."""
-    return pick((tie_start > start) & (goal - tie_start < tie_stop - goal), tie_start, tie_stop)
+    return select((tie_start > start) & (goal - tie_start < tie_stop - goal), tie_start, tie_stop)
 
 
 @rule
@@ -90,45 +126,48 @@ def _count_distinct(values: Array, start: int, stop: int, most: int) -> int:
 
 
 @rule
-def cut_bins(
+def find_bins(
     values: Array, first: int, stop: int, n_zeros: int, max_bins: int, bins: Bins, feature: int
 ) -> None:
     """Fill in a feature's bins from its sorted non-zero values, values[first:stop].
 
-    Spare bins are left as they were. The implicit bin is zero's or, without zeros, the fullest.
+    Spare bins are left as they were. The default bin is zero's or, without zeros, the fullest.
     """
-    budget = max_bins - (n_zeros > 0)
+    n_bins = max_bins - (n_zeros > 0)
     zero_at = first_at_least(values, first, stop, 0.0) if n_zeros else first
-    kinds_below = _count_distinct(values, first, zero_at, budget)
-    kinds_above = _count_distinct(values, zero_at, stop, budget)
-    below = negative_bins(budget, zero_at - first, stop - zero_at, kinds_below, kinds_above)
+    one_each = _count_distinct(values, first, stop, n_bins) <= n_bins
+    tails, widths_left = plan_tails(stop - first, n_bins), 0
+    for number in range(0 if one_each else n_bins):
+        widths_left += bin_width(tails, number)
 
-    at = bins.start[feature]
-    start, fullest, implicit = first, 0, at
-    for side in range(2):
-        end = stop if side else zero_at
-        bins_left = budget - below if side else below
-        one_each = (kinds_above if side else kinds_below) <= bins_left
-        if side and n_zeros:
+    at = default = bins.start[feature]
+    start, number, fullest = first, i64(0), i64(0)
+    while True:
+        if n_zeros and start == zero_at:
             bins.low[at] = bins.high[at] = 0.0
-            fullest, implicit = stop - first, at
-            at += 1
-        while start < end:
-            goal = start + 1 if one_each else bin_goal(start, end, bins_left)
-            tie_start = goal - 1
-            if tie_start > start and values[tie_start - 1] == values[tie_start]:
-                tie_start = first_at_least(values, start, goal, values[tie_start])
-            cut = bin_end(start, goal, tie_start, _run_end(values, goal - 1, end))
-            bins.low[at], bins.high[at] = values[start], values[cut - 1]
-            if cut - start > fullest:
-                fullest, implicit = cut - start, at
-            start, at, bins_left = cut, at + 1, bins_left - 1
-    bins.implicit[feature] = implicit - bins.start[feature]
+            fullest, default, at = stop - first, at, at + 1
+        if start == stop:
+            break
+        goal = start + 1
+        if not one_each:
+            width = bin_width(tails, number)
+            goal = bin_goal(start, stop, width, widths_left)
+            goal = goal_within_sign(start, goal, zero_at, stop, n_bins - number)
+            widths_left -= width
+        tie_start = goal - 1
+        if tie_start > start and values[tie_start - 1] == values[tie_start]:
+            tie_start = first_at_least(values, start, goal, values[tie_start])
+        end = bin_end(start, goal, tie_start, _run_end(values, goal - 1, stop))
+        bins.low[at], bins.high[at] = values[start], values[end - 1]
+        if end - start > fullest:
+            fullest, default = end - start, at
+        start, at, number = end, at + 1, number + 1
+    bins.default[feature] = default - bins.start[feature]
 
 
 @rule
-def code_of(bins: Bins, feature: int, value: float) -> int:
-    """The code of a value that was among those binned. Spare bins must be at infinity."""
+def bin_of(bins: Bins, feature: int, value: float) -> int:
+    """The bin of a value that was among those binned. Spare bins must be at infinity."""
     if value != value:
         return MISSING
     first = bins.start[feature]
@@ -136,16 +175,43 @@ def code_of(bins: Bins, feature: int, value: float) -> int:
 
 
 @rule
-def code_place(binned: Binned, feature: int, row: int) -> int:
-    """Where a row's code is in `binned.codes`, or -1 if it is the implicit one."""
-    word, bit = binned.bitmap[feature, row >> 6], np.uint64(1) << np.uint64(row & 63)
-    if not word & bit:
-        return -1
-    before = binned.start[feature] + binned.rank[feature, row >> 6]
-    return before + popcount(word & (bit - np.uint64(1)))
+def value_of_bin(bins: Bins, feature: int, number: int) -> float:
+    """A value that takes the same way through a tree as all the training values of the bin."""
+    return as_float32(np.nan) if number == MISSING else bins.high[bins.start[feature] + number]
 
 
 @rule
-def code_at(binned: Binned, feature: int, row: int) -> int:
-    place = code_place(binned, feature, row)
-    return i64(binned.codes[place] if place >= 0 else binned.bins.implicit[feature])
+def rare_word(binned: Binned, feature: int, word: int) -> tuple[int, int]:
+    """As `stored_word`, for a feature that has no bitmap."""
+    first = ~binned.location[feature]
+    stop = first + binned.start[feature + 1] - binned.start[feature]
+    begin = at = first_at_least(binned.rows, first, stop, word * 64)
+    bits = np.uint64(0)
+    while at < stop and binned.rows[at] >> 6 == word:
+        bits |= np.uint64(1) << np.uint64(binned.rows[at] & 63)
+        at += 1
+    return bits, binned.start[feature] + begin - first
+
+
+@rule
+def stored_word(binned: Binned, feature: int, word: int) -> tuple[int, int]:
+    """Which of a word's 64 rows have a stored bin, and where the first is in `binned.stored`."""
+    location = binned.location[feature]
+    if location < 0:
+        return rare_word(binned, feature, word)
+    before = binned.prefix_count[location, word]
+    return binned.bitmap[location, word], binned.start[feature] + before
+
+
+@rule
+def stored_place(binned: Binned, feature: int, row: int) -> int:
+    """Where a row's bin is in `binned.stored`, or -1 if it is the default one."""
+    bits, first = stored_word(binned, feature, row >> 6)
+    bit = np.uint64(1) << np.uint64(row & 63)
+    return first + popcount(bits & (bit - np.uint64(1))) if bits & bit else -1
+
+
+@rule
+def bin_at(binned: Binned, feature: int, row: int) -> int:
+    place = stored_place(binned, feature, row)
+    return i64(binned.stored[place] if place >= 0 else binned.bins.default[feature])

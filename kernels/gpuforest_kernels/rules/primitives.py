@@ -47,23 +47,23 @@ def in_kernels(scalar_form: Callable[..., Any]) -> Callable[[Any], Any]:
     return register
 
 
-def _pick_scalar(condition: bool, a: Any, b: Any) -> Any:
+def _select_scalar(condition: bool, a: Any, b: Any) -> Any:
     return a if condition else b
 
 
-@in_kernels(_pick_scalar)
-def pick(condition: Bool, a: Any, b: Any) -> Any:
+@in_kernels(_select_scalar)
+def select(condition: Bool, a: Any, b: Any) -> Any:
     return np.where(condition, a, b)
 
 
 @rule
-def larger(a: Any, b: Any) -> Any:
-    return pick(a > b, a, b)
+def maximum(a: Any, b: Any) -> Any:
+    return select(a > b, a, b)
 
 
 @rule
-def smaller(a: Any, b: Any) -> Any:
-    return pick(a < b, a, b)
+def minimum(a: Any, b: Any) -> Any:
+    return select(a < b, a, b)
 
 
 @compiled_as(boolean(boolean), lambda builder, a: a)
@@ -81,19 +81,19 @@ def _unfused_product(builder: Any, a: Any, b: Any) -> Any:
 
 
 @compiled_as(float64(float64, float64), _unfused_product)
-def times(a: Float, b: Float) -> Float:
+def mul(a: Float, b: Float) -> Float:
     """A float64 product that is rounded before it is added: the GPU would fuse `a * b + c`."""
     return as_float64(a) * b
 
 
 @compiled_as(float64(float64, float64), lambda builder, a, b: builder.fdiv(a, b))
-def over(a: Float, b: Float) -> Float:
+def div(a: Float, b: Float) -> Float:
     """A float64 quotient, with no check for zero."""
     return as_float64(a) / b
 
 
 @compiled_as(int64(int64, int64), lambda builder, a, b: builder.mul(a, b))
-def wrapping_times(a: Int, b: Int) -> Int:
+def wrapping_mul(a: Int, b: Int) -> Int:
     return np.multiply(a, b, dtype=np.int64)
 
 

@@ -1,0 +1,44 @@
+"""Whether a job is large enough to repay a GPU.
+
+The CPU's rates are rough fits to `python -m benchmarks cpu`, and the GPU's delays are estimates.
+They decide only where a job runs, which cannot change its result.
+"""
+
+import math
+from typing import NamedTuple
+
+_START_SECONDS = 2.0  # to import CuPy and numba-cuda, start the driver and load the kernels
+_STEP_SECONDS = 2e-3  # for the launches and read-backs of one depth, or of one prediction
+_PROBE_SECONDS, _VALUE_SECONDS = 0.5e-9, 4e-9  # of a CPU thread, for a row and candidate
+_ROUTE_SECONDS = 100e-9  # of a CPU thread, to send a row down a tree
+
+
+class Job(NamedTuple):
+    n_bytes: int  # that it must keep in the backend's memory
+    thread_seconds: float  # on a CPU
+    n_steps: float  # on a GPU, each of which waits for the one before
+
+
+def of_growing(
+    n_bytes: int,
+    n_rows: int,
+    density: float,
+    max_features: float,
+    max_depth: float,
+    n_trees: int,
+    n_rounds: int = 1,
+) -> Job:
+    """`n_rounds` of `n_trees` each, on a binned matrix of `n_bytes`."""
+    depth = min(float(max_depth), 2 * math.log2(n_rows + 1))
+    n_probes = depth * max_features * n_rows * n_trees * n_rounds
+    return Job(n_bytes, n_probes * (_PROBE_SECONDS + density * _VALUE_SECONDS), depth * n_rounds)
+
+
+def of_predicting(n_rows: int, n_trees: int) -> Job:
+    return Job(0, n_rows * n_trees * _ROUTE_SECONDS, 5)
+
+
+def repays_a_gpu(job: Job, n_threads: int, is_started: bool) -> bool:
+    """Whether the CPU would take longer than a GPU's delays alone."""
+    delay = job.n_steps * _STEP_SECONDS + (0 if is_started else _START_SECONDS)
+    return job.thread_seconds / n_threads > delay

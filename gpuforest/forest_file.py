@@ -1,0 +1,186 @@
+"""A forest's entry in the model file, and its checks. See docs/model-format.md."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest import node_statistics
+from gpuforest.archive import State, require
+from gpuforest.limits import MAX_COLUMNS, MAX_FEATURES
+from gpuforest_kernels.host import starts
+from gpuforest_kernels.nodes import Nodes, pack
+from gpuforest_kernels.tables import (
+    ENTROPY,
+    FEATURE,
+    FLAG_BITS,
+    GINI,
+    LEAF,
+    LEFT_IS_LEAF,
+    NEXT_SPLIT,
+    RIGHT_IS_LEAF,
+    SQUARED_ERROR,
+    THRESHOLD,
+    Trees,
+)
+
+_CRITERIA = {GINI: "gini", ENTROPY: "entropy", SQUARED_ERROR: "squared_error"}
+_ARRAYS = {
+    "split_start": np.int64,
+    "feature_and_flags": np.int32,
+    "threshold": np.float32,
+    "left_categories": np.uint64,
+    "leaf_class": np.int16,
+    "value_column": np.int16,
+    "value": np.float64,
+    "n_samples": np.int32,
+    "weight": np.float64,
+    "impurity": np.float64,
+}
+_ARRAYS_OF_FORMAT_1 = {
+    **dict.fromkeys(("feature", "draws", "n_values", "value_column"), np.int32),
+    **dict.fromkeys(("weight", "impurity", "value"), np.float64),
+    "start": np.int64,
+    "threshold": np.float32,
+    "missing_left": np.bool_,
+    "left_levels": np.uint64,
+}
+_LARGEST = np.finfo(np.float64).max
+
+
+class Header(NamedTuple):
+    n_features: int
+    n_columns: int
+    criterion: int
+
+
+def state_of(trees: Trees, header: Header) -> State:
+    """All but the positions in `splits` and `leaf_value`, which follow from the rest."""
+    return {
+        **header._asdict(),
+        "criterion": _CRITERIA[header.criterion],
+        "feature_and_flags": trees.splits[:, FEATURE],
+        "threshold": trees.splits[:, THRESHOLD].view(np.float32),
+        "leaf_class": np.maximum(~trees.leaf_value, -1).astype(np.int16),
+        **{name: array for name, array in trees._asdict().items() if name in _ARRAYS},
+    }
+
+
+def read_state(state: State) -> tuple[Trees, Header]:
+    """The state is untrusted. What passes these checks routes any row to a leaf, in bounds."""
+    for name, limit in ("n_features", MAX_FEATURES), ("n_columns", MAX_COLUMNS):
+        require(type(state[name]) is int and 0 < state[name] <= limit, f"{name} is out of range")
+    criterion = {name: number for number, name in _CRITERIA.items()}[state["criterion"]]
+    _check_types(state, _ARRAYS)
+    _check_lengths(state, criterion)
+    _check_ranges(state)
+    trees = Trees(
+        splits=_splits(state),
+        **_leaf_positions(state),
+        **{name: state[name] for name in Trees._fields if name in _ARRAYS},
+    )
+    return trees, Header(state["n_features"], state["n_columns"], criterion)
+
+
+def _check_types(state: State, types: dict[str, type]) -> None:
+    for name, dtype in types.items():
+        array, ndim = state[name], 2 if name.startswith("left_") else 1
+        require(array.dtype == dtype and array.ndim == ndim, f"{name} has the wrong type")
+
+
+def _check_lengths(state: State, criterion: int) -> None:
+    start, n_splits = state["split_start"], len(state["feature_and_flags"])
+    require(len(start) > 1 and start[0] == 0 and start[-1] == n_splits, "split_start is wrong")
+    require((start[1:] >= start[:-1]).all(), "split_start is wrong")
+    n_leaves = n_splits + len(start) - 1
+    for name, lengths in {
+        **dict.fromkeys(("threshold", "left_categories"), (n_splits,)),
+        **dict.fromkeys(("leaf_class", "n_samples"), (n_leaves,)),
+        "value": (len(state["value_column"]),),
+        "weight": (n_leaves, 0),
+        "impurity": (n_splits + n_leaves,) + (0,) * (criterion != SQUARED_ERROR),
+    }.items():
+        require(len(state[name]) in lengths, f"{name} has the wrong length")
+    require(state["left_categories"].shape[1] <= 4, "a set of categories is too long")
+
+
+def _check_ranges(state: State) -> None:
+    are_shares = not len(state["impurity"])
+    for name, lowest, highest in [
+        ("feature_and_flags", 0, (state["n_features"] << FLAG_BITS) - 1),
+        ("leaf_class", -1, state["n_columns"] - 1),
+        ("value_column", -state["n_columns"], state["n_columns"] - 1),
+        ("n_samples", 1, np.inf),
+        ("weight", 0, _LARGEST),
+        ("impurity", 0, _LARGEST),
+        ("value", 0, 1 + 1e-9) if are_shares else ("value", -_LARGEST, _LARGEST),
+    ]:
+        array = state[name]
+        within = not len(array) or (lowest <= array.min() and array.max() <= highest)
+        require(within, f"{name} is out of range")
+
+
+def _splits(state: State) -> np.ndarray:
+    """Children are numbered consecutively, so the two checks make each tree's nodes one tree."""
+    start, flags = state["split_start"], state["feature_and_flags"]
+    n_splits = np.diff(start)
+    below = starts(np, 2 - np.bitwise_count(flags & (LEFT_IS_LEAF | RIGHT_IS_LEAF)))
+    has_all = np.diff(below[start]) == np.maximum(n_splits - 1, 0)
+    require(has_all.all(), "a tree has the wrong number of leaves")
+    next_split = 1 + below[:-1] - np.repeat(below[start[:-1]], n_splits)
+    number = np.arange(len(flags)) - np.repeat(start[:-1], n_splits)
+    require((next_split > number).all(), "a node stands after its children")
+
+    splits = np.empty((len(flags), 3), np.int32)
+    splits[:, FEATURE], splits[:, NEXT_SPLIT] = flags, next_split
+    splits[:, THRESHOLD] = state["threshold"].view(np.int32)
+    return splits
+
+
+def _leaf_positions(state: State) -> State:
+    has_values, start = state["leaf_class"] < 0, state["split_start"]
+    first = np.r_[0, np.flatnonzero(state["value_column"] < 0) + 1]
+    fits = len(first) - 1 == has_values.sum() and first[-1] == len(state["value"])
+    require(fits, "the values do not fit the leaves")
+    first = first[starts(np, has_values)]
+    value_start = first[start + np.arange(len(start))]
+    within_tree = first[:-1] - np.repeat(value_start[:-1], np.diff(start) + 1)
+    leaf_value = np.where(has_values, within_tree, ~state["leaf_class"]).astype(np.int32)
+    return {"leaf_value": leaf_value, "value_start": value_start}
+
+
+def from_format_1(state: State) -> State:
+    """Format 1 has every node's statistics, and does not name its criterion.
+
+    Impurities are dropped if a criterion gives them back from the leaves. With weights, none does
+    to the last digits, and then they are kept so that importances stay as they were.
+    """
+    _check_types(state, _ARRAYS_OF_FORMAT_1)
+    start, is_leaf = state["start"], state["feature"] == LEAF
+    require(start[0] == 0 and start[-1] == len(is_leaf), "start is wrong")
+    require((start[1:] > start[:-1]).all(), "a tree has no nodes")
+    require(state["n_values"].min() > 0, "a leaf has no values")
+    require(state["value_column"].min() >= 0, "value_column is out of range")
+
+    def spread(name: str, where: np.ndarray) -> np.ndarray:
+        full = np.zeros((len(where), *state[name].shape[1:]), state[name].dtype)
+        full[where] = state[name]
+        return full
+
+    nodes = Nodes(
+        tree=np.repeat(np.arange(len(start) - 1, dtype=np.int32), np.diff(start)),
+        left_categories=spread("left_levels", ~is_leaf),
+        n_samples=state["draws"],
+        weight=state["weight"][: len(is_leaf) * (state["weight"] != state["draws"]).any()],
+        n_values=spread("n_values", is_leaf),
+        **{name: spread(name, ~is_leaf) for name in ("threshold", "missing_left")},
+        **{name: state[name] for name in ("feature", "impurity", "value_column", "value")},
+    )
+    widths, value = (state["n_features"], state["n_columns"]), state["value"]
+    sums = np.add.reduceat(value, starts(np, state["n_values"])[:-1])
+    are_shares = state["n_columns"] > 1 and value.min() > 0 and np.allclose(sums, 1, 0, 1e-9)
+    header = Header(*widths, GINI if are_shares else SQUARED_ERROR)
+    trees, _ = read_state(state_of(pack(np, nodes, len(start) - 1, header.criterion), header))
+    for criterion in (GINI, ENTROPY) * are_shares:
+        if np.allclose(node_statistics.class_impurity(trees, criterion), trees.impurity, 0, 1e-12):
+            return state_of(trees._replace(impurity=np.empty(0)), Header(*widths, criterion))
+    return state_of(trees, header)

@@ -1,0 +1,119 @@
+"""What packed trees leave to be worked out: a split's statistics follow from its leaves."""
+
+import numpy as np
+
+from gpuforest_kernels.cpu.jit import kernel
+from gpuforest_kernels.host import starts
+from gpuforest_kernels.rules import scores
+from gpuforest_kernels.tables import FEATURE, LEFT_IS_LEAF, RIGHT_IS_LEAF, Array, Trees
+
+
+def left_children(trees: Trees) -> np.ndarray:
+    """For each split, its left child among the nodes of all trees."""
+    n_splits = np.diff(trees.split_start)
+    return 2 * np.arange(len(trees.splits)) + np.repeat(np.arange(len(n_splits)), n_splits) + 1
+
+
+def is_leaf(trees: Trees) -> np.ndarray:
+    """For each node."""
+    found = np.empty(len(trees.splits) + len(trees.leaf_value), bool)
+    first, flags, left = trees.split_start[:-1], trees.splits[:, FEATURE], left_children(trees)
+    found[2 * first + np.arange(len(first))] = trees.split_start[1:] == first
+    found[left], found[left + 1] = flags & LEFT_IS_LEAF, flags & RIGHT_IS_LEAF
+    return found
+
+
+def parents(trees: Trees) -> np.ndarray:
+    """For each node. A root is its own."""
+    leaves, left = is_leaf(trees), left_children(trees)
+    parent = np.arange(len(leaves))
+    parent[left] = parent[left + 1] = np.flatnonzero(~leaves)
+    return parent
+
+
+def leaf_weights(trees: Trees) -> np.ndarray:
+    return trees.weight if len(trees.weight) else trees.n_samples.astype(np.float64)
+
+
+def values(trees: Trees) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each leaf's number of values, and the columns and values of all leaves in order."""
+    is_pure, n_values = trees.leaf_value < 0, np.ones(len(trees.leaf_value), np.int64)
+    n_values[~is_pure] = np.diff(np.flatnonzero(trees.value_column < 0), prepend=-1)
+    of_pure = np.repeat(is_pure, n_values)
+    column, value = np.empty(len(of_pure), np.int32), np.ones(len(of_pure))
+    column[of_pure], column[~of_pure] = trees.leaf_value[is_pure], trees.value_column
+    value[~of_pure] = trees.value
+    return n_values, np.maximum(column, ~column), value
+
+
+def totals(trees: Trees, of_leaves: np.ndarray) -> np.ndarray:
+    """For each node, the sum over the leaves under it."""
+    leaves = is_leaf(trees)
+    sums = np.zeros(len(leaves))
+    sums[leaves] = of_leaves
+    _add_children(np.flatnonzero(~leaves), left_children(trees), sums)
+    return sums
+
+
+@kernel
+def _add_children(splits: Array, left: Array, sums: Array) -> None:
+    for i in range(len(splits) - 1, -1, -1):  # children stand after their parents
+        sums[splits[i]] = sums[left[i]] + sums[left[i] + 1]
+
+
+def class_impurity(trees: Trees, criterion: int) -> np.ndarray:
+    """For each node, from the class shares and weights of the leaves under it."""
+    n_values, column, share = values(trees)
+    weights, parent = leaf_weights(trees), parents(trees)
+    order = np.argsort(column.astype(np.int16), kind="stable")
+    leaf = np.repeat(np.flatnonzero(is_leaf(trees)), n_values)[order]
+    weight = (np.repeat(weights, n_values) * share)[order]
+
+    # Impurity is defined on integers. Plain counts are that already.
+    unit = totals(trees, weights) * 2.0**-30 if len(trees.weight) else np.ones(len(parent))
+    sums = np.zeros((3, len(parent)), np.int64)
+    class_start, carried = starts(np, np.bincount(column)), np.zeros(len(parent))
+    _add_classes(criterion, class_start, leaf, weight, parent, unit, carried, sums)
+    return scores.class_impurity(criterion, sums[_TERMS], np.maximum(sums[_WEIGHT], 1))
+
+
+_TERMS, _WEIGHT, _WAITING = range(3)
+
+
+@kernel
+def _add_classes(
+    criterion: int,
+    class_start: Array,
+    leaf: Array,
+    weight: Array,
+    parent: Array,
+    unit: Array,
+    carried: Array,
+    sums: Array,
+) -> None:
+    """Carry each class's weight from its leaves up to the roots, through no other nodes.
+
+    A first climb counts for each node the children that hold the class. In the second, the last
+    of them to arrive carries on with the weight of both.
+    """
+    waiting = sums[_WAITING]
+    for number in range(len(class_start) - 1):
+        entries = range(class_start[number], class_start[number + 1])
+        for entry in entries:
+            node = leaf[entry]
+            while parent[node] != node and waiting[node] < 2:
+                node = parent[node]
+                waiting[node] += 1
+        for entry in entries:
+            node = leaf[entry]
+            carried[node] = weight[entry]
+            while not waiting[node]:
+                own, carried[node] = carried[node], 0.0
+                whole = int(own / unit[node] + 0.5) if own > 0 else 0
+                sums[_TERMS, node] += scores.class_term(criterion, whole)
+                sums[_WEIGHT, node] += whole
+                if parent[node] == node:
+                    break
+                node = parent[node]
+                carried[node] += own
+                waiting[node] -= 1
