@@ -1,54 +1,62 @@
-"""All that the host code asks of a GPU. The tests put one without hardware in its place."""
+"""All that the host code asks of a GPU."""
 
-import warnings
-from functools import lru_cache
 from typing import Any
 
-from gpuforest_kernels.cuda.jit import cuda
-from gpuforest_kernels.host import free_device_bytes, mapped
+import numpy as np
+
+from gpuforest_kernels.cuda import launching
+from gpuforest_kernels.host import free_device_bytes
 from gpuforest_kernels.tables import Array
 
 BLOCK = 128  # threads, unless a kernel asks for another number
 
 
 class Device:
-    """CuPy's current device and stream. `xp` allocates, sorts and sums there."""
+    """CuPy's current device and stream.
+
+    Parameters
+    ----------
+    xp
+        The module `cupy`, which allocates, sorts and sums there.
+    """
 
     def __init__(self, xp: Any) -> None:
         self.xp = xp
-        self._described = lru_cache(256)(_described)
 
     def upload(self, array: Array) -> Array:
-        return self.xp.asarray(array, order="C")
+        """A contiguous array on the device, with the values of `array`, wherever that is."""
+        if not isinstance(array, np.ndarray):
+            return self.xp.asarray(array, order="C")
+        # `cupy.asarray` would first copy it all to pinned memory, and then keep that memory.
+        on_device = self.xp.empty(array.shape, array.dtype)
+        if array.size:
+            on_device.set(np.asarray(array, order="C"))
+        return on_device
 
     def download(self, array: Array) -> Array:
-        """The only call that waits for the device."""
+        """A copy of `array` on the host, once the device has finished with it."""
         return array.get()
 
     def free_bytes(self) -> int:
+        """What could still be allocated."""
         return free_device_bytes(self.xp)
 
     def launch(self, kernel: Any, blocks: int, threads: int, *arguments: Any) -> None:
-        handle = self.xp.cuda.get_current_stream().ptr
-        views = [mapped(self._view, table) for table in arguments]
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "(?s).*Grid size")  # the deepest levels are small
-            configured = kernel[blocks, threads, cuda.external_stream(handle) if handle else 0]
-        configured(*views)
+        """Start a kernel, and do not wait for it.
 
-    def _view(self, array: Array) -> Any:
-        return self._described(array.data.ptr, array.shape, array.dtype.str)
+        Parameters
+        ----------
+        kernel
+            What `jit.kernel` returned, or a case of a `jit.specialised` kernel.
+        blocks, threads
+            The number of blocks, and of threads in each.
+        *arguments
+            Contiguous CuPy arrays of one or two dimensions, numbers, and named tuples of these.
+            A Python number has 64 bits in the kernel, and a NumPy scalar keeps its type.
+        """
+        launching.launch(self.xp, kernel, blocks, threads, arguments)
 
     def for_each(self, kernel: Any, n_threads: int, *arguments: Any) -> None:
-        """Launch at least `n_threads` threads, in whole warps."""
+        """As `launch`, with at least `n_threads` threads, in whole warps."""
         if n_threads:
             self.launch(kernel, -(-n_threads // BLOCK), BLOCK, *arguments)
-
-
-def _described(address: int, shape: tuple[int, ...], dtype: str) -> Any:
-    """Numba's view of a contiguous array. Making one costs more than a launch, so they are cached.
-
-    It names no stream and owns no memory: CuPy frees and reuses in the order of the same stream.
-    """
-    interface = {"data": (address, False), "shape": shape, "typestr": dtype, "version": 2}
-    return cuda.from_cuda_array_interface(interface)
