@@ -310,6 +310,14 @@ def bits(value):
         ("cvt.rni.s32.f64 %r0, %r1", (bits(-2.5),), -2),
         ("cvt.rzi.s32.f64 %r0, %r1", (bits(1e30),), 2**31 - 1),
         ("cvt.rzi.u32.f64 %r0, %r1", (bits(-3),), 0),
+        ("add.f32 %r0, %r1, %r2", (1, 2), 3),
+        ("add.ftz.f32 %r0, %r1, %r2", (1, 2), 0),
+        (
+            ".shared .align 4 .b8 tile[8]; .reg .b32 %at; mov.u32 %at, tile; add.s32 %at, %at, -4;"
+            "st.shared.u32 [%at+8], %r1; ld.shared.u32 %r0, [tile+4]",
+            (7,),
+            7,
+        ),
         ("min.f64 %r0, %r1, %r2; shr.u64 %r0, %r0, 63", (bits(0), bits(-0.0)), 1),
         ("testp.finite.f64 %p0, %r1; selp.u32 %r0, 5, 6, %p0", (bits(np.inf),), 6),
         ("setp.ne.f64 %p0, %r1, %r2; selp.u32 %r0, 5, 6, %p0", (bits(np.nan), 0), 6),
@@ -453,7 +461,7 @@ def test_strided_array_is_refused():
 
 def test_simultaneous_builds_leave_one_file(tmp_path, monkeypatch):
     building.load_runtime()
-    monkeypatch.setattr(building, "_cache_folder", lambda: tmp_path)
+    monkeypatch.setattr(building, "cache_folder", lambda: tmp_path)
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda _: Program(module("ret;")).launch(1, 1), range(3)))
     assert [path.suffix for path in tmp_path.iterdir()] == [".so"]
@@ -625,8 +633,7 @@ def test_faulty_instruction(code, problem):
 def test_fault_names_a_device_function_in_another_file(tmp_path):
     helper = tmp_path / "helper.py"
     helper.write_text("def poke(array, i):\n    array[i] = 1\n")
-    # With a GPU present, device functions keep their own options; see compile_ptx.
-    poke = cuda.jit(runpy.run_path(str(helper))["poke"], device=True, lineinfo=cuda.is_available())
+    poke = cuda.jit(runpy.run_path(str(helper))["poke"], device=True)
 
     @cuda.jit
     def kernel(out):

@@ -1,42 +1,39 @@
-"""A GPU without the hardware: the real host code drives kernels that run from their PTX."""
+"""Devices for tests to hand to `CudaBackend`."""
 
-from functools import cache
+import pytest
 
 from gpuforest_kernels.cuda import Device
-from gpuforest_kernels.host import mapped
-from tests.backends.stand_in_cupy import StandInCupy, unwrapped
-from tests.ptx import Program, compile_ptx
-from tests.ptx.compiling import stand_in_device
+from tests.emulation import gpu
+from tests.emulation.driver import DEFAULT_BYTES, mock_gpu
 
 
-@cache
-def ptx_of(kernel, types, cc):
-    return compile_ptx(kernel, types, cc)
+class WatchedDevice(Device):
+    """The GPU of a test marked `cupy`, real or emulated. It notes what is launched."""
 
+    def __init__(self):
+        import cupy
 
-@cache
-def program(kernel, types, cc):
-    return Program(ptx_of(kernel, types, cc))
-
-
-class EmulatedDevice(Device):
-    signatures = {}  # noqa: RUF012  (of every kernel that any instance has run)
-
-    def __init__(self, free_bytes=2**33, cc=(9, 0)):
-        super().__init__(StandInCupy(free_bytes))
-        self.cc, self.launches = cc, []
-
-    def compiling(self):
-        """A context in which kernels compile with no driver to ask."""
-        return stand_in_device(self.cc)
+        super().__init__(cupy)
+        self.launches = []  # (name, blocks, threads)
+        self.kernels = set()  # Each case of a specialised kernel is one.
 
     def launch(self, kernel, blocks, threads, *arguments):
-        from numba.cuda.typing.typeof import typeof
-
         self.launches.append((kernel.__name__, blocks, threads))
-        arguments = [mapped(unwrapped, table) for table in arguments]
-        types = tuple(map(typeof, arguments))
-        known = self.signatures.setdefault(kernel, types)
-        assert types == known, f"{kernel.__name__} would be compiled twice"
-        compiled = program(kernel, types, self.cc)
-        compiled.launch(blocks, threads, *arguments, schedule=len(self.launches))
+        self.kernels.add(kernel)
+        super().launch(kernel, blocks, threads, *arguments)
+
+
+class EmulatedDevice(WatchedDevice):
+    """Plugs in the emulated GPU, with `free_bytes` of memory and these `gpu.Settings`.
+
+    There is one such GPU, so the newest instance decides for all. `self.gpu` is its `MockGpu`,
+    which has the size and the use of its memory. The test is skipped if a real GPU is in use.
+    """
+
+    def __init__(self, free_bytes=DEFAULT_BYTES, **settings):
+        try:
+            self.gpu = mock_gpu()
+        except RuntimeError as error:
+            pytest.skip(str(error))
+        gpu.plug_in(free_bytes, **settings)
+        super().__init__()

@@ -1,10 +1,6 @@
 """The cuda backend equals cpu, with its compiled kernels executed under race and bounds checks."""
 
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,7 +13,8 @@ from gpuforest_kernels.cuda.growing import Grower
 from gpuforest_kernels.cuda.jit import KERNELS
 from tests.backends import cases
 from tests.backends.cases import CASES, assert_equals_cpu
-from tests.backends.emulated_device import EmulatedDevice, ptx_of
+from tests.backends.emulated_device import EmulatedDevice
+from tests.emulation.our_kernels import linked_ptx
 
 pytestmark = pytest.mark.kernels
 
@@ -27,12 +24,6 @@ TUNINGS = {
     "middling": Tuning(most_tiny=0, blocks=1),
     "huge": Tuning(most_tiny=0, most_middling=0, huge_threads=96, blocks=64),
 }
-
-
-@pytest.fixture(scope="module")
-def signatures():
-    assert_equals_cpu(CudaBackend(EmulatedDevice()), *cases.gini(1))
-    return EmulatedDevice.signatures
 
 
 @pytest.mark.parametrize("tuning", TUNINGS)
@@ -66,12 +57,15 @@ def test_the_deep_and_wide_cases_are_so():
 
 
 @pytest.mark.parametrize("cc", [(7, 5), (9, 0)])
-@pytest.mark.parametrize("name", KERNELS)
-def test_no_product_can_be_fused_with_a_sum(signatures, name, cc):
+def test_no_product_can_be_fused_with_a_sum(cc):
     """Past PTX, where the runner cannot see, ptxas may fuse any multiply not marked `.rn`."""
-    ptx = ptx_of(KERNELS[name], signatures[KERNELS[name]], cc)
-    assert f".target sm_{cc[0]}{cc[1]}" in ptx
-    assert not re.findall(r"\b(?:fma\.\w+|mad\.\w+|mul)\.f(?:32|64)", ptx)
+    device = EmulatedDevice()
+    assert_equals_cpu(CudaBackend(device, TUNINGS["mixed"]), *cases.gini(1))
+    assert {kernel.__name__ for kernel in device.kernels} == set(KERNELS)
+    for kernel in device.kernels:
+        ptx = linked_ptx(kernel, cc)
+        assert f".target sm_{cc[0]}{cc[1]}" in ptx
+        assert not re.findall(r"\b(?:fma\.\w+|mad\.\w+|mul)\.f(?:32|64)", ptx), kernel.__name__
 
 
 def test_work_for_a_level_does_not_grow_with_trees_or_nodes():
@@ -118,16 +112,5 @@ def test_too_little_memory_is_named_and_the_next_fit_works(free):
     with using(CudaBackend(device)):
         with pytest.raises(MemoryError, match=rf"needs about [\d,]+ bytes, and .*{free:,}"):
             model.fit(*cases.counts(200))
-        device.xp.free = 2**30
+        device.gpu.memory_bytes = 2**30
         assert model.fit(*cases.counts(200)).backend_ == "cuda"
-
-
-def test_real_launches_pass_the_driver_what_the_runner_gets(tmp_path):
-    driver, source = tmp_path / "libcuda.so.1", Path(__file__).with_name("mock_driver.c")
-    link = ["-shared", "-fPIC", f"-Wl,-soname,{driver.name}", "-ldl"]
-    subprocess.run(["gcc", "-w", source, "-o", driver, *link], check=True)
-    paths = {"LD_LIBRARY_PATH": str(tmp_path), "NUMBA_CUDA_DRIVER": str(driver)}
-    paths |= {"NUMBA_CACHE_DIR": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
-    command = [sys.executable, "-m", "tests.backends.mock_launches"]
-    done = subprocess.run(command, env=os.environ | paths, capture_output=True, text=True)
-    assert done.stdout.split() == sorted(KERNELS), done.stderr

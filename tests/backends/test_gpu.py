@@ -1,4 +1,4 @@
-"""The cases of the kernel tests and larger ones, on a real device."""
+"""Both GPU backends on the real CuPy: on the device if there is one, and otherwise emulated."""
 
 import numpy as np
 import pytest
@@ -9,47 +9,58 @@ from gpuforest import doctor
 from gpuforest.engine import backends
 from tests.backends.cases import CASES, assert_equals_cpu, counts
 
-pytestmark = pytest.mark.gpu
+pytestmark = pytest.mark.cupy
 
 
-@pytest.mark.parametrize(("name", "scale"), [("cuda", 1), ("cuda", 100), ("cupy", 2)])
+@pytest.mark.parametrize("name", backends.ON_GPU)
 @pytest.mark.parametrize("case", CASES)
-def test_equals_cpu(case, name, scale):
-    assert_equals_cpu(backends.choose(name), *case(scale))
+def test_equals_cpu(case, name):
+    assert_equals_cpu(backends.choose(name), *case(1))
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("case", CASES)
+def test_cuda_equals_cpu_on_more_rows(case):
+    assert_equals_cpu(backends.choose("cuda"), *case(100))
+
+
+@pytest.mark.gpu
 def test_an_atlas_of_300_types_equals_cpu():
     model = gf.RandomForestClassifier(10, oob_score=True, class_weight="balanced")
     assert_equals_cpu(backends.choose("cuda"), model, *atlas(50_000, 2000, 300), None)
 
 
-def test_cupy_input():
+@pytest.mark.parametrize(
+    "form", ["dense", *(pytest.param(form, marks=pytest.mark.gpu) for form in ("csr", "csc"))]
+)
+def test_cupy_input(form):
     import cupy
     import cupyx.scipy.sparse
 
-    X, y = counts(500)
-    expected = gf.RandomForestClassifier(5, random_state=0, backend="cpu").fit(X, y)
-    dense = cupy.asarray(X.toarray())
-    for on_device in (
-        dense,
-        cupyx.scipy.sparse.csr_matrix(dense),
-        cupyx.scipy.sparse.csc_matrix(dense),
-    ):
-        model = gf.RandomForestClassifier(5, random_state=0).fit(on_device, cupy.asarray(y))
-        assert model.backend_ == "cuda"
-        assert model.forest_ == expected.forest_
-        np.testing.assert_array_equal(model.predict(on_device), expected.predict(X))
+    X, y = counts(200)
+    expected = gf.RandomForestClassifier(3, random_state=0, backend="cpu").fit(X, y)
+    if form == "dense":
+        on_device = cupy.asarray(X.toarray())
+    else:
+        pytest.importorskip("cupyx.cusparse", exc_type=ImportError)
+        stored = X.asformat(form)
+        arrays = tuple(map(cupy.asarray, (stored.data, stored.indices, stored.indptr)))
+        on_device = getattr(cupyx.scipy.sparse, f"{form}_matrix")(arrays, shape=X.shape)
+    model = gf.RandomForestClassifier(3, random_state=0, backend="cuda")
+    assert model.fit(on_device, cupy.asarray(y)).forest_ == expected.forest_
+    np.testing.assert_array_equal(model.predict(on_device), expected.predict(X))
 
 
 def test_device_memory_stays_flat():
     import cupy
 
     pool, used = cupy.get_default_memory_pool(), []
-    for _ in range(20):
-        gf.RandomForestClassifier(5, backend="cuda").fit(*counts(500))
+    for _ in range(4):
+        gf.RandomForestClassifier(2, backend="cuda").fit(*counts(100))
         used.append(pool.used_bytes())
     assert used[-1] <= used[1]
 
 
+@pytest.mark.gpu
 def test_doctor_finds_nothing_wrong():
     assert [line for line, ok in doctor.examine() if not ok] == []

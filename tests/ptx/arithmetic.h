@@ -18,6 +18,11 @@ static inline u64 nonzero(u64 divisor, int site) {
 static inline s64 signed_quotient(s64 a, s64 b) { return b == -1 ? -a : a / b; }
 static inline s64 signed_remainder(s64 a, s64 b) { return b == -1 ? 0 : a % b; }
 
+// What `.ftz` does to a float32 that an instruction reads or writes.
+static inline float flush_to_zero(float a) {
+    return __builtin_fabsf(a) < 0x1p-126f ? __builtin_copysignf(0, a) : a;
+}
+
 // A NaN loses to any number, and -0 is less than +0.
 static inline double float_min(double a, double b) {
     if (a == b) return __builtin_signbit(a) ? a : b;

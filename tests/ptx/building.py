@@ -5,6 +5,7 @@ import hashlib
 import os
 import subprocess
 import tempfile
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -25,22 +26,23 @@ FLAGS = (
 
 @cache
 def load_runtime() -> ctypes.CDLL:
-    """The scheduler and the memory checks, built once and shared by all kernels."""
-    source = '#include "memory.c"\n#include "threads.c"\n'
-    library = _build(source, "-O2", "-fno-semantic-interposition")
+    """The scheduler, the memory checks and the meter, built once and shared by all kernels."""
+    source = '#include "memory.c"\n#include "meter.c"\n#include "threads.c"\n'
+    library = build(source, "-O3", "-fno-semantic-interposition")
     return ctypes.CDLL(str(library), mode=ctypes.RTLD_GLOBAL)
 
 
 def load_kernel(source: str) -> ctypes.CDLL:
     load_runtime()  # The kernel's calls resolve to its global symbols.
     # Most of a launch is spent in the runtime, so a quick build is worth more than a fast kernel.
-    return ctypes.CDLL(str(_build(source, "-Og")))
+    return ctypes.CDLL(str(build(source, "-Og")))
 
 
-def _build(source: str, *options: str) -> Path:
+def build(source: str, *options: str) -> Path:
+    """The shared object that gcc makes of `source` with these further options."""
     flags = [*FLAGS, *options]
     digest = hashlib.sha256(repr((source, flags, _c_sources())).encode()).hexdigest()
-    folder = _cache_folder()
+    folder = cache_folder()
     library = folder / f"{digest}.so"
     if not library.exists():
         # Test workers may build the same file at once; a rename never shows half of one.
@@ -59,7 +61,19 @@ def _c_sources() -> list[bytes]:
     return [path.read_bytes() for path in sorted(HERE.glob("*.[ch]"))]
 
 
-def _cache_folder() -> Path:
+def cached_text(key: bytes, make: Callable[[], str]) -> str:
+    """What `make` returns, or what it returned for the same key in any earlier process."""
+    path = cache_folder() / f"{hashlib.sha256(key).hexdigest()}.txt"
+    if not path.exists():
+        text = make()
+        with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
+            draft.write(text)
+        Path(draft.name).replace(path)
+    return path.read_text()
+
+
+def cache_folder() -> Path:
+    """Where whatever is compiled for the runner is kept. It is safe to delete."""
     folder = Path(tempfile.gettempdir()) / f"gpuforest-ptx-{os.getuid()}"
     folder.mkdir(mode=0o700, exist_ok=True)
     if folder.lstat().st_uid != os.getuid():

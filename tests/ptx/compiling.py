@@ -1,46 +1,48 @@
 """Compile a `@cuda.jit` kernel to PTX without a driver."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from functools import cache
+from contextlib import contextmanager
 from types import SimpleNamespace
 from unittest import mock
 
-import numpy as np
 
-if not hasattr(np, "row_stack"):  # NumPy 2.5 removed it, and numba-cuda 0.30 still refers to it.
-    np.row_stack = np.vstack  # noqa: NPY201
-
-from numba import cuda
+def architecture(cc: tuple[int, int]) -> tuple[int, int, str]:
+    """What numba-cuda compiles for on a device of this compute capability."""
+    return *cc, "a" if cc >= (9, 0) else ""
 
 
 def compile_ptx(kernel, argtypes: Sequence, cc: tuple[int, int] = (9, 0)) -> str:
-    """Return the PTX of `kernel`, with line information, for compute capability `cc`.
+    """The PTX of `kernel` after link-time optimisation, with line information."""
+    from cuda.core import Linker, LinkerOptions, ObjectCode
 
-    On a machine with a GPU nothing in Numba is patched, because real launches reuse the device
-    functions compiled here. A fault inside one then names the line that called it, unless it was
-    declared with `lineinfo=True`.
-    """
+    from gpuforest_kernels.cuda.jit import cuda
+
     options = kernel.targetoptions
-    with nullcontext() if _has_gpu() else stand_in_device(cc):
-        ptx, _ = cuda.compile_ptx(
+    with _stand_in_device(cc):
+        code, _ = cuda.compile(
             kernel.py_func,
             tuple(argtypes),
-            cc=cc,
+            cc=architecture(cc),
+            device=False,
+            abi="numba",
+            output="ltoir",
             lineinfo=True,
             fastmath=options.get("fastmath", False),
             launch_bounds=options.get("launch_bounds"),
         )
-    return ptx
-
-
-@cache
-def _has_gpu() -> bool:
-    return cuda.is_available()
+    linking = LinkerOptions(
+        arch="sm_{}{}{}".format(*architecture(cc)),
+        max_register_count=options.get("max_registers"),
+        link_time_optimization=True,
+        lineinfo=True,
+        ptx=True,
+    )
+    ptx = Linker(ObjectCode.from_ltoir(code), options=linking).link("ptx").code
+    return ptx.decode().rstrip("\0")
 
 
 @contextmanager
-def stand_in_device(cc: tuple[int, int]) -> Iterator[None]:
+def _stand_in_device(cc: tuple[int, int]) -> Iterator[None]:
     """Let device functions compile with no driver to ask, and give them line information."""
     from numba.cuda import dispatcher
 

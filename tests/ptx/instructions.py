@@ -47,6 +47,10 @@ FORMULAS = {
     "div.rn.<float>": "{a} / {b}",
     "rcp.rn.<float>": "1 / {a}",
     "rcp.approx.ftz.f64": "approximate_reciprocal({a})",
+    # The hardware's answers to these may be two units in the last place away.
+    "div.(approx|full).f32": "{a} / {b}",
+    "rcp.approx.f32": "1 / {a}",
+    "lg2.approx.f32": "__builtin_log2f({a})",
     "fma.rn.<float>": "__builtin_fma{f}({a}, {b}, {c})",
     "sqrt.rn.<float>": "__builtin_sqrt{f}({a})",
     "abs.<float>": "__builtin_fabs{f}({a})",
@@ -78,7 +82,7 @@ FORMULAS = {
     "prmt.b32": "permute_bytes(JOIN({b}, {a}), {c})",
     # Moves. All state spaces share one address space, so converting an address is a copy.
     "selp.<number>": "{c:pred} ? {a} : {b}",
-    "cvta(.to)?<space>.u64": "{a}",
+    "cvta(.to)?<space>.u64|cvta.param(::entry)?.u64": "{a}",
     # Across a warp.
     "vote.sync.ballot.b32": "ptx_warp(BALLOT, {b}, {a:pred}, 0, {site})",
     "vote.sync.any.pred": "ptx_warp(BALLOT, {b:u32}, {a}, 0, {site}) != 0",
@@ -150,7 +154,7 @@ class Operation:
         self.operands = instruction.operands
         self.name, *self.modifiers = instruction.opcode.split(".")
         self.type = self.modifiers[-1] if self.modifiers else ""
-        self.site = names.site(instruction.location)
+        self.site = names.site
 
     def fill(self, formula: str) -> str:
         """Substitute the source operands into a formula; see `FORMULAS`."""
@@ -172,6 +176,9 @@ _translators: dict[str, Translator] = {}
 
 
 def translate_instruction(instruction: Instruction, names: Names) -> str:
+    names.flushes = ".ftz" in instruction.opcode and "f32" in instruction.opcode
+    if names.flushes:
+        instruction = instruction._replace(opcode=instruction.opcode.replace(".ftz", ""))
     try:
         code = _translator_for(instruction.opcode)(Operation(instruction, names))
     except UnsupportedPtx as error:
@@ -265,11 +272,11 @@ def _checked_pointer(op: Operation, address: str, count: int, access: str) -> st
     return f"ptx_access({op.names.address(address)}, {size}, {access}, {op.site})"
 
 
-@translates("ldu?(.volatile)?<space><caching><vector>.<number>|ld.param<vector>.<number>")
+@translates("ldu?(.volatile)?<space><caching><vector>.<number>|ld.param(::entry)?<vector>.<number>")
 def _load(op: Operation) -> str:
     targets = [op.names.bits(target) for target in split_list(op.operands[0])]
-    if "param" in op.modifiers:
-        pointer = op.names.parameter(op.operands[1])
+    if op.modifiers[0].startswith("param"):
+        pointer = f"(void *){op.names.address(op.operands[1])}"
     else:
         # Numba starts its compare-and-swap loops with a volatile load, which is meant to race.
         access = "ATOMIC" if "volatile" in op.modifiers else "READ"

@@ -5,13 +5,16 @@ import operator
 import struct
 import threading
 from array import array
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 
 from .building import load_kernel, load_runtime
-from .operands import region_address, slot_count
+from .locating import locations_by_analogy
+from .metering import Meter
+from .operands import SLOT_SIZE, region_address, slot_count
 from .parsing import Kernel, Parameter, Variable, bit_width, parse
 from .translating import translate
 
@@ -56,15 +59,40 @@ class _Fault(ctypes.Structure):
     )
 
 
+class _Launch(ctypes.Structure):
+    """`Launch` in runtime.h."""
+
+    _fields_ = (
+        ("kernel", ctypes.c_void_p),
+        ("parameters", ctypes.c_char_p),
+        ("allocations", ctypes.c_char_p),
+        ("parameter_bytes", ctypes.c_uint32),
+        ("allocation_count", ctypes.c_uint32),
+        ("run_count", ctypes.c_uint32),
+        ("blocks", ctypes.c_uint32),
+        ("threads", ctypes.c_uint32),
+        ("schedule", ctypes.c_uint32),
+        ("checks_races", ctypes.c_uint32),
+        ("has_host_pointers", ctypes.c_uint32),
+        ("warp_passes", ctypes.c_void_p),
+        ("lane_passes", ctypes.c_void_p),
+        ("sectors", ctypes.c_void_p),
+    )
+
+
 class Program:
     """A kernel's PTX, ready to run on the CPU.
+
+    If the PTX has no line information, `with_lines` may return the same kernel compiled with it.
+    That is asked for only when a line has to be named, and is never executed.
 
     Raises `ValueError` if the kernel needs more shared memory or parameter space than a GPU
     gives it, and `UnsupportedPtx` if it uses something the runner lacks.
     """
 
-    def __init__(self, ptx: str):
-        kernel = parse(ptx)
+    def __init__(self, ptx: str, with_lines: Callable[[], str] | None = None):
+        self.ptx, self._with_lines = ptx, with_lines
+        self.kernel = kernel = parse(ptx)
         shared = [variable for variable in kernel.variables if variable.space == "shared"]
         _check_size("static shared memory", shared, MAX_SHARED_BYTES)
         _check_size("parameters", kernel.parameters, MAX_PARAMETER_BYTES)
@@ -79,43 +107,90 @@ class Program:
             item_size = grain if space is _Space.SHARED else 1
             self._variable_regions.append((buffer.ctypes.data, variable.size, item_size, space))
 
-        source, self._locations = translate(kernel)
+        source, self.run_of_site = translate(kernel)
         self._library = load_kernel(source)
 
-    def launch(self, blocks: int, threads: int, *args, schedule: int = 0) -> None:
+    @cached_property
+    def locations(self) -> list[str]:
+        """The Python line behind each instruction."""
+        if self._with_lines:
+            return locations_by_analogy(self.kernel, parse(self._with_lines()))
+        return [instruction.location for instruction in self.kernel.instructions]
+
+    def meter(self) -> Meter:
+        """A new meter, which adds up the work of the launches that it is given to."""
+        return Meter(self.kernel, self.run_of_site)
+
+    def launch(
+        self,
+        blocks: int,
+        threads: int,
+        *args,
+        schedule: int = 0,
+        check_races: bool = True,
+        meter: Meter | None = None,
+    ) -> None:
         """Run `kernel[blocks, threads](*args)`, changing the arrays in place.
 
         Arguments are contiguous arrays, scalars, and tuples of these. `schedule` picks the order
         in which blocks, warps and lanes take turns; a sound kernel's result does not depend on it.
+        Without `check_races` a launch is quicker, and its bounds are still checked.
         """
+        arguments = _Arguments(self._slots, self._variable_regions, args)
+        launch = _Launch(schedule=operator.index(schedule), checks_races=check_races)
+        self._run(launch, blocks, threads, arguments.words.tobytes(), arguments.regions, meter)
+
+    def launch_unchecked(
+        self, blocks: int, threads: int, addresses: Sequence[int], meter: Meter | None = None
+    ) -> None:
+        """Run as a driver would, given the address of each parameter.
+
+        Pointers in the parameters are the host's own. Nothing says where their arrays end, so
+        neither bounds nor races are checked.
+        """
+        parameters = b"".join(
+            ctypes.string_at(addresses[i], p.size).ljust(slot_count(p.size) * SLOT_SIZE, b"\0")
+            for i, p in enumerate(self.kernel.parameters)
+        )
+        regions = array("Q", [field for region in self._variable_regions for field in region])
+        self._run(_Launch(has_host_pointers=True), blocks, threads, parameters, regions, meter)
+
+    def _run(
+        self,
+        launch: _Launch,
+        blocks: int,
+        threads: int,
+        parameters: bytes,
+        regions: array,
+        meter: Meter | None,
+    ) -> None:
         blocks, threads = operator.index(blocks), operator.index(threads)
         if not 1 <= blocks <= MAX_BLOCKS:
             raise ValueError(f"a launch needs 1 to {MAX_BLOCKS} blocks, not {blocks}")
         if not 1 <= threads <= self._max_threads:
             raise ValueError(f"a block needs 1 to {self._max_threads} threads, not {threads}")
-        arguments = _Arguments(self._slots, self._variable_regions, args)
+        launch.kernel = ctypes.cast(self._library.kernel, ctypes.c_void_p)
+        launch.blocks, launch.threads = blocks, threads
+        launch.parameters, launch.parameter_bytes = parameters, len(parameters)
+        launch.allocations, launch.allocation_count = regions.tobytes(), len(regions) // 4
+        launch.run_count = self.run_of_site[-1] + 1
+        if meter:
+            launch.warp_passes = meter.warp_passes.ctypes.data
+            launch.lane_passes = meter.lane_passes.ctypes.data
+            launch.sectors = meter.sectors.ctypes.data
         fault = _Fault()
         with _one_launch_at_a_time:
-            load_runtime().ptx_launch(
-                self._library.kernel,
-                blocks,
-                threads,
-                arguments.words.tobytes(),
-                arguments.regions.tobytes(),
-                arguments.region_count,
-                operator.index(schedule),
-                ctypes.byref(fault),
-            )
+            load_runtime().ptx_launch(ctypes.byref(launch), ctypes.byref(fault))
         if fault.problem:
             raise KernelFault(self._describe(fault))
 
     def _describe(self, fault: _Fault) -> str:
         message = fault.problem.decode()
         if fault.site >= 0:
-            message += f" at {self._locations[fault.site]}"
+            message += f" at {self.locations[fault.site]}"
             message += f" (block {fault.block}, thread {fault.thread})"
         if fault.other_site >= 0:
-            message += f", against another thread at {self._locations[fault.other_site]}"
+            message += f", against another thread at {self.locations[fault.other_site]}"
         return message
 
 

@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "meter.h"
+
 enum { MAX_REGIONS = 1024 };
 
 typedef struct {
@@ -32,10 +34,12 @@ typedef struct {
     enum Space space;
     u32 grain;  // log2 of the bytes that one history covers
     u64 first_history;
+    u64 metered_address;  // Aligned like `start`, but the same from one process to the next.
 } Region;
 
 static Region regions[MAX_REGIONS];  // Region 0 is empty, so null is out of bounds.
 static u32 last_region;
+static Launch running;
 
 // Histories are reused without being cleared: whatever is older than the launch is ignored.
 static History *histories;
@@ -66,7 +70,12 @@ static u64 assign_histories(void) {
             if (view->start + view->size > end) end = view->start + view->size;
             if (view->grain < grain) grain = view->grain;
         }
+        u64 owner = MAX_REGIONS;
+        for (u32 i = first; i < next; i++)
+            if (sorted[i] - regions < owner) owner = sorted[i] - regions;
         for (u32 i = first; i < next; i++) {
+            sorted[i]->metered_address =
+                (owner << REGION_SHIFT) + (u64)start % 32 + (sorted[i]->start - start);
             sorted[i]->grain = grain;
             sorted[i]->first_history = count + ((sorted[i]->start - start) >> grain);
         }
@@ -83,15 +92,18 @@ static void forget_everything(void) {
     memset(lanes_synced, 0, sizeof lanes_synced);
 }
 
-void memory_start_launch(const Allocation *allocations, u32 count) {
+void memory_start_launch(const Launch *launch) {
+    running = *launch;
+    u32 count = launch->allocation_count;
     if (count >= MAX_REGIONS) ptx_fault("too many arrays for the runner", NO_SITE, NO_SITE);
     last_region = count;
     for (u32 i = 0; i < count; i++) {
-        Allocation a = allocations[i];
+        Allocation a = launch->allocations[i];
         regions[i + 1] = (Region){(char *)a.host_address, a.size, a.space,
                                   .grain = __builtin_ctzll(a.item_size)};
     }
     u64 needed = assign_histories();
+    if (!launch->checks_races) needed = 0;
     int clock_may_wrap = now > UINT32_MAX / 2;
     if (needed > history_capacity || clock_may_wrap) {
         forget_everything();
@@ -167,7 +179,13 @@ static inline void check_history(History *history, enum AccessKind kind, int is_
 }
 
 void *ptx_access(u64 address, u32 size, enum AccessKind kind, int site) {
-    u64 number = address >> REGION_SHIFT, offset = address - (number << REGION_SHIFT);
+    int is_variable = address >> 32 == 0;
+    if (running.has_host_pointers && !is_variable) {
+        if (running.sectors) meter_access(address, site);
+        return (void *)address;
+    }
+    u32 shift = is_variable ? VARIABLE_SHIFT : REGION_SHIFT;
+    u64 number = address >> shift, offset = address - (number << shift);
     const Region *region = &regions[number <= last_region ? number : 0];
     if (offset + size > region->size)
         ptx_fault(kind == READ ? "out-of-bounds read" : "out-of-bounds write", site, NO_SITE);
@@ -175,6 +193,9 @@ void *ptx_access(u64 address, u32 size, enum AccessKind kind, int site) {
     if (region->space == READ_ONLY && kind != READ)
         ptx_fault("write to a read-only array", site, NO_SITE);
     if (region->space == LOCAL) return region->start + ptx_thread * region->size + offset;
+    if (running.sectors && region->space != SHARED)
+        meter_access(region->metered_address + offset, site);
+    if (!running.checks_races) return region->start + offset;
 
     History *history = &histories[region->first_history];
     for (u64 i = offset >> region->grain; i <= (offset + size - 1) >> region->grain; i++)

@@ -6,9 +6,9 @@ junk, so each read casts to the type that the instruction names, and writes need
 
 import re
 
-from .parsing import Kernel, UnsupportedPtx, bit_width
+from .parsing import Kernel, Registers, UnsupportedPtx, bit_width
 
-REGION_SHIFT = 40  # As in runtime.h.
+REGION_SHIFT, VARIABLE_SHIFT = 40, 26  # As in runtime.h.
 SLOT_SIZE = 8  # Each parameter starts on a u64 of its own.
 
 SPECIAL_REGISTERS = {
@@ -27,6 +27,14 @@ SPECIAL_REGISTERS = {
 def region_address(index: int) -> int:
     """The address, as the kernel sees it, of a launch's `index`th region. Null is in none."""
     return (index + 1) << REGION_SHIFT
+
+
+def variable_address(index: int) -> int:
+    """Likewise for a variable. It fits in 32 bits."""
+    address = (index + 1) << VARIABLE_SHIFT
+    if address >= 2**32:
+        raise UnsupportedPtx(f"a kernel with more than {index} variables")
+    return address
 
 
 def slot_count(size: int) -> int:
@@ -60,16 +68,18 @@ class Names:
     def __init__(self, kernel: Kernel):
         self.jump_tables = kernel.jump_tables
         self.used_registers: dict[str, None] = {}  # An ordered set.
+        self.site = 0  # The number of the instruction.
+        self.flushes = False  # Whether it takes a subnormal float32 for zero.
         self._scopes: list[dict[str, str]] = [{}]
+        self._narrow: set[str] = set()  # Registers of 32 bits.
         self._declared = 0
-        self._sites: dict[str, int] = {}
-        self._addresses = {v.name: region_address(i) for i, v in enumerate(kernel.variables)}
+        self._addresses = {v.name: variable_address(i) for i, v in enumerate(kernel.variables)}
         self._parameter_offsets = {}
         offset = 0
         for parameter in kernel.parameters:
             self._parameter_offsets[parameter.name] = offset
             offset += slot_count(parameter.size) * SLOT_SIZE
-        self.declare(["_"])  # PTX's sink for unwanted results.
+        self.declare(Registers(["_"], "b64"))  # PTX's sink for unwanted results.
 
     def open_scope(self) -> None:
         self._scopes.append({})
@@ -77,19 +87,12 @@ class Names:
     def close_scope(self) -> None:
         self._scopes.pop()
 
-    def declare(self, registers: list[str]) -> None:
-        for register in registers:
+    def declare(self, registers: Registers) -> None:
+        for register in registers.names:
             self._declared += 1
-            self._scopes[-1][register] = f"{register.lstrip('%')}_{self._declared}"
-
-    def site(self, location: str) -> int:
-        """The number by which the C runtime knows a source location."""
-        return self._sites.setdefault(location, len(self._sites))
-
-    @property
-    def locations(self) -> list[str]:
-        """Source locations, indexed by site."""
-        return list(self._sites)
+            name = self._scopes[-1][register] = f"{register.lstrip('%')}_{self._declared}"
+            if bit_width(registers.type) == 32:
+                self._narrow.add(name)
 
     def bits(self, operand: str) -> str:
         """The untyped bits of a register, a constant, or a variable's address."""
@@ -101,6 +104,8 @@ class Names:
             return SPECIAL_REGISTERS[operand]
         if operand in self._addresses:
             return f"{self._addresses[operand]:#x}ull"
+        if operand in self._parameter_offsets:
+            return f"(u64)(parameters + {self._parameter_offsets[operand]})"
         if operand.startswith("!"):
             return f"(~{self.bits(operand[1:])})"
         if re.fullmatch(r"0[fFdD][0-9A-Fa-f]+", operand):
@@ -110,18 +115,15 @@ class Names:
         raise UnsupportedPtx(f"the operand {operand}")
 
     def read(self, operand: str, ptx_type: str) -> str:
-        return from_bits(self.bits(operand), ptx_type)
+        return self._flushed(from_bits(self.bits(operand), ptx_type), ptx_type)
 
     def write(self, operand: str, ptx_type: str, value: str) -> str:
-        return f"{self.bits(operand)} = {to_bits(value, ptx_type)};"
+        return f"{self.bits(operand)} = {to_bits(self._flushed(value, ptx_type), ptx_type)};"
+
+    def _flushed(self, value: str, ptx_type: str) -> str:
+        return f"flush_to_zero({value})" if self.flushes and ptx_type == "f32" else value
 
     def address(self, operand: str) -> str:
         """The address in `[base]` or `[base+offset]`."""
-        return " + ".join(self.bits(term.strip()) for term in operand[1:-1].split("+"))
-
-    def parameter(self, operand: str) -> str:
-        """A host pointer to `[parameter]` or `[parameter+offset]`."""
-        name, _, offset = operand[1:-1].partition("+")
-        if name not in self._parameter_offsets:
-            raise UnsupportedPtx(f"the parameter {operand}")
-        return f"(void *)(parameters + {self._parameter_offsets[name] + int(offset or 0)})"
+        terms = [self.bits(term.strip()) for term in operand[1:-1].split("+")]
+        return f"({'u32' if terms[0] in self._narrow else 'u64'})({' + '.join(terms)})"

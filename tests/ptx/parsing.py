@@ -46,6 +46,7 @@ class Registers(NamedTuple):
     """A `.reg` declaration, with `%r<3>` spelt out as `%r0`, `%r1` and `%r2`."""
 
     names: list[str]
+    type: str
 
 
 class Scope(Enum):
@@ -167,7 +168,7 @@ def _registers(declaration: str) -> Registers:
     names = []
     for name, count in re.findall(r"[\s,]([%\w]+)(?:<(\d+)>)?", declaration):
         names += [f"{name}{i}" for i in range(int(count))] if count else [name]
-    return Registers(names)
+    return Registers(names, re.findall(r"\.(\w+)", declaration)[-1])
 
 
 class _SourceTracker:

@@ -1,6 +1,7 @@
 // What a translated kernel, the runtime and launching.py know about each other.
 //
-// A "site" is a number that stands for a line of Python.
+// A "site" is the number of an instruction in the kernel, and a "run" is a straight run of
+// instructions, which ends at a branch or a label.
 #pragma once
 #include <stdint.h>
 
@@ -17,8 +18,9 @@ typedef int64_t s64;
 enum { NO_SITE = -1, WARP_SIZE = 32, MAX_THREADS = 1024 };
 
 // A kernel's address is (region number << REGION_SHIFT) + offset. Regions lie so far apart that
-// running off one does not land in the next.
-enum { REGION_SHIFT = 40 };
+// running off one does not land in the next. The kernel's own variables come first, and lie closer
+// together, because PTX may keep the address of shared memory in 32 bits.
+enum { REGION_SHIFT = 40, VARIABLE_SHIFT = 26 };
 
 enum Space { GLOBAL, READ_ONLY, SHARED, LOCAL };
 enum AccessKind { READ, WRITE, ATOMIC };
@@ -34,6 +36,23 @@ typedef struct {
     u32 block, thread;
     int site, other_site;
 } Fault;
+
+// What launching.py asks for. The last three are null unless the launch is metered.
+typedef struct {
+    void (*kernel)(const char *parameters);
+    const char *parameters;
+    const Allocation *allocations;
+    u32 parameter_bytes, allocation_count, run_count;
+    u32 blocks, threads, schedule;
+    u32 checks_races;
+    u32 has_host_pointers;  // Addresses above 32 bits are the host's own, and are not checked.
+    u64 *warp_passes;       // For each run: over all warps, the most that any lane ran it.
+    u64 *lane_passes;       // For each run: how often all lanes together ran it.
+    u64 *sectors;           // For each site: its cache misses.
+} Launch;
+
+// How often each thread of the block has entered each run: [thread * run_count + run].
+extern u32 *ptx_passes;
 
 // The running thread, and the shape of the launch.
 extern u32 ptx_thread, ptx_threads, ptx_block, ptx_blocks;

@@ -2,9 +2,11 @@
 // until it exits or has to wait for others.
 #include <setjmp.h>
 #include <stdlib.h>
+#include <string.h>
 #include <ucontext.h>
 
 #include "memory.h"
+#include "meter.h"
 
 // Not a power of two, or the tops of all the stacks would compete for the same cache lines.
 enum { STACK_SIZE = 256 * 1024 + 320 };
@@ -27,7 +29,7 @@ u32 ptx_thread, ptx_threads, ptx_block, ptx_blocks;
 static Thread threads[MAX_THREADS];
 static jmp_buf scheduler, launcher;
 static void (*running_kernel)(const char *parameters);
-static const char *running_parameters;
+static _Alignas(16) char running_parameters[8 * 4096];  // A parameter of one byte takes eight.
 static Fault *fault_report;
 static u32 barrier_votes;
 
@@ -187,18 +189,18 @@ static void run_block(u32 schedule) {
 }
 
 // Different schedules reverse the blocks, rotate the warps and permute the lanes.
-void ptx_launch(void (*kernel)(const char *), u32 blocks, u32 threads_per_block,
-                const char *parameters, const Allocation *allocations, u32 allocation_count,
-                u32 schedule, Fault *fault) {
-    running_kernel = kernel;
-    running_parameters = parameters;
+void ptx_launch(const Launch *launch, Fault *fault) {
+    memcpy(running_parameters, launch->parameters, launch->parameter_bytes);
+    running_kernel = launch->kernel;
     fault_report = fault;
-    ptx_blocks = blocks;
-    ptx_threads = threads_per_block;
+    ptx_blocks = launch->blocks;
+    ptx_threads = launch->threads;
     if (_setjmp(launcher)) return;
-    memory_start_launch(allocations, allocation_count);
-    for (u32 turn = 0; turn < blocks; turn++) {
-        ptx_block = schedule % 2 ? blocks - 1 - turn : turn;
-        run_block(schedule);
+    memory_start_launch(launch);
+    meter_start_launch(launch);
+    for (u32 turn = 0; turn < ptx_blocks; turn++) {
+        ptx_block = launch->schedule % 2 ? ptx_blocks - 1 - turn : turn;
+        run_block(launch->schedule);
+        meter_finish_block();
     }
 }

@@ -9,20 +9,28 @@ from .parsing import Instruction, Kernel, Label, Registers, Scope
 
 class Translation(NamedTuple):
     source: str
-    locations: list[str]  # The Python line behind each site number in the source.
+    run_of_site: list[int]  # The straight run that each instruction belongs to.
 
 
 def translate(kernel: Kernel) -> Translation:
     names = Names(kernel)
-    body = []
+    body, run_of_site = [], []
+    n_runs, starts_run = 0, True
     for statement in kernel.statements:
         match statement:
             case Instruction():
+                if starts_run:
+                    body.append(f"passes[{n_runs}]++;")
+                    n_runs += 1
+                names.site = len(run_of_site)
                 body.append(translate_instruction(statement, names))
+                run_of_site.append(n_runs - 1)
+                starts_run = statement.opcode.startswith(("bra", "brx"))
             case Label(name):
                 body.append(f"{label(name)}:;")
-            case Registers(registers):
-                names.declare(registers)
+                starts_run = True
+            case Registers():
+                names.declare(statement)
             case Scope.OPEN:
                 names.open_scope()
             case Scope.CLOSE:
@@ -30,8 +38,9 @@ def translate(kernel: Kernel) -> Translation:
     lines = [
         '#include "arithmetic.h"',
         "void kernel(const char *parameters) {",
+        f"u32 *passes = ptx_passes + ptx_thread * {n_runs};",
         *(f"u64 {register};" for register in names.used_registers),
         *body,
         "}\n",
     ]
-    return Translation("\n".join(lines), names.locations)
+    return Translation("\n".join(lines), run_of_site)

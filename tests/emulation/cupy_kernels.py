@@ -1,0 +1,87 @@
+"""CuPy's own kernels, sorts and allocations on the mock driver."""
+
+import ctypes
+import math
+import re
+from functools import cache
+
+import numpy as np
+
+from tests.emulation.recording import Recording
+from tests.ptx import Program
+from tests.ptx.building import cache_folder
+
+POISON = 0x5B  # As in driver.c.
+DYNAMIC_SHARED_BYTES = 32 * 1024
+
+
+def configure() -> None:
+    """Have CuPy hand the driver PTX, and keep it from the machine code in its wheel."""
+    import cupy
+    from cupy.cuda import compiler, thrust
+
+    compiler._use_ptx = compiler._use_pch = True
+    compiler._set_kernel_cache_backend(
+        compiler._DiskKernelCacheBackend(str(cache_folder() / "cupy"))
+    )
+    cupy._core.set_routine_accelerators([])
+    cupy._core.set_reduction_accelerators([])
+    thrust.sort, thrust.argsort, thrust.lexsort = _sort, _argsort, _lexsort
+    cupy.cuda.set_allocator(_poisoned)
+
+
+@cache
+def program(image: int) -> tuple[str, Program]:
+    """The name and the program of the kernel whose PTX is at this address."""
+    ptx = ctypes.string_at(image).decode()
+    ptx = re.sub(r"(\.shared[^;]*)\[\]", rf"\1[{DYNAMIC_SHARED_BYTES}]", ptx)
+    # CuPy asks for the active lanes only where a whole warp is together.
+    ptx = re.sub(r"activemask\.b32\s+(%\w+)", r"mov.b32 \1, -1", ptx)
+    # Thrust's headers leave dozens of variables that nothing uses.
+    ptx = re.sub(
+        r"\.global \.align \d+ \.\w+ (_Z\w+)[^;]*;",
+        lambda found: found[0] if ptx.count(found[1]) > 1 else "",
+        ptx,
+    )
+    return re.search(r"\.entry (\w+)", ptx)[1], Program(ptx)
+
+
+def host_array(address: int, shape, dtype) -> np.ndarray:
+    """NumPy's view of the mock device's memory."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if not size:
+        return np.empty(shape, dtype)
+    return np.ndarray(shape, dtype, (ctypes.c_char * size).from_address(address))
+
+
+def _poisoned(size: int):
+    """A block that the pool hands out again could hold the right answer from an earlier launch."""
+    import cupy
+
+    memory = cupy.get_default_memory_pool().malloc(size)
+    ctypes.memset(memory.ptr, POISON, size)
+    return memory
+
+
+def _sort(dtype, data, _segments, shape, descending=False) -> None:
+    _charge_sort(math.prod(shape), np.dtype(dtype).itemsize, descending)
+    host_array(data, shape, dtype).sort(kind="stable")
+
+
+def _argsort(dtype, order, data, _segments, shape, descending=False) -> None:
+    _charge_sort(math.prod(shape), np.dtype(dtype).itemsize + 8, descending)
+    host_array(order, shape, np.intp)[...] = host_array(data, shape, dtype).argsort(kind="stable")
+
+
+def _lexsort(dtype, order, keys, n_keys, length) -> None:
+    for _ in range(n_keys):
+        _charge_sort(length, 8)
+    host_array(order, (length,), np.intp)[:] = np.lexsort(host_array(keys, (n_keys, length), dtype))
+
+
+def _charge_sort(n_keys: int, item_bytes: int, descending: bool = False) -> None:
+    """Thrust takes a second buffer from CuPy's pool, so a sort can run out of memory."""
+    if descending:
+        raise NotImplementedError("The emulation sorts only in ascending order.")
+    _poisoned(n_keys * item_bytes)
+    Recording.note_sort(n_keys)

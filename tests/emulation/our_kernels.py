@@ -1,0 +1,96 @@
+"""Our kernels on the mock driver: the PTX that ships, and the checks on each launch."""
+
+import ctypes
+import threading
+from functools import cache, partial
+
+import numpy as np
+
+from gpuforest_kernels.cuda import Device
+from gpuforest_kernels.host import mapped
+from tests.emulation import lines
+from tests.emulation.cupy_kernels import host_array
+from tests.ptx import Program
+from tests.ptx.building import cached_text
+from tests.ptx.compiling import architecture
+
+real_launch = Device.launch  # The emulation wraps it.
+
+_pending = threading.local()  # The launch on its way to the driver.
+
+
+def compiled(kernel):
+    """What numba-cuda made of a kernel that has been launched."""
+    (overload,) = kernel.overloads.values()
+    return overload
+
+
+@cache
+def linked_ptx(kernel, cc: tuple[int, int] = (9, 0)) -> str:
+    """The PTX, after link-time optimisation, of a kernel that has been launched."""
+    library = compiled(kernel).library
+    return cached_text(
+        _identity(kernel, "linked", cc),
+        lambda: library.get_lto_ptx(architecture(cc)).rstrip("\0"),
+    )
+
+
+@cache
+def program(kernel, cc: tuple[int, int]) -> Program:
+    def with_lines() -> str:
+        compile_again = partial(lines.linked_ptx, kernel, compiled(kernel).argument_types, cc)
+        return cached_text(_identity(kernel, "with lines", cc), compile_again)
+
+    return Program(linked_ptx(kernel, cc), with_lines)
+
+
+def _identity(kernel, *variant) -> bytes:
+    """The machine code holds the compiler's version, and a name that follows our source."""
+    return bytes(compiled(kernel).library.get_cubin().code) + repr(variant).encode()
+
+
+def launch_and_check(device, kernel, blocks, threads, arguments) -> list:
+    """Make the real launch, and return NumPy's views of its arguments for the runner.
+
+    What reached the driver must be just what the runner will make of those views.
+    """
+    views = [mapped(_host_view, argument) for argument in arguments]
+    expected = _pending.expected = _parameters(tuple(views))
+    _pending.received = None
+    real_launch(device, kernel, blocks, threads, *arguments)
+    assert len(kernel.overloads) == 1, (
+        f"{kernel.__name__} was compiled twice: {_differences(*kernel.overloads)}"
+    )
+    assert _pending.received == (blocks, threads, expected), "the driver got other parameters"
+    return views
+
+
+def receive(blocks: int, threads: int, addresses) -> None:
+    """Note what the driver was given."""
+    sizes = map(len, _pending.expected)
+    parameters = [ctypes.string_at(addresses[i], size) for i, size in enumerate(sizes)]
+    _pending.received = blocks, threads, parameters
+
+
+def _host_view(array) -> np.ndarray:
+    if isinstance(array, np.ndarray):
+        raise TypeError("an array on the host was passed to a kernel")
+    return host_array(array.data.ptr, array.shape, array.dtype)
+
+
+def _parameters(value) -> list[bytes]:
+    """The bytes of each parameter, as numba-cuda's own launcher lays them out."""
+    if isinstance(value, tuple):
+        return [parameter for field in value for parameter in _parameters(field)]
+    if not isinstance(value, np.ndarray):
+        return [np.array(value).tobytes()]
+    address = value.ctypes.data if value.size else 0
+    strides = [value.itemsize]
+    for length in value.shape[:0:-1]:
+        strides.insert(0, length * strides[0])
+    words = 0, 0, value.size, value.itemsize, address, *value.shape, *strides
+    return [word.to_bytes(8, "little") for word in words]
+
+
+def _differences(first: tuple, *later: tuple) -> str:
+    return "; ".join(f"{a} and {b}" for a, b in zip(first, later[-1], strict=True) if a != b)

@@ -1,0 +1,58 @@
+"""Give tests the real GPU or the emulated one.
+
+pyproject.toml has pytest load this before other packages' plugins, some of which import CuPy.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import pytest
+
+
+def _has_real_gpu():
+    """Another process asks, because the mock cannot replace a driver that has been loaded."""
+    ask = "import ctypes, sys; sys.exit(ctypes.CDLL('libcuda.so.1').cuInit(0) != 0)"
+    return subprocess.run([sys.executable, "-c", ask], capture_output=True).returncode == 0
+
+
+HAS_PACKAGES = all(map(find_spec, ["cupy", "numba_cuda"]))
+HAS_GPU = HAS_PACKAGES and _has_real_gpu()
+CAN_EMULATE = HAS_PACKAGES and sys.platform == "linux" and shutil.which("gcc") is not None
+NEEDS = 'Linux, gcc, and the extra "cuda12" or "cuda13"'
+
+if os.environ.get("CI") and not CAN_EMULATE:
+    raise RuntimeError(f"In CI the kernel and CuPy tests may not be skipped. They need {NEEDS}.")
+if CAN_EMULATE and not HAS_GPU:
+    from tests.emulation.driver import mock_gpu
+
+    mock_gpu()  # It has no device until a test plugs one in.
+
+
+def pytest_report_header():
+    if HAS_GPU:
+        return "GPU: real. To run the tests that need the emulated one, set CUDA_VISIBLE_DEVICES=''"
+    return "GPU: emulated" if CAN_EMULATE else f"the kernel tests are left out: they need {NEEDS}"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not HAS_GPU:
+        pytest.skip("no GPU")
+    if item.get_closest_marker("cupy") and not (HAS_GPU or CAN_EMULATE):
+        pytest.skip(f"without a GPU this needs {NEEDS}")
+    if item.get_closest_marker("kernels") and not CAN_EMULATE:
+        pytest.skip(f"this needs {NEEDS}")
+
+
+@pytest.fixture(autouse=True)
+def _emulated_gpu(request):
+    """Plug it in for a test marked `cupy`, and take it out after any test that used it."""
+    if request.node.get_closest_marker("cupy") and not HAS_GPU:
+        from tests.emulation.gpu import plug_in
+
+        plug_in()
+    yield
+    if emulation := sys.modules.get("tests.emulation.gpu"):
+        emulation.unplug()

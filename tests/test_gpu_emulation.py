@@ -1,0 +1,59 @@
+"""The emulated GPU is there only when asked for, and its memory behaves as a device's does."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from gpuforest.engine import backends
+from tests.backends.emulated_device import EmulatedDevice
+from tests.emulation import gpu
+
+pytestmark = pytest.mark.kernels
+
+
+def test_the_gpu_comes_and_goes():
+    EmulatedDevice()
+    assert backends.why_unusable("cupy") is None
+    gpu.unplug()
+    assert not backends.gpu_is_present()
+    assert "cudaErrorNoDevice" in backends.why_unusable("cupy")
+    assert backends.choose("auto").name == "cpu"
+
+
+def test_memory_is_counted_and_runs_out():
+    device = EmulatedDevice(free_bytes=10_240)
+    before = device.gpu.device_bytes
+    held = device.xp.empty(8192, np.uint8)
+    assert device.gpu.device_bytes - before == held.nbytes
+    assert device.free_bytes() == 2048
+    with pytest.raises(MemoryError):
+        device.xp.empty(4096, np.uint8)
+    with pytest.raises(MemoryError):
+        held.sort()
+
+
+def test_pinned_memory_is_counted():
+    device = EmulatedDevice()
+    before = device.gpu.pinned_bytes
+    held = device.xp.cuda.alloc_pinned_memory(4096)
+    assert device.gpu.pinned_bytes - before == held.size() == 4096
+
+
+def test_memory_that_the_pool_hands_out_again_is_poisoned():
+    device = EmulatedDevice()
+    address = device.xp.zeros(4, np.uint8).data.ptr
+    fresh = device.xp.empty(4, np.uint8)
+    assert fresh.data.ptr == address
+    assert device.download(fresh).all()
+
+
+def test_any_program_can_run_on_it(tmp_path):
+    EmulatedDevice()  # which skips this where a real GPU is in use
+    script = tmp_path / "script.py"
+    script.write_text("import sys, cupy\nprint(cupy.arange(int(sys.argv[1])).sum())\n")
+    command = [sys.executable, "-m", "tests.emulation", "--fast", script, "5"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    assert done.stdout == "10\n", done.stderr
