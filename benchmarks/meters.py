@@ -1,35 +1,49 @@
 """Stand between the engine and a backend or device, and note what passes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import perf_counter
+from types import MethodType
 from typing import Any
 from unittest import mock
 
 import numpy as np
 
-from gpuforest.engine import backends
+from gpuforest.engine import backends, training
 from gpuforest.estimators import base
 from gpuforest_kernels.host import mapped
 
 
 class MeteredDevice:
-    """Counts launches of our kernels, waits and bytes. CuPy's own sorts and sums are not counted.
+    """A device that counts launches of our kernels, waits and bytes, but not what CuPy does.
 
-    With `wait`, which is called around each launch, it also times the kernels.
+    Parameters
+    ----------
+    device
+        The `Device` that does the work.
+    wait
+        Waits for the device. If given, it is called around each launch and copy, to time them.
     """
 
-    def __init__(self, device: Any, wait: Any = None) -> None:
+    def __init__(self, device: Any, wait: Callable[[], object] | None = None) -> None:
         self.device, self.wait = device, wait
-        self.xp, self.free_bytes = device.xp, device.free_bytes
+        self.reset()
+
+    def __getattr__(self, name: str) -> Any:
+        """The device's other methods are bound to the meter, so that their launches are seen."""
+        found = getattr(self.device, name)
+        return MethodType(found.__func__, self) if isinstance(found, MethodType) else found
+
+    def reset(self) -> None:
+        """Start counting from zero."""
         self.launches: Counter[str] = Counter()
         self.seconds: dict[str, float] = defaultdict(float)
-        self.examples: dict[str, list[Any]] = {}  # of each kernel's arguments
+        self.kernels: dict[Any, list[Any]] = {}  # each case, with arguments of the types it takes
         self.synchronisations = self.bytes_up = self.bytes_down = 0
 
     def upload(self, array: Any) -> Any:
-        self.bytes_up += array.nbytes
+        self.bytes_up += array.nbytes if isinstance(array, np.ndarray) else 0
         with self._timed("(upload)"):
             return self.device.upload(array)
 
@@ -41,12 +55,10 @@ class MeteredDevice:
 
     def launch(self, kernel: Any, blocks: int, threads: int, *arguments: Any) -> None:
         self.launches[kernel.__name__] += 1
-        self.examples[kernel.__name__] = [mapped(_example, table) for table in arguments]
+        if kernel not in self.kernels:
+            self.kernels[kernel] = [mapped(_example, table) for table in arguments]
         with self._timed(kernel.__name__):
             self.device.launch(kernel, blocks, threads, *arguments)
-
-    def for_each(self, *arguments: Any) -> None:
-        type(self.device).for_each(self, *arguments)
 
     def summary(self) -> str:
         return (
@@ -92,8 +104,9 @@ def phases() -> Iterator[dict[str, float]]:
         return call
 
     start = perf_counter()
-    with mock.patch.multiple(
-        base, as_source=timed("check", base.as_source), Trainer=timed("bin", base.Trainer)
+    with (
+        mock.patch.object(base, "as_source", timed("check", base.as_source)),
+        mock.patch.object(training, "_bin", timed("bin", training._bin)),
     ):
         yield seconds
     seconds["grow"] = perf_counter() - start - sum(seconds.values())
