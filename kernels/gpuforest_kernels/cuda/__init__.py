@@ -1,16 +1,37 @@
-"""The CUDA backend: Numba kernels on CuPy memory, a whole batch of trees a level at a time."""
+"""The CUDA backend: Numba kernels on CuPy memory, a whole batch of trees a depth at a time.
 
+`growing` has the steps in order, and `level` the tables that they pass on.
+"""
+
+import weakref
 from collections.abc import Iterator
 
 import numpy as np
 
 from gpuforest_kernels.cuda import binning, routing
 from gpuforest_kernels.cuda.device import Device
-from gpuforest_kernels.cuda.growing import Grower, Tuning
-from gpuforest_kernels.host import binned_bytes, in_batches, mapped
-from gpuforest_kernels.tables import Array, Batch, Binned, Matrix, Task, Trees
+from gpuforest_kernels.cuda.growing import Grower, job_of
+from gpuforest_kernels.cuda.scheduling import Tuning
+from gpuforest_kernels.host import binned_bytes, in_batches, mapped, release_device_memory
+from gpuforest_kernels.tables import (
+    SQUARED_ERROR,
+    Array,
+    Batch,
+    Binned,
+    Grown,
+    Matrix,
+    Task,
+    Trees,
+    n_rows_of,
+)
 
-_MOST_SLOTS = 2**31 - 1  # in a batch, times the outputs: slots and values are counted in 32 bits
+__all__ = ["CudaBackend", "Device", "Tuning"]
+
+_MOST_SAMPLES = 2**30  # in a batch, times the outputs: pairs and values are counted in 32 bits
+_SAMPLE_BYTES = 160  # a drawn row's share of a depth's tables and of the finished nodes
+
+# Copies of the arrays of forests that have predicted, by device and by the `id` of the host's.
+_resident: dict[tuple[int, int], Array] = {}
 
 
 class CudaBackend:
@@ -25,6 +46,10 @@ class CudaBackend:
     def binning_bytes(self, matrix: Matrix) -> int:
         return sum(array.nbytes for array in matrix[:3]) + binned_bytes(matrix)
 
+    def release(self) -> None:
+        _resident.clear()
+        release_device_memory(self.device.xp)
+
     def load(self, matrix: Matrix) -> Matrix:
         return mapped(self.device.upload, matrix)
 
@@ -34,46 +59,37 @@ class CudaBackend:
     def adopt(self, binned: Binned) -> Binned:
         return mapped(self.device.upload, binned)
 
-    def grow(self, binned: Binned, task: Task, batch: Batch) -> Iterator[Trees]:
-        n_rows, n_draws = len(task.labels), int(task.sampling.draw_start[-1])
-        n_slots = min(n_rows, n_draws)
-        on_device = mapped(self.device.upload, task)
+    def grow(self, binned: Binned, task: Task, batch: Batch) -> Iterator[Grown]:
+        job, n_rows = job_of(self.device, binned, task), n_rows_of(task)
 
-        def grow(part: Batch) -> Trees:
-            return Grower(self.device, self.tuning, binned, on_device, part).grow(n_draws)
+        def grow(part: Batch) -> Grown:
+            return Grower(self.device, self.tuning, job, part).grow()
 
-        # A slot's share of a level's arrays and of the finished nodes, if each ends as a leaf.
-        slot_bytes = 200 + 40 * task.n_outputs + 32 * task.level_words
-        tree_bytes = 24 * n_rows + slot_bytes * n_slots + batch.features[0].nbytes
-        most = _MOST_SLOTS // (n_rows * task.n_outputs)
+        n_targets = task.n_outputs * (task.criterion == SQUARED_ERROR)
+        sample_bytes = _SAMPLE_BYTES + 100 * n_targets + 32 * task.category_words
+        tree_bytes = (8 + 8 * n_targets) * n_rows + sample_bytes * min(n_rows, job.most_draws)
+        most = _MOST_SAMPLES // (n_rows * task.n_outputs)
         return in_batches(batch, grow, tree_bytes, self.device.free_bytes(), most)
 
     def apply(self, matrix: Matrix, trees: Trees) -> Array:
-        leaves = np.empty((len(matrix.indptr) - 1, len(trees.start) - 1), np.int32)
-        for rows, found in self._leaves(matrix, self._routes(trees), 0):
-            leaves[rows] = self.device.download(found)
-        return leaves
+        return self.device.download(routing.leaves_of(self.device, matrix, self._kept(trees)))
 
     def vote(self, matrix: Matrix, trees: Trees, n_columns: int, skip: Array) -> Array:
-        device, trees, totals = self.device, self._routes(trees), np.empty((len(skip), n_columns))
-        for rows, leaves in self._leaves(matrix, trees, 8 * n_columns + skip.shape[1]):
-            sums, skipped = device.xp.zeros((len(leaves), n_columns)), device.upload(skip[rows])
-            device.for_each(routing.add_votes, len(leaves), trees, leaves, skipped, sums)
-            totals[rows] = device.download(sums)
-        return totals
+        device, trees = self.device, self._kept(trees)
+        leaves = routing.leaves_of(device, matrix, trees)
+        totals = device.xp.zeros((len(leaves), n_columns))
+        device.for_each(routing.add_votes, len(leaves), trees, leaves, device.upload(skip), totals)
+        return device.download(totals)
 
-    def _routes(self, trees: Trees) -> Trees:
-        """The trees on the device, without what only describes their training."""
-        unused = {name: getattr(trees, name)[:0] for name in ("draws", "weight", "impurity")}
-        return mapped(self.device.upload, trees._replace(**unused))
+    def _kept(self, trees: Trees) -> Trees:
+        """What prediction needs of the trees. It stays on the device for as long as they live."""
 
-    def _leaves(
-        self, matrix: Matrix, trees: Trees, other_bytes: int
-    ) -> Iterator[tuple[slice, Array]]:
-        """As many rows at a time as fit, with room for `other_bytes` a row."""
-        device, n_rows, n_trees = self.device, len(matrix.indptr) - 1, len(trees.start) - 1
-        step = max(device.free_bytes() // (3 * (4 * n_trees + other_bytes)), 1)
-        for first in range(0, n_rows, step):
-            leaves = device.xp.empty((min(step, n_rows - first), n_trees), np.int32)
-            device.for_each(routing.find_leaves, leaves.size, matrix, trees, first, leaves)
-            yield slice(first, first + step), leaves
+        def kept(array: Array) -> Array:
+            key = self.device.xp.cuda.runtime.getDevice(), id(array)
+            if (copy := _resident.get(key)) is None:
+                copy = _resident[key] = self.device.upload(array)
+                weakref.finalize(array, _resident.pop, key, None)
+            return copy
+
+        unused = (self.device.xp.empty(0, kind) for kind in (np.int32, np.float64, np.float64))
+        return Trees(*map(kept, trees[:-3]), *unused)

@@ -1,4 +1,4 @@
-"""Bin a matrix on the device: sort each feature's values, cut them, then mark and store codes."""
+"""Bin a matrix on the device: sort each feature's values, find its bins, then store them."""
 
 from itertools import pairwise
 
@@ -6,9 +6,9 @@ import numpy as np
 
 from gpuforest_kernels.cuda.device import Device
 from gpuforest_kernels.cuda.jit import cuda, device_function, kernel
-from gpuforest_kernels.cuda.warps import WARP, lane_number, thread_number, warp_running_sum
-from gpuforest_kernels.host import empty_bins, starts
-from gpuforest_kernels.rules.bins import code_of, code_place, cut_bins, sort_key, value_of_key
+from gpuforest_kernels.cuda.warps import WARP, lane_number, running_sum, thread_number, warp_sum
+from gpuforest_kernels.host import empty_bins, locate_features, starts
+from gpuforest_kernels.rules.bins import bin_of, find_bins, sort_key, stored_place, value_of_key
 from gpuforest_kernels.rules.primitives import i64, popcount
 from gpuforest_kernels.tables import Array, Binned, Bins, Matrix
 
@@ -39,17 +39,23 @@ def bin_matrix(
         keys.sort()
         device.for_each(decode_keys, len(keys), keys, values)
         start = device.upload(start)
-        device.for_each(cut_features, stop - first, values, start, first, n_zeros, limits, bins)
+        device.for_each(bin_features, stop - first, values, start, first, n_zeros, limits, bins)
         del keys, values
 
-    bitmap = xp.zeros((n_features, -(-n_rows // 64)), xp.uint64)
-    rank, stored = xp.empty(bitmap.shape, xp.uint32), xp.empty(n_features, xp.int64)
-    device.for_each(mark_entries, row_threads, matrix, position, bins, bitmap)
-    device.for_each(rank_words, n_features * WARP, bitmap, rank, stored)
-    start = starts(xp, stored)
-    codes = xp.empty(int(device.download(start[-1:])[0]), xp.uint8)
-    binned = Binned(bitmap, rank, start, codes, bins)
-    device.for_each(store_codes, row_threads, matrix, position, binned)
+    location, n_bitmaps, most_rows = locate_features(n_non_zero, n_rows)
+    location, n_stored = device.upload(location), xp.zeros(n_features + 1, xp.int64)
+    bitmap = xp.zeros((n_bitmaps, -(-n_rows // 64)), xp.uint64)
+    prefix_count, rare = xp.empty(bitmap.shape, xp.uint32), xp.empty(most_rows, xp.int64)
+    marks = location, bitmap, rare, n_stored
+    device.for_each(mark_entries, row_threads, matrix, position, bins, *marks)
+    rare, n_stored = rare[: int(device.download(n_stored[-1:])[0])], n_stored[:-1]
+    rare.sort()
+    location = xp.where(location < 0, ~starts(xp, n_stored)[:-1], location)
+    device.for_each(count_prefixes, n_features * WARP, location, bitmap, prefix_count, n_stored)
+    start = starts(xp, n_stored)
+    stored = xp.empty(int(device.download(start[-1:])[0]), xp.uint8)
+    binned = Binned(location, bitmap, prefix_count, rare.astype(xp.uint32), start, stored, bins)
+    device.for_each(store_bins, row_threads, matrix, position, binned)
     return binned
 
 
@@ -100,48 +106,68 @@ def decode_keys(keys: Array, values: Array) -> None:
 
 
 @kernel
-def cut_features(
+def bin_features(
     values: Array, start: Array, lowest: int, n_zeros: Array, max_bins: Array, bins: Bins
 ) -> None:
     """A thread owns a feature, and makes a few binary searches for each of its bins."""
     i = thread_number()
     if i < len(start) - 1:
         feature = lowest + i
-        cut_bins(values, start[i], start[i + 1], n_zeros[feature], max_bins[feature], bins, feature)
+        first, stop = start[i], start[i + 1]
+        find_bins(values, first, stop, n_zeros[feature], max_bins[feature], bins, feature)
 
 
 @kernel
-def mark_entries(matrix: Matrix, position: Array, bins: Bins, bitmap: Array) -> None:
-    """Set the bit of each entry whose code is not the implicit one."""
+def mark_entries(
+    matrix: Matrix,
+    position: Array,
+    bins: Bins,
+    location: Array,
+    bitmap: Array,
+    rare: Array,
+    n_rare: Array,
+) -> None:
+    """Set the bit of each entry that is not in the default bin, or list it if its feature is rare.
+
+    `n_rare` counts the listed entries of each feature, and after those all of them.
+    """
     row, first, stop = _own_entries(matrix, position)
     for entry in range(first, stop, WARP):
         feature, value = _feature_of(matrix, entry), matrix.data[entry]
-        if value != 0 and code_of(bins, feature, value) != bins.implicit[feature]:
-            cuda.atomic.or_(bitmap, (feature, row >> 6), np.uint64(1) << np.uint64(row & 63))
+        if value == 0 or bin_of(bins, feature, value) == bins.default[feature]:
+            continue
+        if location[feature] >= 0:
+            bit = np.uint64(1) << np.uint64(row & 63)
+            cuda.atomic.or_(bitmap, (location[feature], row >> 6), bit)
+        else:
+            cuda.atomic.add(n_rare, feature, 1)
+            rare[cuda.atomic.add(n_rare, len(location), 1)] = feature << 32 | row
 
 
 @kernel
-def rank_words(bitmap: Array, rank: Array, stored: Array) -> None:
-    """A warp owns a feature, and counts the set bits before each of its words."""
+def count_prefixes(location: Array, bitmap: Array, prefix_count: Array, n_stored: Array) -> None:
+    """A warp owns a feature, and counts the set bits before each word of its bitmap."""
     feature, total = thread_number() >> 5, 0
-    if feature >= len(stored):
+    if feature >= len(location) or location[feature] < 0:
         return
-    for tile in range(0, bitmap.shape[1], WARP):
-        word = tile + lane_number()
-        own = popcount(bitmap[feature, word]) if word < bitmap.shape[1] else 0
-        through, total = warp_running_sum(own, total)
-        if word < bitmap.shape[1]:
-            rank[feature, word] = through - own
+    words, counts = bitmap[location[feature]], prefix_count[location[feature]]
+    for first in range(0, len(words), WARP):
+        word = first + lane_number()
+        own = popcount(words[word]) if word < len(words) else 0
+        before = total + running_sum(own, lane_number(), False) - own
+        if word < len(words):
+            counts[word] = before
+        total += warp_sum(own)
     if lane_number() == 0:
-        stored[feature] = total
+        n_stored[feature] = total
 
 
 @kernel
-def store_codes(matrix: Matrix, position: Array, binned: Binned) -> None:
-    """Write the code of each marked entry."""
+def store_bins(matrix: Matrix, position: Array, binned: Binned) -> None:
+    """Write the bin of each marked entry."""
     row, first, stop = _own_entries(matrix, position)
     for entry in range(first, stop, WARP):
         feature, value = _feature_of(matrix, entry), matrix.data[entry]
-        place = code_place(binned, feature, row) if value != 0 else -1
+        place = stored_place(binned, feature, row) if value != 0 else -1
         if place >= 0:
-            binned.codes[place] = code_of(binned.bins, feature, value)
+            binned.stored[place] = bin_of(binned.bins, feature, value)

@@ -1,186 +1,227 @@
-"""One candidate's histograms in a block's shared memory, a channel at a time.
+"""A warp's histogram of one candidate feature, in shared memory.
 
-Only one channel is held at once, so any number of classes fits. Every thread of the block must
-call these functions, which end with the block in step.
+Its *planes* hold, by bin, the samples and the weight of all classes, and the amount of the class or
+output in hand. They are 32 bits wide, since that is what shared memory adds atomically, and a wide
+sum carries into a second plane. Only stored values are added: the default bin gets what is left of
+the node's total. Lane i reads the eight bins from 255 - 8i down.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from gpuforest_kernels.cuda import level
+from gpuforest_kernels.cuda.columns import Column, Columns, stored_bin, stored_rows
 from gpuforest_kernels.cuda.jit import cuda, device_function
-from gpuforest_kernels.cuda.level import DRAWS, WEIGHT, Frontier, Node, Sums
-from gpuforest_kernels.cuda.warps import WARP, in_order, lane_number, warp_running_sum, warp_sum
-from gpuforest_kernels.rules.bins import code_place
-from gpuforest_kernels.rules.random import random_level_order
-from gpuforest_kernels.rules.primitives import i64, div
-from gpuforest_kernels.tables import MISSING, N_CODES, Array, Binned, Task
+from gpuforest_kernels.cuda.level import (
+    FIRST_HISTOGRAM,
+    N_SLICED,
+    N_TOTALS,
+    Case,
+    Node,
+    draws_and_weight,
+    is_regression,
+    pairs_of,
+    row_of,
+    word_and_mask,
+)
+from gpuforest_kernels.cuda.warps import (
+    WARP,
+    ballot,
+    bits_below,
+    lane_number,
+    running_sum,
+    top_bit,
+    u32,
+    u64,
+    wide_from_lane,
+)
+from gpuforest_kernels.rules.primitives import i64
+from gpuforest_kernels.tables import MISSING, N_BINS, SQUARED_ERROR, Array
+
+SAMPLES, AMOUNT, WEIGHTS = range(3)
+_HIGH = 2  # planes further on are the high halves of wide sums
+LANE_BINS = N_BINS // WARP
+PLANE_SIZE = N_BINS + N_BINS // WARP  # with a gap after every 32 bins, against bank conflicts
 
 
-class Shared(NamedTuple):
-    """A *place* numbers the codes that the node holds, in the order in which they are cut."""
+class Histogram(NamedTuple):
+    planes: Array  # uint32 (planes, PLANE_SIZE)
+    places: Array  # uint8 (N_BINS): where each bin is counted, if there are categorical features
+    keys: Array  # int64 (N_BINS): for ordering categories
+    sliced: Array  # `Work.histograms`
 
-    low: Array  # uint32 by code: the histogram, in halves, as 32-bit atomics are the fast ones
-    high: Array
-    weight: Array  # int64 by code
-    draws: Array  # int32 by code
-    code: Array  # uint8 by place
-    left_terms: Array  # int64 by place, for the cut after it
-    right_terms: Array
-    n_places: Array  # int32 (1)
+
+def shared_sizes(case: Case) -> tuple[Any, int]:
+    """On the host: the shape of `Histogram.planes`, and the length of `places` and `keys`."""
+    n_planes = 2 + case.weighted + _HIGH * (case.criterion == SQUARED_ERROR)
+    return (n_planes, PLANE_SIZE), N_BINS if case.categorical else 1
 
 
 @device_function
-def new_shared() -> Shared:
-    return Shared(
-        cuda.shared.array(N_CODES, np.uint32),
-        cuda.shared.array(N_CODES, np.uint32),
-        cuda.shared.array(N_CODES, np.int64),
-        cuda.shared.array(N_CODES, np.int32),
-        cuda.shared.array(N_CODES, np.uint8),
-        cuda.shared.array(N_CODES, np.int64),
-        cuda.shared.array(N_CODES, np.int64),
-        cuda.shared.array(1, np.int32),
+def weight_plane(case: Case) -> int:
+    return WEIGHTS if case.weighted else SAMPLES
+
+
+@device_function
+def _is_wide(case: Case, plane: int) -> bool:
+    return is_regression(case) and plane != SAMPLES
+
+
+@device_function
+def _slot(number: int) -> int:
+    return u32(number + (number >> 5))
+
+
+@device_function
+def own_bin(i: int) -> int:
+    return u32(MISSING - LANE_BINS * lane_number() - i)
+
+
+@device_function
+def _own_slot(i: int) -> int:
+    return u64(i64(_slot(own_bin(LANE_BINS - 1))) + LANE_BINS - 1 - i)
+
+
+@device_function
+def read(case: Case, planes: Array, plane: int, i: int) -> int:
+    """The sum in this lane's i-th bin."""
+    low = i64(planes[plane, _own_slot(i)])
+    return low | i64(planes[plane + _HIGH, _own_slot(i)]) << 32 if _is_wide(case, plane) else low
+
+
+@device_function
+def write(case: Case, planes: Array, plane: int, i: int, value: int) -> None:
+    planes[plane, _own_slot(i)] = value
+    if _is_wide(case, plane):
+        planes[plane + _HIGH, _own_slot(i)] = value >> 32
+
+
+@device_function
+def clear(case: Case, planes: Array) -> None:
+    for i in range(LANE_BINS):
+        write(case, planes, SAMPLES, i, 0)
+        write(case, planes, AMOUNT, i, 0)
+        if case.weighted:
+            write(case, planes, WEIGHTS, i, 0)
+
+
+@device_function
+def _add(case: Case, planes: Array, plane: int, slot: int, value: int) -> None:
+    old = cuda.atomic.add(planes, (plane, slot), u32(value))
+    if _is_wide(case, plane):
+        carry = u32(old + u32(value)) < old
+        cuda.atomic.add(planes, (plane + _HIGH, slot), u32((value >> 32) + carry))
+
+
+@device_function
+def _add_to_bin(
+    case: Case, histogram: Histogram, which: int, number: int, sums: tuple[int, int, int]
+) -> None:
+    """Add samples, a weight and an amount. The first two count only once for all outputs."""
+    slot = _slot(u32(histogram.places[number]) if case.categorical else number)
+    _add(case, histogram.planes, AMOUNT, slot, sums[2])
+    if not case.several_outputs or which == 0:
+        _add(case, histogram.planes, SAMPLES, slot, sums[0])
+        if case.weighted:
+            _add(case, histogram.planes, WEIGHTS, slot, sums[1])
+
+
+@device_function
+def add_pairs(
+    case: Case,
+    columns: Columns,
+    column: Column,
+    node: Node,
+    histogram: Histogram,
+    which: int,
+    first: int,
+    stop: int,
+) -> bool:
+    """Add a range of pairs for one class or output. Returns whether this lane added anything."""
+    pair, any_stored = u32(first + lane_number()), False
+    while pair < stop:
+        word, mask = word_and_mask(node.pairs, pair)
+        stored, start = stored_rows(columns.binned, column, word)
+        rows, pair = u32(stored & mask), u32(pair + WARP)
+        while rows:
+            bit = top_bit(rows)
+            rows, row, any_stored = u32(rows & bits_below(bit)), row_of(word, bit), True
+            draws, weight = draws_and_weight(case, node, row)
+            amount = weight
+            if is_regression(case):
+                amount = node.scaled[u32(node.first_output + which * case.several_outputs), row]
+            number = stored_bin(columns.binned, stored, start, bit)
+            _add_to_bin(case, histogram, which, number, (draws, weight, amount))
+    return any_stored
+
+
+@device_function
+def _sliced_rows(case: Case, node: Node, candidate: int, which: int) -> tuple[int, int, int]:
+    """The rows of `Histogram.sliced` with the samples, weights and amounts. Equal ones are one."""
+    number = node.facts[FIRST_HISTOGRAM] + candidate * node.facts[N_TOTALS] + which
+    samples = number * (1 + case.weighted + is_regression(case))
+    return (
+        u32(samples),
+        u32(samples + case.weighted),
+        u32(samples + case.weighted + is_regression(case)),
     )
 
 
 @device_function
-def _add(shared: Shared, code: int, amount: int) -> None:
-    low = amount & 0xFFFFFFFF
-    carry = (i64(cuda.atomic.add(shared.low, code, np.uint32(low))) + low) >> 32
-    high = (amount >> 32) + carry
-    if high:
-        cuda.atomic.add(shared.high, code, np.uint32(high))
+def add_slice(case: Case, node: Node, histogram: Histogram, candidate: int, which: int) -> None:
+    """Add a slice's histogram of one class or output to the whole node's, in global memory."""
+    samples, weights, amounts = _sliced_rows(case, node, candidate, which)
+    planes, sliced = histogram.planes, histogram.sliced
+    for i in range(LANE_BINS):
+        n_samples, amount = read(case, planes, SAMPLES, i), read(case, planes, AMOUNT, i)
+        if n_samples:
+            cuda.atomic.add(sliced, (samples, own_bin(i)), n_samples)
+            if case.weighted:
+                cuda.atomic.add(sliced, (weights, own_bin(i)), read(case, planes, WEIGHTS, i))
+        if amount and is_regression(case):
+            cuda.atomic.add(sliced, (amounts, own_bin(i)), amount)
 
 
 @device_function
-def total_of(shared: Shared, code: int) -> int:
-    return i64(np.int32(shared.high[code])) * 2**32 + i64(shared.low[code])
+def add_total(
+    case: Case,
+    columns: Columns,
+    column: Column,
+    node: Node,
+    histogram: Histogram,
+    candidate: int,
+    which: int,
+) -> bool:
+    """Add one of the node's classes or outputs, and say whether it has any stored value."""
+    cuda.syncwarp()
+    if candidate < node.facts[N_SLICED]:
+        samples, weights, amounts = _sliced_rows(case, node, candidate, which)
+        sliced, number, any_stored = histogram.sliced, lane_number(), True
+        while number < N_BINS:
+            sums = sliced[samples, number], sliced[weights, number], sliced[amounts, number]
+            _add_to_bin(case, histogram, which, number, sums)
+            number = u32(number + WARP)
+    else:
+        first, stop = pairs_of(case, node, which)
+        any_stored = add_pairs(case, columns, column, node, histogram, which, first, stop)
+    cuda.syncwarp()
+    return ballot(any_stored) != 0
 
 
 @device_function
-def fill(
-    binned: Binned,
-    front: Frontier,
-    sums: Sums,
-    shared: Shared,
-    feature: int,
-    amounts: int,
-    first: int,
-    stop: int,
-) -> None:
-    """Add up a row of `sums.amounts` over some slots, by code."""
-    cuda.syncthreads()  # the previous histogram has been read
-    for code in range(cuda.threadIdx.x, N_CODES, cuda.blockDim.x):
-        shared.low[code] = shared.high[code] = 0
-    cuda.syncthreads()  # and cleared
-    implicit = i64(0)  # most slots have this code, and would queue for its atomic
-    for slot in range(first + cuda.threadIdx.x, stop, cuda.blockDim.x):
-        place = code_place(binned, feature, i64(front.row[slot]))
-        if place < 0:
-            implicit += sums.amounts[amounts, slot]
-        else:
-            _add(shared, i64(binned.codes[place]), sums.amounts[amounts, slot])
-    implicit = warp_sum(implicit)
-    if lane_number() == 0:
-        _add(shared, i64(binned.bins.implicit[feature]), implicit)
-    cuda.syncthreads()  # the new one is whole
-
-
-@device_function
-def list_codes(
-    binned: Binned, front: Frontier, sums: Sums, shared: Shared, node: Node, feature: int
+def sum_of_higher_bins(
+    case: Case, planes: Array, plane: int, total: int, default: int, missing_left: bool
 ) -> int:
-    """Fill in `weight`, `draws` and `code`, and return the number of places.
-
-    Where any side may be a leaf, each code is simply given one draw.
-    """
-    for amounts in range(WEIGHT, DRAWS - 1 if node.limits.min_leaf > 1 else DRAWS, -1):
-        fill(binned, front, sums, shared, feature, amounts, node.first, node.stop)
-        for code in range(cuda.threadIdx.x, N_CODES, cuda.blockDim.x):
-            if amounts == WEIGHT:
-                shared.weight[code] = total_of(shared, code)
-                shared.draws[code] = shared.weight[code] > 0
-            else:
-                shared.draws[code] = total_of(shared, code)
-    cuda.syncthreads()  # the first warp reads what all have written
-    if cuda.threadIdx.x < WARP:
-        n_places = i64(0)
-        for code in range(lane_number(), N_CODES, WARP):
-            through, n_places = warp_running_sum(i64(shared.weight[code] > 0), n_places)
-            if shared.weight[code]:
-                shared.code[through - 1] = code
-        if lane_number() == 0:
-            shared.n_places[0] = n_places
-    cuda.syncthreads()  # and all read its list
-    return i64(shared.n_places[0])
-
-
-@device_function
-def order_levels(
-    binned: Binned,
-    task: Task,
-    front: Frontier,
-    sums: Sums,
-    shared: Shared,
-    node: Node,
-    feature: int,
-    rank: int,
-    n_places: int,
-) -> None:
-    """Reorder a categorical feature's places: by mean of the largest channel, or at random."""
-    run, output = node.first_run, i64(0)
-    for other_run in range(node.first_run, node.stop_run):
-        for other in range(task.n_outputs):
-            largest = sums.totals[run * task.n_outputs + output]
-            if sums.totals[other_run * task.n_outputs + other] > largest:
-                run, output = other_run, other
-    first, stop = i64(sums.run_start[run]), i64(sums.run_start[run + 1])
-    fill(binned, front, sums, shared, feature, level.amounts_of(task, output), first, stop)
-
-    keys, codes = shared.left_terms, shared.right_terms
-    for place in range(cuda.threadIdx.x, n_places, cuda.blockDim.x):
-        code = codes[place] = i64(shared.code[place])
-        key = div(total_of(shared, code), shared.weight[code])
-        if task.random_cuts:
-            key = random_level_order(node.key, rank, code)
-        keys[place] = in_order(np.inf if code == MISSING else key)
-    cuda.syncthreads()  # every key is known before any is ranked
-    for place in range(cuda.threadIdx.x, n_places, cuda.blockDim.x):
-        ahead = 0
-        for other in range(n_places):
-            ahead += keys[other] < keys[place] or (keys[other] == keys[place] and other < place)
-        shared.code[ahead] = codes[place]
-    cuda.syncthreads()  # the new order is whole
-
-
-@device_function
-def sum_terms(
-    binned: Binned,
-    task: Task,
-    front: Frontier,
-    sums: Sums,
-    shared: Shared,
-    node: Node,
-    feature: int,
-    n_cuts: int,
-    missing_left: int,
-) -> None:
-    """Fill in both sides' terms. Lane l of the first warp owns the places l, l + 32 and so on."""
-    for run in range(node.first_run, node.stop_run):
-        first, stop = i64(sums.run_start[run]), i64(sums.run_start[run + 1])
-        for output in range(task.n_outputs):
-            fill(binned, front, sums, shared, feature, level.amounts_of(task, output), first, stop)
-            total, fresh = sums.totals[run * task.n_outputs + output], first == node.first
-            fresh &= output == 0
-            carried = total_of(shared, MISSING) * missing_left
-            for tile in range(0, n_cuts if cuda.threadIdx.x < WARP else 0, WARP):
-                place = tile + lane_number()
-                own = total_of(shared, shared.code[place]) if place < n_cuts else 0
-                left, carried = warp_running_sum(own, carried)
-                if place < n_cuts:
-                    terms = 0 if fresh else shared.left_terms[place]
-                    shared.left_terms[place] = level.plus_term(task, terms, left)
-                    terms = 0 if fresh else shared.right_terms[place]
-                    shared.right_terms[place] = level.plus_term(task, terms, total - left)
+    """What goes right with this lane's bins. First fills in the default bin, unless that is -1."""
+    own, wide, lane = 0, _is_wide(case, plane), lane_number()
+    for i in range(LANE_BINS):
+        own += read(case, planes, plane, i)
+    through = running_sum(own, lane, wide)
+    higher = through - own
+    if default >= 0:
+        rest, i = total - wide_from_lane(through, WARP - 1, wide), i64(own_bin(0)) - default
+        if i < 0:
+            higher += rest
+        elif i < LANE_BINS:
+            write(case, planes, plane, i, rest)
+    if missing_left:
+        higher -= wide_from_lane(read(case, planes, plane, 0), 0, wide)
+    return higher

@@ -1,157 +1,174 @@
-"""The device arrays of one level of a batch, and how kernels read a node from them.
+"""The tables of one depth of a batch of trees.
 
-A *slot* is one drawn row of one tree. Slots are in order of node and then of row, so those of one
-class in one node form a *run*. In regression a node is one run. A *channel* is one output of one
-run, numbered run * n_outputs + output: a class, or a target.
+A node keeps its rows as *pairs* of a word and a mask: bit b of the mask stands for row
+32 * word + b. One AND with a word of a feature's bitmap then finds those of 32 rows that have a
+stored value. A pair's rows are all of one class, and a node's pairs are in order of class. A *run*
+is the pairs of one class in one node.
+
+    rows 1, 3 (class 0), 4 and 33 (class 1)  ->  (0, 0b01010) | (0, 0b10000) (1, 0b00010)
+
+Each run, or for regression each output of a node, has a *total*: see `rules.scores`.
 """
 
 from typing import NamedTuple
 
 from gpuforest_kernels.cuda.jit import device_function
-from gpuforest_kernels.cuda.warps import from_order
-from gpuforest_kernels.rules import random, scores
-from gpuforest_kernels.rules.primitives import bits_of_float64, float64_of_bits, i64, remainder
-from gpuforest_kernels.tables import SQUARED_ERROR, Array, Batch, Task
+from gpuforest_kernels.cuda.warps import u32, u64
+from gpuforest_kernels.rules import scores
+from gpuforest_kernels.rules.primitives import float64_of_bits, i64
+from gpuforest_kernels.tables import SQUARED_ERROR, Array
 
-DRAWS, WEIGHT, TARGETS = range(3)  # the rows of `Sums.amounts`
-TINY, MIDDLING, HUGE = range(3)  # the sizes of node, each searched in its own way
-TINY_SLOTS = 32
+# The columns of `Level.facts`. Floats are kept as their bits.
+(
+    N_SAMPLES,  # the first five are the node's `scores.Limits`
+    WEIGHT,
+    MIN_SAMPLES,
+    MIN_WEIGHT,
+    L2,
+    FULL_WEIGHT,  # before it is shifted
+    UNIT,  # regression: the `scores.Scale`, and whether the targets differ
+    SHIFT,
+    MIXED,
+    TERMS,  # of the classes; with one output, its total
+    FIRST_TOTAL,
+    N_TOTALS,
+    KEY,  # for random numbers
+    OFFSET,  # see `random.feature_walk`
+    STRIDE,
+    FIRST_PART,  # see `scheduling`
+    N_PARTS,
+    FIRST_HISTOGRAM,
+    N_SLICED,
+    HAS_SPLIT,
+) = range(20)
+N_FACTS = 20
+
+
+class Case(NamedTuple):
+    """What kernels are specialised by."""
+
+    criterion: int
+    weighted: bool
+    several_outputs: bool
+    categorical: bool  # whether any feature is
+
+
+class Samples(NamedTuple):
+    """What each row counts for in each tree."""
+
+    draws: Array  # int32 (trees, rows)
+    weights: Array  # as `Task.weights`
+    weighting: Array  # as `Batch.weighting`
+    scaled: Array  # int64 (trees * outputs, rows): see `scores.scaled_target`; empty for classes
+    n_outputs: int
 
 
 class Frontier(NamedTuple):
+    """The nodes of one depth, and their pairs in order of node."""
+
     tree: Array  # int32 (nodes)
     key: Array  # int64 (nodes)
-    start: Array  # int32 (nodes + 1): first slot
-    node: Array  # int32 (slots)
-    row: Array  # int32 (slots)
-    draws: Array  # int32 (slots)
+    start: Array  # int32 (nodes + 1): each node's first pair
+    pairs: Array  # uint64 (pairs): word * 2^32 + mask
+    node: Array  # int32 (pairs)
+    label: Array  # int32 (pairs); 0 for regression
 
 
-class Sums(NamedTuple):
-    """All int64, but for `run_start`."""
+class Level(NamedTuple):
+    """What is known of a frontier's nodes before they are searched."""
 
-    tree_weight: Array  # (trees)
-    draws: Array  # (nodes)
-    weight: Array  # (nodes)
-    scaled: Array  # (nodes): the total of the scaled weights
-    extremes: Array  # (nodes * outputs * 2): `in_order` of -lowest and of highest target
-    squares: Array  # (nodes * outputs)
-    runs_before: Array  # (slots + 1): the runs that start before a slot
-    run_start: Array  # int32 (at least runs + 1)
-    totals: Array  # (at least channels)
-    amounts: Array  # (TARGETS + targets, slots): what a slot adds to a side, scaled
-
-
-class Queues(NamedTuple):
-    """The nodes that are to be searched, by size and in no particular order."""
-
-    length: Array  # int32 (3)
-    nodes: Array  # int32 (3, nodes)
-    size: Array  # int8 (nodes): which queue, or -1
-    place: Array  # int32 (nodes)
-
-
-class Proposals(NamedTuple):
-    """Part p of the search of a queue's i-th node puts its best cut at first + i * parts + p."""
-
-    first: Array  # int64 (3)
-    parts: Array  # int64 (3)
-    score: Array  # float64, minus infinity if it found none
-    rank: Array  # int32
-    last_left: Array  # uint8
-    threshold: Array  # float32
-    missing_left: Array  # bool
-    left_levels: Array  # uint64 (proposals, level words)
+    facts: Array  # int64 (nodes, N_FACTS)
+    runs_through: Array  # int32 (pairs): a pair's run, plus 1. Empty for regression
+    run_start: Array  # int32 (runs + 1): each run's first pair
+    totals: Array  # int64 (totals, 1); for regression (totals, 2), with the sums of squares
 
 
 class Node(NamedTuple):
-    """A node, in registers."""
+    """One node, as a thread or a warp sees it."""
 
-    tree: int
-    key: int
-    first: int  # slot
-    stop: int
-    first_run: int
-    stop_run: int
-    limits: scores.Limits
+    facts: Array  # its row of `Level.facts`
+    first_pair: int
+    stop_pair: int
+    pairs: Array  # these four are the whole level's
+    runs_through: Array
+    run_start: Array
+    totals: Array
+    draws: Array  # its tree's, by row
+    weights: Array
+    weight_shift: int
+    scaled: Array  # the whole batch's
+    first_output: int  # its tree's first row of that
 
 
 @device_function
-def read_node(task: Task, batch: Batch, front: Frontier, sums: Sums, node: int) -> Node:
-    tree, first, stop = front.tree[node], front.start[node], front.start[node + 1]
-    least = scores.min_leaf_weight(
-        batch.min_weight[tree], task.min_fraction, sums.tree_weight[tree]
-    )
-    limits = scores.scaled_limits(
-        *(sums.draws[node], sums.weight[node], sums.scaled[node]),
-        *(batch.min_leaf[tree], least, batch.l2[tree]),
-    )
-    runs = sums.runs_before
+def is_regression(case: Case) -> bool:
+    return case.criterion == SQUARED_ERROR
+
+
+@device_function
+def node_at(case: Case, samples: Samples, front: Frontier, level: Level, number: int) -> Node:
+    tree, facts = u32(front.tree[u32(number)]), level.facts[u32(number)]
+    shifts = case.weighted and not is_regression(case)
     return Node(
-        i64(tree),
-        front.key[node],
-        i64(first),
-        i64(stop),
-        runs[first],
-        runs[stop],
-        limits,
+        facts,
+        u32(front.start[u32(number)]),
+        u32(front.start[u32(number + 1)]),
+        front.pairs,
+        level.runs_through,
+        level.run_start,
+        level.totals,
+        samples.draws[tree],
+        samples.weights[u32(samples.weighting[tree] if case.weighted else 0)],
+        u32(scores.weight_shift(facts[FULL_WEIGHT]) if shifts else 0),
+        samples.scaled,
+        u32(tree * samples.n_outputs),
     )
 
 
 @device_function
-def candidate(task: Task, batch: Batch, node: Node, rank: int) -> int:
-    n_usable = batch.features.shape[1]
-    offset, stride = random.feature_walk(node.key, n_usable, task.strides)
-    return i64(batch.features[node.tree, remainder(offset + rank * stride, n_usable)])
+def word_and_mask(pairs: Array, pair: int) -> tuple[int, int]:
+    both = pairs[u32(pair)]
+    return u32(both >> u64(32)), u32(both)
 
 
 @device_function
-def amounts_of(task: Task, output: int) -> int:
-    """The row of `Sums.amounts` that a channel adds up."""
-    return TARGETS + output if task.criterion == SQUARED_ERROR else WEIGHT
+def row_of(word: int, bit: int) -> int:
+    return u32(u32(word << 5) | bit)
 
 
 @device_function
-def target_range(task: Task, sums: Sums, node: int, output: int) -> tuple[float, float]:
-    at = 2 * (node * task.n_outputs + output)
-    return -from_order(sums.extremes[at]), from_order(sums.extremes[at + 1])
+def draws_and_weight(case: Case, node: Node, row: int) -> tuple[int, int]:
+    """How often a row was drawn, and its weight as the node's search counts it."""
+    draws = i64(u32(node.draws[u32(row)]))
+    if not case.weighted:
+        return draws, draws
+    weight = draws * node.weights[u32(row)]
+    if is_regression(case):
+        return draws, weight
+    return draws, scores.shifted_weight(weight, i64(node.weight_shift))
 
 
 @device_function
-def target_unit(task: Task, sums: Sums, node: int, l2: float) -> float:
-    if task.criterion != SQUARED_ERROR:
-        return 1.0
-    reach = 0.0
-    for output in range(task.n_outputs):
-        lowest, highest = target_range(task, sums, node, output)
-        reach = max(reach, scores.target_reach(lowest, highest, scores.target_origin(lowest, l2)))
-    return scores.target_unit(reach)
+def total_of(node: Node, which: int) -> int:
+    """The total of one of the node's classes or outputs, counted from its first."""
+    return node.totals[u32(node.facts[FIRST_TOTAL] + which), 0]
 
 
 @device_function
-def plus_term(task: Task, terms: int, total: int) -> int:
-    """Add a channel's term to a sum that starts at 0. For regression, it is a float64's bits."""
-    if task.criterion == SQUARED_ERROR:
-        return bits_of_float64(float64_of_bits(terms) + scores.target_term(total))
-    return terms + scores.class_term(task.criterion, total)
+def pairs_of(case: Case, node: Node, which: int) -> tuple[int, int]:
+    """The range of the pairs that make up `total_of`."""
+    if is_regression(case):
+        return node.first_pair, node.stop_pair
+    run = u32(node.facts[FIRST_TOTAL] + which)
+    return u32(node.run_start[run]), u32(node.run_start[u32(run + 1)])
 
 
 @device_function
-def node_terms(task: Task, sums: Sums, node: Node) -> int:
-    terms = i64(0)
-    for channel in range(node.first_run * task.n_outputs, node.stop_run * task.n_outputs):
-        terms = plus_term(task, terms, sums.totals[channel])
-    return terms
+def limits_of(facts: Array) -> scores.Limits:
+    l2 = float64_of_bits(facts[L2])
+    return scores.Limits(facts[N_SAMPLES], facts[WEIGHT], facts[MIN_SAMPLES], facts[MIN_WEIGHT], l2)
 
 
 @device_function
-def purity(task: Task, node: Node, terms: int, weight: int) -> float:
-    if task.criterion == SQUARED_ERROR:
-        return scores.target_purity(float64_of_bits(terms), weight, node.limits.l2)
-    return scores.class_purity(task.criterion, terms, weight)
-
-
-@device_function
-def cut_score(task: Task, node: Node, left_terms: int, right_terms: int, left_weight: int) -> float:
-    right = purity(task, node, right_terms, node.limits.weight - left_weight)
-    return purity(task, node, left_terms, left_weight) + right
+def scale_of(facts: Array) -> scores.Scale:
+    return scores.Scale(float64_of_bits(facts[UNIT]), facts[SHIFT])

@@ -1,145 +1,275 @@
-"""Kernels that draw a batch's rows, and sum up each node of a level."""
+"""Add up the rows of each node, and work out what its splits are measured against."""
 
-from gpuforest_kernels.cuda import level
-from gpuforest_kernels.cuda.jit import cuda, device_function, kernel
-from gpuforest_kernels.cuda.level import DRAWS, TARGETS, WEIGHT, Frontier, Queues, Sums
-from gpuforest_kernels.cuda.warps import add_to, in_order, raise_to, thread_number
-from gpuforest_kernels.host import Grown
-from gpuforest_kernels.rules import random, scores
-from gpuforest_kernels.rules.bins import first_at_least
-from gpuforest_kernels.rules.primitives import as_float64, float64_of_bits, i64, quotient, mul
-from gpuforest_kernels.tables import SQUARED_ERROR, Array, Batch, Sampling, Task
+from typing import Any, NamedTuple
 
-
-@kernel
-def draw_rows(sampling: Sampling, seeds: Array, draws: Array) -> None:
-    """A thread owns one draw of one tree, and counts it in draws[tree, row]."""
-    n_strata = len(sampling.row_start) - 1
-    tree = quotient(thread_number(), sampling.draw_start[n_strata])
-    number = thread_number() - tree * sampling.draw_start[n_strata]
-    if tree < len(seeds):
-        stratum = first_at_least(sampling.draw_start, i64(0), n_strata, number + 1) - 1
-        first, number = sampling.row_start[stratum], number - sampling.draw_start[stratum]
-        size = sampling.row_start[stratum + 1] - first
-        row = random.drawn_row(seeds[tree], first, size, number, sampling.replace)
-        cuda.atomic.add(draws, (tree, row), 1)
-
-
-@kernel
-def plant_roots(seeds: Array, draws: Array, slots_before: Array, front: Frontier) -> None:
-    """A thread owns one row of one tree, and gives it a slot if it was drawn."""
-    n_rows, i = draws.shape[1], thread_number()
-    tree = quotient(i, n_rows)
-    row = i - tree * n_rows
-    if tree >= len(seeds):
-        return
-    if draws[tree, row]:
-        slot = slots_before[i]
-        front.node[slot], front.row[slot], front.draws[slot] = tree, row, draws[tree, row]
-    if row == 0:
-        front.tree[tree], front.key[tree] = tree, random.random_bits(seeds[tree], random.ROOT)
-        front.start[tree + 1] = slots_before[i + n_rows]
-
-
-@device_function
-def _own_slot(front: Frontier) -> tuple[int, bool]:
-    """Threads past the end stay in their warp's sums, as copies of the last slot that add 0."""
-    return min(thread_number(), len(front.row) - 1), thread_number() < len(front.row)
-
-
-@device_function
-def _slot_weight(task: Task, batch: Batch, front: Frontier, slot: int) -> int:
-    tree = front.tree[front.node[slot]]
-    return task.weights[batch.weighting[tree], front.row[slot]] * front.draws[slot]
+from gpuforest_kernels.cuda.device import Device
+from gpuforest_kernels.cuda.jit import device_function, kernel, specialised
+from gpuforest_kernels.cuda.level import (
+    FIRST_TOTAL,
+    FULL_WEIGHT,
+    L2,
+    MIN_SAMPLES,
+    MIN_WEIGHT,
+    MIXED,
+    N_FACTS,
+    N_SAMPLES,
+    N_TOTALS,
+    SHIFT,
+    TERMS,
+    UNIT,
+    WEIGHT,
+    Case,
+    Frontier,
+    Level,
+    Samples,
+    draws_and_weight,
+    is_regression,
+    node_at,
+    row_of,
+    scale_of,
+    word_and_mask,
+)
+from gpuforest_kernels.cuda.warps import (
+    LOWEST,
+    add_to,
+    bits_below,
+    lane_number,
+    raise_to,
+    thread_number,
+    top_bit,
+    u32,
+)
+from gpuforest_kernels.rules import scores
+from gpuforest_kernels.rules.primitives import (
+    bits_of_float64,
+    float64_key,
+    float64_of_key,
+    i64,
+)
+from gpuforest_kernels.tables import SQUARED_ERROR, Array, Batch, Task
 
 
-@kernel
-def weigh_slots(task: Task, batch: Batch, front: Frontier, sums: Sums, starts_run: Array) -> None:
-    """A thread owns a slot, and adds it to its node's draws, weight and range of targets."""
-    slot, real = _own_slot(front)
-    node, row = i64(front.node[slot]), front.row[slot]
-    add_to(sums.draws, node, i64(front.draws[slot]) * real)
-    add_to(sums.weight, node, _slot_weight(task, batch, front, slot) * real)
-    for output in range(task.n_outputs if task.criterion == SQUARED_ERROR else 0):
-        target = task.targets[batch.target[front.tree[node]] + output, row]
-        raise_to(sums.extremes, 2 * (node * task.n_outputs + output), in_order(-target))
-        raise_to(sums.extremes, 2 * (node * task.n_outputs + output) + 1, in_order(target))
-    if real:
-        first = slot == front.start[node]
-        starts_run[slot] = first or task.labels[row] != task.labels[front.row[slot - 1]]
+class Extent(NamedTuple):
+    """How heavy a level's nodes are, and how far their targets reach."""
+
+    facts: Array  # as in `Level`
+    extremes: Array  # int64 (nodes * outputs, 2): ~`float64_key` of the lowest; that of the highest
+    origin: Array  # float64 (nodes * outputs): see `scores.Scale`. Both are empty for classes
 
 
-@kernel
-def scale_slots(task: Task, batch: Batch, front: Frontier, sums: Sums) -> None:
-    """A thread owns a slot, scales it by its node, and adds it to its channels."""
-    slot, real = _own_slot(front)
-    node, run = i64(front.node[slot]), sums.runs_before[slot + 1] - 1
-    shift = scores.weight_shift(task.criterion, sums.weight[node])
-    weight = scores.scaled_weight(_slot_weight(task, batch, front, slot), shift) * real
-    add_to(sums.scaled, node, weight)
-    if real:
-        sums.amounts[DRAWS, slot], sums.amounts[WEIGHT, slot] = front.draws[slot], weight
-        if run == sums.runs_before[slot]:
-            sums.run_start[run] = slot
-        if slot == len(front.row) - 1:
-            sums.run_start[run + 1] = slot + 1
-    if task.criterion != SQUARED_ERROR:
-        add_to(sums.totals, run, weight)
-        return
-
-    tree = front.tree[node]
-    unit = level.target_unit(task, sums, node, batch.l2[tree])
-    for output in range(task.n_outputs):
-        target = task.targets[batch.target[tree] + output, front.row[slot]]
-        lowest, _ = level.target_range(task, sums, node, output)
-        origin = scores.target_origin(lowest, batch.l2[tree])
-        scaled, squared = scores.scaled_target(target, origin, unit, weight)
-        add_to(sums.totals, node * task.n_outputs + output, scaled)
-        add_to(sums.squares, node * task.n_outputs + output, squared)
-        if real:
-            sums.amounts[TARGETS + output, slot] = scaled
-
-
-@kernel
-def describe_nodes(
+def measure(
+    device: Device,
+    case: Case,
     task: Task,
     batch: Batch,
+    samples: Samples,
     front: Frontier,
-    sums: Sums,
-    depth: int,
-    most_tiny: int,
-    most_middling: int,
-    grown: Grown,
-    queues: Queues,
-) -> None:
-    """A thread owns a node, records its sums, and queues it by size if it may be split."""
-    number = thread_number()
-    if number >= len(front.tree):
-        return
-    node = level.read_node(task, batch, front, sums, number)
-    terms, mixed = level.node_terms(task, sums, node), node.stop_run - node.first_run > 1
-    if task.criterion == SQUARED_ERROR:
-        squares = 0.0
-        for output in range(task.n_outputs):
-            squares += as_float64(sums.squares[number * task.n_outputs + output])
-            lowest, highest = level.target_range(task, sums, number, output)
-            mixed |= highest > lowest
-        unit = level.target_unit(task, sums, number, batch.l2[node.tree])
-        grown.impurity[number] = scores.target_impurity(
-            squares, float64_of_bits(terms), node.limits.weight, unit, task.n_outputs
-        )
+    roots: Extent | None,
+) -> tuple[Level, Extent]:
+    """`roots` is the extent that was found at depth 0. `set_limits` then completes a node."""
+    xp, n_nodes, n_pairs = device.xp, len(front.tree), len(front.pairs)
+    facts, no_runs = xp.zeros((n_nodes, N_FACTS), xp.int64), front.node[:0]
+    n_targets = n_nodes * task.n_outputs * (case.criterion == SQUARED_ERROR)
+    extremes = xp.full((n_targets, 2), LOWEST, xp.int64)
+    extent = Extent(facts, extremes, xp.empty(n_targets, xp.float64))
+    if n_targets:
+        level = Level(facts, no_runs, no_runs, xp.zeros((n_targets, 2), xp.int64))
     else:
-        grown.impurity[number] = scores.class_impurity(task.criterion, terms, node.limits.weight)
-    grown.draws[number] = node.limits.draws
-    grown.weight[number] = mul(sums.weight[number], batch.weight_unit[node.tree])
+        most_runs, runs = min(n_pairs, n_nodes * len(task.columns)), xp.empty(n_pairs, xp.int32)
+        device.for_each(mark_runs, n_pairs, front, runs)
+        runs = xp.cumsum(runs, dtype=xp.int32)
+        level = Level(facts, runs, xp.empty(most_runs + 1, "i4"), xp.zeros((most_runs, 1), "i8"))
 
-    queues.size[number] = -1
-    if (
-        mixed
-        and depth < batch.max_depth[node.tree]
-        and scores.has_room(node.limits, task.min_split)
-    ):
-        n_slots = node.stop - node.first
-        size = i64(n_slots > most_tiny) + i64(n_slots > most_middling)
-        place = cuda.atomic.add(queues.length, size, 1)
-        queues.nodes[size, place], queues.size[number], queues.place[number] = number, size, place
+    inputs = task.targets, batch.target, samples, front, level, extent
+    if n_targets or case.weighted:
+        device.for_each(weigh_pairs(case), n_pairs, *inputs)
+    if n_targets:
+        device.for_each(choose_scales, n_nodes, batch.l2, front.tree, roots or extent, extent)
+        device.for_each(sum_targets(case), n_pairs, *inputs)
+    else:
+        device.for_each(sum_classes(case), n_pairs, samples, front, level)
+    return level, extent
+
+
+@device_function
+def own_pair(front: Frontier) -> tuple[int, int, int]:
+    """A thread's pair, word and mask. Spare lanes take part with the last pair and no rows."""
+    pair = u32(min(thread_number(), len(front.pairs) - 1))
+    word, mask = word_and_mask(front.pairs, pair)
+    return pair, word, mask if pair == thread_number() else u32(0)
+
+
+@device_function
+def is_spare_warp(front: Frontier) -> bool:
+    return thread_number() - lane_number() >= len(front.pairs)
+
+
+@kernel
+def mark_runs(front: Frontier, starts_run: Array) -> None:
+    """A thread owns a pair."""
+    pair, before = u32(thread_number()), u32(max(thread_number() - 1, 0))
+    if pair < len(starts_run):
+        differs = (front.node[pair] != front.node[before]) | (
+            front.label[pair] != front.label[before]
+        )
+        starts_run[pair] = differs | (pair == 0)
+
+
+@specialised
+def weigh_pairs(case: Case) -> Any:
+    """A thread owns a pair, and adds it to its node's samples, weight and extremes."""
+
+    def weigh_pairs(
+        targets: Array,
+        target: Array,
+        samples: Samples,
+        front: Frontier,
+        level: Level,
+        extent: Extent,
+    ) -> None:
+        if is_spare_warp(front):
+            return
+        pair, word, mask = own_pair(front)
+        number = u32(front.node[pair])
+        tree, n_samples, weight, rest = u32(front.tree[number]), 0, 0, mask
+        draws, weighting = samples.draws[tree], u32(samples.weighting[tree])
+        while rest:
+            bit = top_bit(rest)
+            rest, row = u32(rest & bits_below(bit)), row_of(word, bit)
+            n_samples += draws[row]
+            weight += draws[row] * (samples.weights[weighting, row] if case.weighted else 1)
+        add_to(level.facts, number, N_SAMPLES, n_samples)
+        add_to(level.facts, number, FULL_WEIGHT, weight)
+
+        for output in range(samples.n_outputs if is_regression(case) else 0):
+            values, lowest, highest, rest = targets[target[tree] + output], LOWEST, LOWEST, mask
+            while rest:
+                bit = top_bit(rest)
+                rest, key = u32(rest & bits_below(bit)), float64_key(values[row_of(word, bit)])
+                lowest, highest = max(lowest, ~key), max(highest, key)
+            raise_to(extent.extremes, number * samples.n_outputs + output, 0, lowest)
+            raise_to(extent.extremes, number * samples.n_outputs + output, 1, highest)
+
+    return weigh_pairs
+
+
+@device_function
+def _bounds(extent: Extent, at: int) -> tuple[float, float]:
+    return float64_of_key(~extent.extremes[at, 0]), float64_of_key(extent.extremes[at, 1])
+
+
+@device_function
+def _span_and_scale(extent: Extent, node: int, n_outputs: int, l2: float) -> tuple[float, Any]:
+    span, reach = 0.0, 0.0
+    for at in range(node * n_outputs, (node + 1) * n_outputs):
+        lowest, highest = _bounds(extent, at)
+        span = max(span, highest - lowest)
+        reach = max(reach, scores.target_reach(lowest, highest, scores.target_origin(lowest, l2)))
+    return span, scores.target_scale(reach, extent.facts[node, FULL_WEIGHT])
+
+
+@kernel
+def choose_scales(penalties: Array, trees: Array, roots: Extent, extent: Extent) -> None:
+    """A thread owns a node of a regression tree."""
+    node = thread_number()
+    if node >= len(trees):
+        return
+    tree, n_outputs = i64(trees[node]), len(extent.origin) // len(trees)
+    facts, l2 = extent.facts[node], penalties[tree]
+    span, own_scale = _span_and_scale(extent, node, n_outputs, l2)
+    root_span, root_scale = _span_and_scale(roots, tree, n_outputs, l2)
+    root_weight = roots.facts[tree, FULL_WEIGHT]
+    is_own = scores.needs_own_scale(span, facts[FULL_WEIGHT], root_span, root_weight, l2)
+    unit, shift = own_scale if is_own else root_scale
+    facts[UNIT], facts[SHIFT], facts[MIXED] = bits_of_float64(unit), shift, span > 0
+    for output in range(n_outputs):
+        at = node * n_outputs + output
+        lowest, _ = _bounds(extent, at) if is_own else _bounds(roots, tree * n_outputs + output)
+        extent.origin[at] = scores.target_origin(lowest, l2)
+
+
+@specialised
+def sum_targets(case: Case) -> Any:
+    """A thread owns a pair, scales its rows' targets, and adds them to its node's totals."""
+
+    def sum_targets(
+        targets: Array,
+        target: Array,
+        samples: Samples,
+        front: Frontier,
+        level: Level,
+        extent: Extent,
+    ) -> None:
+        if is_spare_warp(front):
+            return
+        pair, word, mask = own_pair(front)
+        number = u32(front.node[pair])
+        node = node_at(case, samples, front, level, number)
+        scale = scale_of(node.facts)
+        for output in range(samples.n_outputs):
+            at = number * samples.n_outputs + output
+            values, origin = targets[target[front.tree[number]] + output], extent.origin[at]
+            scaled, total, squares, rest = node.scaled[node.first_output + output], 0, 0, mask
+            while rest:
+                bit = top_bit(rest)
+                rest, row = u32(rest & bits_below(bit)), row_of(word, bit)
+                _, weight = draws_and_weight(case, node, row)
+                amount, square = scores.scaled_target(values[row], origin, scale, weight)
+                scaled[row], total, squares = amount, total + amount, squares + square
+            add_to(level.totals, at, 0, total)
+            add_to(level.totals, at, 1, squares)
+
+    return sum_targets
+
+
+@specialised
+def sum_classes(case: Case) -> Any:
+    """A thread owns a pair, and adds its rows' weights to the total of its run."""
+
+    def sum_classes(samples: Samples, front: Frontier, level: Level) -> None:
+        if is_spare_warp(front):
+            return
+        pair, word, rest = own_pair(front)
+        node, total = node_at(case, samples, front, level, front.node[pair]), 0
+        while rest:
+            bit = top_bit(rest)
+            rest = u32(rest & bits_below(bit))
+            total += draws_and_weight(case, node, row_of(word, bit))[1]
+        run = u32(level.runs_through[pair] - 1)
+        add_to(level.totals, run, 0, total)
+        if thread_number() == 0:
+            level.run_start[0] = 0
+        is_last = pair + 1 == len(front.pairs) or level.runs_through[u32(pair + 1)] != run + 1
+        if is_last and pair == thread_number():
+            level.run_start[u32(run + 1)] = pair + 1
+
+    return sum_classes
+
+
+@device_function
+def set_limits(
+    case: Case, task: Task, batch: Batch, front: Frontier, level: Level, roots: Array, number: int
+) -> bool:
+    """Complete a node's facts, and say whether its rows differ. `roots` are the roots' facts."""
+    facts, tree = level.facts[number], front.tree[number]
+    if is_regression(case):
+        first, stop = number * task.n_outputs, (number + 1) * task.n_outputs
+        facts[WEIGHT], facts[TERMS] = facts[FULL_WEIGHT], level.totals[first, 0]
+    else:
+        first = level.runs_through[front.start[number]] - 1
+        stop, weight, terms = i64(level.runs_through[front.start[number + 1] - 1]), 0, 0
+        for run in range(first, stop):
+            weight += level.totals[run, 0]
+            terms += scores.class_term(case.criterion, level.totals[run, 0])
+        facts[WEIGHT], facts[TERMS], facts[MIXED] = weight, terms, stop - first > 1
+        if not case.weighted:
+            facts[N_SAMPLES] = facts[FULL_WEIGHT] = weight
+    facts[FIRST_TOTAL], facts[N_TOTALS] = first, stop - first
+
+    tree_weight = roots[tree, FULL_WEIGHT]
+    least = scores.min_leaf_weight(batch.min_weight[tree], task.min_fraction, tree_weight)
+    sizes = facts[N_SAMPLES], facts[FULL_WEIGHT], facts[WEIGHT]
+    limits = scores.node_limits(*sizes, batch.min_leaf[tree], least, batch.l2[tree])
+    facts[MIN_SAMPLES], facts[MIN_WEIGHT] = limits.min_samples, limits.min_weight
+    facts[L2] = bits_of_float64(limits.l2)
+    return facts[MIXED] != 0

@@ -1,45 +1,137 @@
 """Send rows down trees on the device."""
 
-from gpuforest_kernels.cuda.jit import device_function, kernel
-from gpuforest_kernels.cuda.warps import thread_number
+import numpy as np
+
+from gpuforest_kernels.cuda.device import BLOCK, Device
+from gpuforest_kernels.cuda.jit import cuda, device_function, kernel
+from gpuforest_kernels.cuda.warps import bits_below, count_bits, thread_number, u32, u64
 from gpuforest_kernels.rules.bins import first_at_least
-from gpuforest_kernels.rules.primitives import as_float32, quotient
-from gpuforest_kernels.rules.routing import goes_left, is_skipped
-from gpuforest_kernels.tables import LEAF, Array, Matrix, Trees
+from gpuforest_kernels.rules.primitives import as_float32, i64, quotient
+from gpuforest_kernels.rules.routing import (
+    add_leaf_values,
+    child_is_leaf,
+    feature_of,
+    find_leaf,
+    goes_left,
+    is_skipped,
+    route_binned,
+    splits_before_child,
+)
+from gpuforest_kernels.tables import Array, Binned, Matrix, Trees
+
+_WORDS = 2048  # of the bitmaps in a block's shared memory
+_FEWEST_TREES = 4  # that repay a row's bitmap
+_ROUTES_A_BLOCK = 4 * BLOCK  # of a row through a tree, where that many rows fit
+
+
+def leaves_of(device: Device, matrix: Matrix, trees: Trees) -> Array:
+    """As `Backend.apply`, with all of it on the device."""
+    n_rows, n_trees = len(matrix.indptr) - 1, len(trees.split_start) - 1
+    leaves, n_words = device.xp.empty((n_rows, n_trees), np.int32), -(-matrix.n_features // 32)
+    if len(matrix.indices) and n_words <= _WORDS and n_trees >= _FEWEST_TREES:
+        step = min(_WORDS // n_words, -(-_ROUTES_A_BLOCK // n_trees))
+        device.launch(find_leaves_by_bitmap, -(-n_rows // step), BLOCK, matrix, trees, step, leaves)
+    else:
+        device.for_each(find_leaves, leaves.size, matrix, trees, leaves)
+    return leaves
+
+
+@device_function
+def _step(trees: Trees, root: int, split: int, value: float) -> tuple[int, bool]:
+    """The split that comes next and False, or else the leaf, counted from the root, and True."""
+    right = i64(not goes_left(trees, split, value))
+    if child_is_leaf(trees, split, right):
+        return u64(2 * i64(split - root) + 1 + right), True
+    return u64(root + u32(splits_before_child(trees, split, right))), False
+
+
+@device_function
+def _root_of(trees: Trees, tree: int) -> tuple[int, int, bool]:
+    """A tree's first split, and what `_step` would return on the way to its root."""
+    root = u64(trees.split_start[u32(tree)])
+    is_leaf = u64(trees.split_start[u32(tree + 1)]) == root
+    return root, u64(0) if is_leaf else root, is_leaf
 
 
 @device_function
 def _value_at(matrix: Matrix, first: int, stop: int, feature: int) -> float:
     if len(matrix.indices) == 0 and stop > first:
-        return matrix.data[first + feature]
+        return matrix.data[u64(first + feature)]
     entry = first_at_least(matrix.indices, first, stop, feature)
     found = entry < stop and matrix.indices[entry] == feature
     return matrix.data[entry] if found else as_float32(0.0)
 
 
 @kernel
-def find_leaves(matrix: Matrix, trees: Trees, first_row: int, leaves: Array) -> None:
+def find_leaves(matrix: Matrix, trees: Trees, leaves: Array) -> None:
     """A thread owns one row in one tree. Neighbours share the row, which so stays in cache."""
     row = quotient(thread_number(), leaves.shape[1])
     tree = thread_number() - row * leaves.shape[1]
-    if row >= leaves.shape[0]:
+    if row >= len(leaves):
         return
-    first, stop = matrix.indptr[first_row + row], matrix.indptr[first_row + row + 1]
-    root = node = trees.start[tree]
-    while trees.feature[node] != LEAF:
-        left = goes_left(trees, node, _value_at(matrix, first, stop, trees.feature[node]))
-        node = root + trees.child[node] + 1 - left
-    leaves[row, tree] = node - root
+    first, stop = matrix.indptr[row], matrix.indptr[row + 1]
+    root, at, arrived = _root_of(trees, tree)
+    while not arrived:
+        value = _value_at(matrix, first, stop, i64(feature_of(trees, at)))
+        at, arrived = _step(trees, root, at, value)
+    leaves[row, tree] = at
+
+
+@kernel
+def find_leaves_by_bitmap(matrix: Matrix, trees: Trees, step: int, leaves: Array) -> None:
+    """A block owns `step` sparse rows, and marks their features so that no tree has to search."""
+    marks, starts = cuda.shared.array(_WORDS, np.uint32), cuda.shared.array(_WORDS, np.uint16)
+    first_row, thread = i64(cuda.blockIdx.x) * step, u32(cuda.threadIdx.x)
+    n_rows, n_trees = min(step, len(leaves) - first_row), leaves.shape[1]
+    n_words = (matrix.n_features + 31) >> 5
+    for word in range(thread, n_rows * n_words, BLOCK):
+        marks[u32(word)] = 0
+    cuda.syncthreads()
+    for row in range(n_rows):
+        features = matrix.indices[
+            matrix.indptr[first_row + row] : matrix.indptr[first_row + row + 1]
+        ]
+        entry = thread
+        while entry < len(features):
+            feature = u32(features[entry])
+            word = u32(row * n_words + (feature >> 5))
+            cuda.atomic.or_(marks, word, u32(1 << (feature & 31)))
+            if entry == 0 or u32(features[u32(entry - 1)]) >> 5 != feature >> 5:
+                starts[word] = entry  # the first of the row's entries in this word
+            entry = u32(entry + BLOCK)
+    cuda.syncthreads()
+
+    for route in range(thread, n_rows * n_trees, BLOCK):
+        row = quotient(route, n_trees)
+        tree, first = route - row * n_trees, u64(matrix.indptr[first_row + row])
+        root, at, arrived = _root_of(trees, tree)
+        while not arrived:
+            feature = u32(feature_of(trees, at))
+            word, value = u32(row * n_words + (feature >> 5)), as_float32(0.0)
+            if marks[word] & u32(1 << (feature & 31)):
+                earlier = count_bits(marks[word] & bits_below(feature))
+                value = matrix.data[first + u32(starts[word] + earlier)]
+            at, arrived = _step(trees, root, at, value)
+        leaves[first_row + row, tree] = at
+
+
+@kernel
+def find_binned_leaves(binned: Binned, trees: Trees, leaves: Array) -> None:
+    """A thread owns one row of the binned matrix in one tree."""
+    tree = quotient(thread_number(), leaves.shape[1])
+    if tree < len(leaves):
+        row = thread_number() - tree * leaves.shape[1]
+        leaves[tree, row] = route_binned(binned, trees, tree, row)
 
 
 @kernel
 def add_votes(trees: Trees, leaves: Array, skip: Array, totals: Array) -> None:
     """A thread owns a row, so that its leaves are added in the order of the trees."""
     row = thread_number()
-    if row >= leaves.shape[0]:
+    if row >= len(leaves):
         return
     for tree in range(leaves.shape[1]):
         if not is_skipped(skip, row, tree):
-            leaf = trees.start[tree] + leaves[row, tree]
-            for at in range(trees.value_start[leaf], trees.value_start[leaf + 1]):
-                totals[row, trees.value_column[at]] += trees.value[at]
+            add_leaf_values(
+                trees, tree, find_leaf(trees, tree, i64(leaves[row, tree])), totals, row
+            )

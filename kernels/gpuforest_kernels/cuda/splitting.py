@@ -1,161 +1,283 @@
-"""Kernels that settle each node's split and move its slots to its children.
+"""Take each node's best split, record the level's nodes, and hand their rows to the children."""
 
-Two counts share an int64, one in each half, so that one running total places both: splits and
-leaf values over the nodes, and left and right over the slots.
-"""
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest_kernels.cuda import level
-from gpuforest_kernels.cuda.jit import device_function, kernel
-from gpuforest_kernels.cuda.level import Frontier, Proposals, Queues, Sums
-from gpuforest_kernels.cuda.warps import thread_number
-from gpuforest_kernels.host import Grown
+from gpuforest_kernels.cuda.categories import ABSENT, order_categories
+from gpuforest_kernels.cuda.columns import Columns, column_at, stored_bin, stored_rows
+from gpuforest_kernels.cuda.histograms import Histogram, shared_sizes
+from gpuforest_kernels.cuda.jit import cuda, device_function, kernel, specialised
+from gpuforest_kernels.cuda.level import (
+    FIRST_PART,
+    FIRST_TOTAL,
+    FULL_WEIGHT,
+    N_PARTS,
+    N_SAMPLES,
+    N_TOTALS,
+    TERMS,
+    WEIGHT,
+    Case,
+    Frontier,
+    Level,
+    Samples,
+    is_regression,
+    limits_of,
+    node_at,
+    scale_of,
+)
+from gpuforest_kernels.cuda.measuring import is_spare_warp, own_pair
+from gpuforest_kernels.cuda.scoring import Proposals, chosen
+from gpuforest_kernels.cuda.search import MAX_REGISTERS, candidate_feature
+from gpuforest_kernels.cuda.warps import (
+    WARP,
+    ballot,
+    bits_below,
+    i32,
+    lane_number,
+    raise_to,
+    thread_number,
+    top_bit,
+    u32,
+    u64,
+)
+from gpuforest_kernels.nodes import Nodes
 from gpuforest_kernels.rules import random, scores
-from gpuforest_kernels.rules.bins import code_at
-from gpuforest_kernels.rules.primitives import i64, div
-from gpuforest_kernels.rules.routing import code_goes_left
-from gpuforest_kernels.tables import LEAF, SQUARED_ERROR, Array, Batch, Binned, Task
+from gpuforest_kernels.rules.primitives import as_float64, div, i64, mul
+from gpuforest_kernels.rules.routing import bin_goes_left
+from gpuforest_kernels.rules.thresholds import split_threshold
+from gpuforest_kernels.tables import LEAF, MISSING, Array, Batch, Bins, Task
 
-SECOND = 2**32
+SECOND = 1 << 32  # two counts share an int64, so that one running sum serves both
+
+
+class Splits(NamedTuple):
+    """What is known of a level's splits until their thresholds are."""
+
+    choice: Array  # int64 (nodes): see `scoring.choice_of`
+    gap: Array  # int32 (nodes, 2): the highest bin on the left; 255 less the lowest on the right
+    left_mask: Array  # uint32 (pairs)
+    # Counts, from the second element on, and then their running sums. First each node's values as a
+    # leaf, or SECOND as a split. Then 1 for each pair with rows on the left, plus SECOND if right.
+    before: Array  # int64 (1 + nodes + pairs)
 
 
 @device_function
-def halves(counts: int) -> tuple[int, int]:
-    return counts & (SECOND - 1), counts >> 32
+def _target_sums(level: Level, facts: Array) -> tuple[float, float]:
+    """A regression node's terms, and its sum of squares."""
+    terms, squares = 0.0, 0.0
+    for at in range(facts[FIRST_TOTAL], facts[FIRST_TOTAL] + facts[N_TOTALS]):
+        terms += scores.target_term(level.totals[at, 0])
+        squares += as_float64(level.totals[at, 1])
+    return terms, squares
 
 
-@device_function
-def _best_proposal(queues: Queues, proposals: Proposals, node: int, max_features: int) -> int:
-    """Its index, or -1."""
-    size, best = queues.size[node], i64(-1)
-    if size < 0:
-        return best
-    first = proposals.first[size] + queues.place[node] * proposals.parts[size]
-    score, rank = proposals.score, proposals.rank
-    for at in range(first, first + proposals.parts[size]):
-        if score[at] > -np.inf and (
-            best < 0 or scores.beats(score[at], rank[at], score[best], rank[best], max_features)
-        ):
-            best = at
-    return best
+@specialised
+def choose_splits(case: Case) -> Any:
+    """A thread owns a node, and records all of it but its threshold and its values."""
 
+    def choose_splits(
+        min_decrease: float,
+        n_features: int,
+        batch: Batch,
+        level: Level,
+        roots: Array,
+        proposals: Proposals,
+        nodes: Nodes,
+        splits: Splits,
+    ) -> None:
+        number = thread_number()
+        if number >= len(nodes.tree):
+            return
+        facts, tree, best, score = level.facts[number], nodes.tree[number], -1, -np.inf
+        for part in range(facts[FIRST_PART], facts[FIRST_PART] + facts[N_PARTS]):
+            if proposals.score[u32(part)] > score:
+                best, score = part, proposals.score[u32(part)]
 
-@kernel
-def choose_splits(
-    task: Task,
-    batch: Batch,
-    front: Frontier,
-    sums: Sums,
-    queues: Queues,
-    proposals: Proposals,
-    grown: Grown,
-    last_left: Array,
-    outcomes: Array,
-) -> None:
-    """A thread owns a node, and takes its best proposal or makes it a leaf."""
-    number = thread_number()
-    if number >= len(front.tree):
-        return
-    node = level.read_node(task, batch, front, sums, number)
-    best = _best_proposal(queues, proposals, number, batch.max_features[node.tree])
-    if best >= 0:
-        weight = node.limits.weight
-        gain = proposals.score[best]
-        gain -= level.purity(task, node, level.node_terms(task, sums, node), weight)
-        unit = level.target_unit(task, sums, number, batch.l2[node.tree])
-        share = div(sums.weight[number], sums.tree_weight[node.tree])
-        if not scores.worthwhile(task, gain, weight, unit, share):
-            best = -1
-    if best < 0:
-        grown.feature[number] = LEAF
-        grown.n_values[number] = (node.stop_run - node.first_run) * task.n_outputs
-        outcomes[number] = grown.n_values[number] * SECOND
-        return
-
-    grown.feature[number] = level.candidate(task, batch, node, i64(proposals.rank[best]))
-    threshold = grown.threshold[number] = proposals.threshold[best]
-    grown.missing_left[number] = proposals.missing_left[best]
-    for word in range(task.level_words if threshold != threshold else 0):
-        grown.left_levels[number, word] = proposals.left_levels[best, word]
-    last_left[number], outcomes[number] = proposals.last_left[best], 1
-
-
-@kernel
-def choose_sides(
-    binned: Binned, front: Frontier, grown: Grown, last_left: Array, sides: Array
-) -> None:
-    """A thread owns a slot, and counts it as left, as right or, in a leaf, as neither."""
-    slot = thread_number()
-    if slot >= len(front.row):
-        return
-    node, side = front.node[slot], 0
-    feature = i64(grown.feature[node])
-    if feature != LEAF:
-        code = code_at(binned, feature, i64(front.row[slot]))
-        threshold, missing_left = grown.threshold[node], grown.missing_left[node]
-        left = code_goes_left(
-            code, last_left[node], threshold, missing_left, grown.left_levels, node
-        )
-        side = 1 if left else SECOND
-    sides[slot] = side
-
-
-@kernel
-def move_slots(
-    front: Frontier, outcomes_before: Array, sides_before: Array, children: Frontier
-) -> None:
-    """A thread owns a slot, and copies it to its child. Slots keep their order."""
-    slot = thread_number()
-    if slot >= len(front.row) or sides_before[slot + 1] == sides_before[slot]:
-        return
-    node = front.node[slot]
-    lefts, rights = halves(sides_before[slot])
-    right = sides_before[slot + 1] - sides_before[slot] == SECOND
-    if right:
-        new = halves(sides_before[front.start[node + 1]])[0] + rights
-    else:
-        new = halves(sides_before[front.start[node]])[1] + lefts
-    children.node[new] = 2 * halves(outcomes_before[node])[0] + right
-    children.row[new], children.draws[new] = front.row[slot], front.draws[slot]
-
-
-@kernel
-def finish_nodes(
-    task: Task,
-    batch: Batch,
-    front: Frontier,
-    sums: Sums,
-    outcomes_before: Array,
-    sides_before: Array,
-    grown: Grown,
-    children: Frontier,
-) -> None:
-    """A thread owns a node, and writes its children or, for a leaf, its values."""
-    number = thread_number()
-    if number >= len(front.tree):
-        return
-    node = level.read_node(task, batch, front, sums, number)
-    splits, first_value = halves(outcomes_before[number])
-    if grown.feature[number] != LEAF:
-        lefts, rights = halves(sides_before[node.stop])
-        children.start[2 * splits + 1] = lefts + halves(sides_before[node.first])[1]
-        children.start[2 * splits + 2] = lefts + rights
-        for side in range(2):
-            children.tree[2 * splits + side] = node.tree
-            children.key[2 * splits + side] = random.random_bits(node.key, random.LEFT + side)
-        return
-
-    unit, weight = level.target_unit(task, sums, number, batch.l2[node.tree]), node.limits.weight
-    for i in range(grown.n_values[number]):
-        total = sums.totals[node.first_run * task.n_outputs + i]
-        if task.criterion == SQUARED_ERROR:
-            lowest, _ = level.target_range(task, sums, number, i)
-            origin = scores.target_origin(lowest, batch.l2[node.tree])
-            channel, value = i, scores.mean_target(total, weight, origin, unit)
+        weight, n_outputs = facts[WEIGHT], facts[N_TOTALS]
+        if is_regression(case):
+            (terms, squares), scale = _target_sums(level, facts), scale_of(facts)
+            nodes.impurity[number] = scores.target_impurity(
+                squares, terms, weight, scale, n_outputs
+            )
+            l2 = limits_of(facts).l2
+            decrease = scores.target_decrease(score, terms, weight, l2, scale, n_outputs)
         else:
-            channel = task.labels[front.row[sums.run_start[node.first_run + i]]]
-            value = div(total, weight)
-        at = first_value + i
-        grown.value_tree[at], grown.value_column[at] = node.tree, task.columns[channel]
-        grown.value[at] = value
+            decrease = scores.class_decrease(case.criterion, score, facts[TERMS], weight)
+        weights = facts[FULL_WEIGHT], roots[tree, FULL_WEIGHT]
+        is_split = best >= 0 and scores.worthwhile(decrease, weights[0], weights[1], min_decrease)
+
+        nodes.n_samples[number] = facts[N_SAMPLES]
+        if case.weighted:
+            nodes.weight[number] = mul(facts[FULL_WEIGHT], batch.weight_unit[tree])
+        nodes.n_values[number] = 0 if is_split else facts[N_TOTALS]
+        splits.before[number + 1] = SECOND if is_split else facts[N_TOTALS]
+        splits.gap[number, 0] = splits.gap[number, 1] = 0
+        if number == 0:
+            splits.before[0] = 0
+        feature, missing_left, drawn = LEAF, False, np.float32(0)
+        if is_split:
+            splits.choice[number], drawn = proposals.choice[best], proposals.drawn[best]
+            candidate, _, missing_left = chosen(proposals.choice[best])
+            feature = candidate_feature(batch, tree, n_features, facts, candidate)
+        nodes.feature[number], nodes.missing_left[number] = feature, missing_left
+        nodes.threshold[number] = drawn
+
+    return choose_splits
+
+
+@specialised(max_registers=MAX_REGISTERS)
+def choose_categories(case: Case) -> Any:
+    """A warp owns a node, and lists a categorical split's left categories.
+
+    Those that the node does not have go with the missing values.
+    """
+    shape, n_places = shared_sizes(case)
+
+    def choose_categories(
+        is_random: bool,
+        columns: Columns,
+        samples: Samples,
+        front: Frontier,
+        level: Level,
+        sliced: Array,
+        nodes: Nodes,
+        splits: Splits,
+    ) -> None:
+        number = u32(cuda.blockIdx.x)
+        feature = nodes.feature[number]
+        if feature == LEAF or not columns.binned.bins.categorical[feature]:
+            return
+        planes, places = cuda.shared.array(shape, np.uint32), cuda.shared.array(n_places, np.uint8)
+        histogram = Histogram(planes, places, cuda.shared.array(n_places, np.int64), sliced)
+        candidate, first_right, missing_left = chosen(splits.choice[number])
+        node, column = node_at(case, samples, front, level, number), column_at(columns, feature)
+        order_categories(case, is_random, columns, column, node, histogram, u32(candidate))
+        for word in range(nodes.left_categories.shape[1]):
+            bits = u64(0)
+            for half in range(2):
+                category = 64 * word + WARP * half + lane_number()
+                is_known = category != MISSING and histogram.keys[category] != ABSENT
+                is_left = places[category] < first_right if is_known else missing_left
+                bits |= u64(ballot(is_left)) << u64(WARP * half)
+            if lane_number() == 0:
+                nodes.left_categories[number, word] = bits
+
+    return choose_categories
+
+
+@kernel
+def split_pairs(columns: Columns, front: Frontier, nodes: Nodes, splits: Splits) -> None:
+    """A thread owns a pair, finds its rows that go left, and narrows the gap between the sides."""
+    if is_spare_warp(front):
+        return
+    pair, word, mask = own_pair(front)
+    number = u32(front.node[pair])
+    feature, left, below, above = nodes.feature[number], u32(0), i32(0), i32(MISSING)
+    if feature != LEAF:
+        column, sets = column_at(columns, feature), nodes.left_categories
+        categorical = columns.binned.bins.categorical[u32(feature)]
+        _, first_right, missing_left = chosen(splits.choice[number])
+        stored, start = stored_rows(columns.binned, column, word)
+        rest = mask
+        while rest:  # each stored row, and then all those in the default bin at once
+            rows, own = rest, column.default
+            if rest & stored:
+                bit = top_bit(rest & stored)
+                rows, own = u32(1 << bit), stored_bin(columns.binned, stored, start, bit)
+            rest = u32(rest ^ rows)
+            if bin_goes_left(i64(own), first_right - 1, categorical, missing_left, sets, number):
+                left, below = u32(left | rows), below if own == MISSING else max(below, i32(own))
+            else:
+                above = min(above, i32(own))
+    raise_to(splits.gap, number, 0, below)
+    raise_to(splits.gap, number, 1, i32(MISSING - above))
+    if pair == thread_number():
+        splits.left_mask[pair] = left
+        sides = (left != 0) + SECOND * (left != mask)
+        splits.before[1 + len(front.tree) + pair] = 0 if feature == LEAF else sides
+
+
+@device_function
+def _counts(splits: Splits, first: int, stop: int) -> tuple[int, int]:
+    """The two counts over a range of nodes, or of pairs after them."""
+    both = splits.before[u64(stop)] - splits.before[u64(first)]
+    return both & (SECOND - 1), both >> 32
+
+
+@device_function
+def _children_start(front: Frontier, splits: Splits, number: int) -> tuple[int, int]:
+    """Where the pairs of a node's left and right children begin."""
+    base = len(front.tree)
+    first, stop = base + front.start[u32(number)], base + front.start[u32(number + 1)]
+    earlier_left, earlier_right = _counts(splits, base, first)
+    start = earlier_left + earlier_right
+    return start, start + _counts(splits, first, stop)[0]
+
+
+@specialised
+def finish_nodes(case: Case) -> Any:
+    """A thread owns a node. A leaf gets its values, and a split its threshold and children."""
+
+    def finish_nodes(
+        task: Task,
+        bins: Bins,
+        front: Frontier,
+        level: Level,
+        origin: Array,
+        splits: Splits,
+        nodes: Nodes,
+        children: Frontier,
+    ) -> None:
+        number = thread_number()
+        if number >= len(front.tree):
+            return
+        if number == 0:
+            children.start[len(children.tree)] = len(children.pairs)
+        facts, feature = level.facts[number], i64(nodes.feature[number])
+        first_value, earlier_splits = _counts(splits, 0, number)
+        for which in range(nodes.n_values[number]):
+            at = facts[FIRST_TOTAL] + which
+            if is_regression(case):
+                total, scale, index = level.totals[at, 0], scale_of(facts), i64(which)
+                value = scores.mean_target(total, facts[WEIGHT], origin[at], scale)
+            else:
+                index = i64(front.label[level.run_start[at]])
+                value = div(level.totals[at, 0], facts[WEIGHT])
+            nodes.value_column[first_value + which] = task.columns[index]
+            nodes.value[first_value + which] = value
+        if feature == LEAF:
+            return
+
+        below, above = i64(splits.gap[number, 0]), MISSING - splits.gap[number, 1]
+        above = MISSING if bins.categorical[feature] else above  # their bins are in no order
+        drawn = nodes.threshold[number]
+        nodes.threshold[number] = split_threshold(bins, feature, below, above, drawn)
+        start = _children_start(front, splits, number)
+        for side in range(2):
+            child = 2 * earlier_splits + side
+            children.tree[child], children.start[child] = front.tree[number], start[side]
+            children.key[child] = random.random_bits(front.key[number], random.LEFT + side)
+
+    return finish_nodes
+
+
+@kernel
+def move_pairs(front: Frontier, splits: Splits, children: Frontier) -> None:
+    """A thread owns a pair, and gives each child its half if that has any rows."""
+    pair = u32(thread_number())
+    if pair >= len(front.pairs):
+        return
+    base, number = len(front.tree), u32(front.node[pair])
+    has_rows = _counts(splits, base + pair, base + pair + 1)
+    if has_rows == (0, 0):
+        return
+    start = _children_start(front, splits, number)
+    earlier = _counts(splits, base + front.start[number], base + pair)
+    both, left = front.pairs[pair], u64(splits.left_mask[pair])
+    halves = (both >> u64(32) << u64(32) | left, both ^ left)
+    for side in range(2):
+        if has_rows[side]:
+            at = u32(start[side] + earlier[side])
+            children.pairs[at], children.label[at] = halves[side], front.label[pair]
+            children.node[at] = 2 * _counts(splits, 0, number)[1] + side

@@ -1,27 +1,108 @@
-"""Sums and maxima across a warp. All 32 lanes must call these together."""
+"""What the 32 lanes of a warp do together. All of them must make each call that passes values.
+
+Numba widens all integer arithmetic to 64 bits, and tests a signed index for being negative. So hot
+code casts results back with `u32`, and a `wide` argument says whether 64 bits are really needed.
+"""
+
+from typing import Any
+
+import numpy as np
 
 from gpuforest_kernels.cuda.jit import cuda, device_function
-from gpuforest_kernels.rules.primitives import bits_of_float64, float64_of_bits, i64
+from gpuforest_kernels.rules.primitives import i64
 from gpuforest_kernels.tables import Array
 
 WARP = 32
 EVERY_LANE = 0xFFFFFFFF
 LOWEST = -(2**63) + 1
 
+i32: Any = np.int32
+u32: Any = np.uint32
+u64: Any = np.uint64
+f32: Any = np.float32
+
 
 @device_function
 def thread_number() -> int:
-    return i64(cuda.blockIdx.x) * cuda.blockDim.x + cuda.threadIdx.x
+    return i64(u32(cuda.blockIdx.x)) * u32(cuda.blockDim.x) + u32(cuda.threadIdx.x)
 
 
 @device_function
 def lane_number() -> int:
-    return i64(cuda.threadIdx.x & (WARP - 1))
+    return u32(cuda.threadIdx.x & (WARP - 1))
+
+
+@device_function
+def count_bits(bits: int) -> int:
+    return u32(cuda.popc(u32(bits)))
+
+
+@device_function
+def top_bit(bits: int) -> int:
+    """The number of the highest bit that is set."""
+    return u32(31 - cuda.clz(u32(bits)))
+
+
+@device_function
+def bits_below(bit: int) -> int:
+    """A mask of the bits under `bit`, which is at most 31."""
+    return u32(u32(1 << (bit & 31)) - 1)
+
+
+@device_function
+def ballot(condition: bool) -> int:
+    """A bit for each lane in which the condition holds."""
+    return u32(cuda.ballot_sync(EVERY_LANE, condition))
+
+
+@device_function
+def lanes_like(value: int) -> int:
+    """A bit for each lane that has the same 32-bit value as this one."""
+    return u32(cuda.match_any_sync(EVERY_LANE, i32(value)))
 
 
 @device_function
 def from_lane(value: int, lane: int) -> int:
-    return cuda.shfl_sync(EVERY_LANE, i64(value), lane)
+    """Another lane's 32-bit value."""
+    return u32(cuda.shfl_sync(EVERY_LANE, i32(value), i32(lane)))
+
+
+@device_function
+def wide_from_lane(value: int, lane: int, wide: bool) -> int:
+    if wide:
+        return cuda.shfl_sync(EVERY_LANE, i64(value), i32(lane))
+    return i64(from_lane(value, lane))
+
+
+@device_function
+def running_sum(value: int, reach: int, wide: bool) -> int:
+    """The sum of this lane's value and those of the `reach` lanes before it."""
+    if wide:
+        total = i64(value)
+        for step in range(5):
+            before = cuda.shfl_up_sync(EVERY_LANE, total, 1 << step)
+            total += before if reach >= 1 << step else 0
+        return total
+    small = i32(value)
+    for step in range(5):
+        other = cuda.shfl_up_sync(EVERY_LANE, small, 1 << step)
+        small = i32(small + (other if reach >= 1 << step else i32(0)))
+    return i64(u32(small))
+
+
+@device_function
+def running_sum_among(value: int, lanes: int) -> int:
+    """As a 32-bit `running_sum`, over those of `lanes` that come before this one.
+
+    Each lane points to the one before it, and doubles the reach of that pointer at every step.
+    """
+    earlier = u32(lanes & bits_below(lane_number()))
+    total, source = u32(value), top_bit(earlier)  # it is past the warp if there is none
+    for _ in range(5):
+        other, further = from_lane(total, source), from_lane(source, source)
+        if source < WARP:
+            total, source = u32(total + other), further
+    return total
 
 
 @device_function
@@ -33,55 +114,33 @@ def warp_sum(value: int) -> int:
 
 
 @device_function
-def warp_max(value: int) -> int:
-    largest = i64(value)
+def warp_max(value: Any) -> Any:
+    """Of an int32, an int64 or a float32."""
     for step in range(5):
-        largest = max(largest, cuda.shfl_xor_sync(EVERY_LANE, largest, 1 << step))
-    return largest
-
-
-@device_function
-def warp_running_sum(value: int, carried: int) -> tuple[int, int]:
-    """`carried` plus the values up to this lane's, and `carried` plus all of them."""
-    total = i64(value)
-    for step in range(5):
-        lower = cuda.shfl_up_sync(EVERY_LANE, total, 1 << step)
-        total += lower if lane_number() >= 1 << step else 0
-    return carried + total, carried + from_lane(total, WARP - 1)
+        value = max(value, cuda.shfl_xor_sync(EVERY_LANE, value, 1 << step))
+    return value
 
 
 @device_function
 def _all_agree(index: int) -> bool:
-    return cuda.all_sync(EVERY_LANE, index == from_lane(index, 0))
+    return cuda.all_sync(EVERY_LANE, u32(index) == from_lane(index, 0))
 
 
 @device_function
-def add_to(totals: Array, index: int, value: int) -> None:
+def add_to(totals: Array, row: int, column: int, value: int) -> None:
     """Atomically. A warp that lies within one large node makes one addition, not 32."""
-    if _all_agree(index):
+    if _all_agree(row):
         value = warp_sum(value)
         if lane_number():
             return
-    cuda.atomic.add(totals, index, value)
+    cuda.atomic.add(totals, (u32(row), u32(column)), value)
 
 
 @device_function
-def raise_to(maxima: Array, index: int, value: int) -> None:
+def raise_to(maxima: Array, row: int, column: int, value: int) -> None:
     """As `add_to`, for the maximum."""
-    if _all_agree(index):
+    if _all_agree(row):
         value = warp_max(value)
         if lane_number():
             return
-    cuda.atomic.max(maxima, index, value)
-
-
-@device_function
-def in_order(value: float) -> int:
-    """An integer that sorts as the float64 does."""
-    bits = bits_of_float64(value)
-    return bits ^ ((bits >> 63) & (2**63 - 1))
-
-
-@device_function
-def from_order(key: int) -> float:
-    return float64_of_bits(key ^ ((key >> 63) & (2**63 - 1)))
+    cuda.atomic.max(maxima, (u32(row), u32(column)), value)

@@ -1,0 +1,54 @@
+"""Read a feature of the binned matrix, 32 rows at a time."""
+
+from typing import NamedTuple
+
+from gpuforest_kernels.cuda.jit import device_function
+from gpuforest_kernels.cuda.warps import bits_below, count_bits, u32, u64
+from gpuforest_kernels.rules.bins import rare_word
+from gpuforest_kernels.tables import Array, Binned
+
+
+class Columns(NamedTuple):
+    binned: Binned
+    words: Array  # its bitmap, viewed as uint32
+
+
+class Column(NamedTuple):
+    feature: int
+    default: int
+    is_rare: bool
+    words: Array  # its rows of the bitmap and of `prefix_count`, unless it is rare
+    prefix_count: Array
+    start: int  # in `Binned.stored`
+
+
+@device_function
+def column_at(columns: Columns, feature: int) -> Column:
+    binned, feature = columns.binned, u32(feature)
+    location = binned.location[feature]
+    return Column(
+        feature,
+        u32(binned.bins.default[feature]),
+        location < 0,
+        columns.words[u32(location)],
+        binned.prefix_count[u32(location)],
+        u64(binned.start[feature]),
+    )
+
+
+@device_function
+def stored_rows(binned: Binned, column: Column, word: int) -> tuple[int, int]:
+    """Which of a word's rows have a stored bin, and where the first is in `binned.stored`."""
+    if column.is_rare:
+        both, first = rare_word(binned, column.feature, word >> 1)
+        if word & 1:
+            return u32(both >> u64(32)), u64(u64(first) + count_bits(both))
+        return u32(both), u64(first)
+    skipped = count_bits(column.words[u32(word & ~1)]) if word & 1 else u32(0)
+    return column.words[word], column.start + u32(column.prefix_count[u32(word >> 1)] + skipped)
+
+
+@device_function
+def stored_bin(binned: Binned, stored: int, first: int, bit: int) -> int:
+    """The bin of one of the rows that `stored_rows` gave."""
+    return u32(binned.stored[first + count_bits(stored & bits_below(bit))])

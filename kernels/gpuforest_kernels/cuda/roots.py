@@ -1,0 +1,125 @@
+"""Draw each tree's rows, and gather them into the pairs of its root."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest_kernels.cuda.device import Device
+from gpuforest_kernels.cuda.jit import cuda, kernel
+from gpuforest_kernels.cuda.level import Frontier, Samples, row_of, word_and_mask
+from gpuforest_kernels.cuda.warps import bits_below, thread_number, top_bit, u32, u64
+from gpuforest_kernels.host import starts
+from gpuforest_kernels.rules import random
+from gpuforest_kernels.rules.bins import first_at_least
+from gpuforest_kernels.rules.primitives import quotient
+from gpuforest_kernels.tables import Array, Batch, Sampling, Task, n_rows_of
+
+
+class AllRows(NamedTuple):
+    """The pairs of all rows, for each column of labels. Spare pairs have an empty mask."""
+
+    pairs: Array  # uint64 (label columns, or 1 for regression; pairs)
+    label: Array  # int32, of the same shape
+
+
+def all_rows(task: Task) -> AllRows:
+    """On the host."""
+    if not len(task.labels):
+        word = np.arange(-(-n_rows_of(task) // 32), dtype=np.uint64)[None]
+        pairs = word << 32 | (2**32 - 1)
+        pairs[0, -1] ^= 2**32 - 2 ** (n_rows_of(task) - 32 * int(word[0, -1]))
+        return AllRows(pairs, np.zeros(pairs.shape, np.int32))
+    by_column = [_pairs_by_class(labels) for labels in task.labels]
+    shape = len(by_column), max(len(pairs) for pairs, _ in by_column)
+    rows = AllRows(np.zeros(shape, np.uint64), np.zeros(shape, np.int32))
+    for column, (pairs, label) in enumerate(by_column):
+        rows.pairs[column, : len(pairs)], rows.label[column, : len(pairs)] = pairs, label
+    return rows
+
+
+def _pairs_by_class(labels: Array) -> tuple[Array, Array]:
+    row = np.argsort(labels, kind="stable")
+    label, word = labels[row], row >> 5
+    first = np.flatnonzero(np.r_[True, (label[1:] != label[:-1]) | (word[1:] != word[:-1])])
+    return word[first] << 32 | np.add.reduceat(1 << (row & 31), first), label[first]
+
+
+def plant(
+    device: Device, task: Task, batch: Batch, rows: AllRows, samples: Samples, most_draws: int
+) -> Frontier:
+    """Fill in `samples.draws`, and return the roots. All is on the device."""
+    xp, n_trees = device.xp, len(batch.seed)
+    device.for_each(draw_rows, n_trees * most_draws, task.sampling, batch, most_draws, samples)
+    shape = n_trees, rows.pairs.shape[1]
+    pairs, is_kept = xp.empty(shape, xp.uint64), xp.empty(shape[0] * shape[1], xp.int64)
+    device.for_each(keep_drawn_rows, pairs.size, rows, batch, samples, pairs, is_kept)
+    kept_before = starts(xp, is_kept)
+    roots = empty_frontier(device, n_trees, int(device.download(kept_before[-1:])[0]))
+    device.for_each(gather_roots, pairs.size, rows, batch, pairs, kept_before, roots)
+    return roots
+
+
+def empty_frontier(device: Device, n_nodes: int, n_pairs: int) -> Frontier:
+    sizes = n_nodes, n_nodes, n_nodes + 1, n_pairs, n_pairs, n_pairs
+    return Frontier(*map(device.xp.empty, sizes, ("i4", "i8", "i4", "u8", "i4", "i4")))
+
+
+@kernel
+def draw_rows(sampling: Sampling, batch: Batch, most_draws: int, samples: Samples) -> None:
+    """A thread owns one draw of one tree."""
+    tree = quotient(thread_number(), most_draws)
+    if tree >= len(batch.seed):
+        return
+    population = batch.population[tree]
+    first, stop = sampling.stratum_start[population], sampling.stratum_start[population + 1]
+    draw = sampling.draw_start[first] + thread_number() - tree * most_draws
+    if draw >= sampling.draw_start[stop]:
+        return
+    stratum = first_at_least(sampling.draw_start, first + 1, stop, draw + 1) - 1
+    index, start = draw - sampling.draw_start[stratum], sampling.row_start[stratum]
+    size = sampling.row_start[stratum + 1] - start
+    takes_all = sampling.draw_start[stratum + 1] - sampling.draw_start[stratum] == size
+    if sampling.replace or not takes_all:
+        offset = start - sampling.row_start[first]
+        index = random.drawn_index(batch.seed[tree], offset, size, index, sampling.replace)
+    cuda.atomic.add(samples.draws, (tree, sampling.rows[start + index]), 1)
+
+
+@kernel
+def keep_drawn_rows(
+    rows: AllRows, batch: Batch, samples: Samples, pairs: Array, is_kept: Array
+) -> None:
+    """A thread owns one pair of one tree, and drops the rows that are not drawn or weigh 0."""
+    tree = quotient(thread_number(), pairs.shape[1])
+    if tree >= len(pairs):
+        return
+    pair = thread_number() - tree * pairs.shape[1]
+    column = batch.target[tree] if len(rows.pairs) > 1 else 0
+    word, untested = word_and_mask(rows.pairs[column], pair)
+    draws, weighting, mask = samples.draws[tree], u32(samples.weighting[tree]), u32(0)
+    while untested:
+        bit = top_bit(untested)
+        untested, row = u32(untested & bits_below(bit)), row_of(word, bit)
+        if draws[row] and (len(samples.weights) == 0 or samples.weights[weighting, row]):
+            mask = u32(mask | 1 << bit)
+    pairs[tree, pair] = u64(word) << u64(32) | mask
+    is_kept[thread_number()] = mask != 0
+
+
+@kernel
+def gather_roots(
+    rows: AllRows, batch: Batch, pairs: Array, kept_before: Array, roots: Frontier
+) -> None:
+    """A thread owns one pair of one tree."""
+    tree = quotient(thread_number(), pairs.shape[1])
+    if tree >= len(pairs):
+        return
+    pair, at = thread_number() - tree * pairs.shape[1], kept_before[thread_number()]
+    if kept_before[thread_number() + 1] > at:
+        roots.pairs[at], roots.node[at] = pairs[tree, pair], tree
+        roots.label[at] = rows.label[batch.target[tree] if len(rows.pairs) > 1 else 0, pair]
+    if pair == 0:
+        roots.tree[tree], roots.start[tree] = tree, at
+        roots.key[tree] = random.random_bits(batch.seed[tree], random.ROOT)
+    if thread_number() == 0:
+        roots.start[len(pairs)] = len(roots.pairs)

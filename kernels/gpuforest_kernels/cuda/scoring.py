@@ -1,0 +1,181 @@
+"""Find the best of a warp's splits exactly, with next to no float64.
+
+Every split gets a float32 *estimate* of its score. The warp's *floor* lies just under the highest
+estimate so far, by more than rounding could explain, so no split under it can be the best. Each
+lane keeps its best split above the floor, and `rules.scores` decides only between those.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest_kernels.cuda.jit import cuda, device_function
+from gpuforest_kernels.cuda.level import L2, TERMS, WEIGHT, Case, is_regression
+from gpuforest_kernels.cuda.warps import LOWEST, f32, lane_number, u32, u64, warp_max
+from gpuforest_kernels.rules import scores
+from gpuforest_kernels.rules.primitives import (
+    bits_of_float32,
+    bits_of_float64,
+    float32_of_bits,
+    float64_key,
+    float64_of_bits,
+    float64_of_key,
+    i64,
+)
+from gpuforest_kernels.tables import ENTROPY, GINI, MISSING, Array
+
+NO_FLOOR = np.float32(-np.inf)
+NOT_DRAWN = np.float32(np.nan)
+_TOLERANCE = np.float32(2.0**-19)  # four times the greatest relative error of an estimate
+
+_ESTIMATE, _LEFT, _RIGHT, _WEIGHT, _CHOICE, _DRAWN = range(6)
+N_BEST_FIELDS = 6  # the rows of the shared array that has a column for each lane's best `Split`
+
+
+class Split(NamedTuple):
+    estimate: float
+    left: int  # each side's sum, as `add_terms` builds it
+    right: int
+    weight: int  # of the right side
+    choice: int  # see `choice_of`
+    drawn: float  # the random threshold, or NaN
+
+
+class Goal(NamedTuple):
+    """What a search is to find."""
+
+    random_thresholds: bool
+    first_usable: bool  # the first candidate that can be split, and not the best one
+
+
+class Basis(NamedTuple):
+    """What an estimate needs of the node."""
+
+    terms: int
+    weight: int
+    l2: float  # float32
+
+
+class Proposals(NamedTuple):
+    """The best split of each part."""
+
+    score: Array  # float64, or minus infinity for none
+    choice: Array  # int64
+    drawn: Array  # float32
+
+
+@device_function
+def choice_of(candidate: int, second_sweep: bool, first_right: int, missing_left: bool) -> int:
+    """A split, as a number that is lower for the one that wins a tie: see `scores.beats`."""
+    return i64(candidate) << 10 | second_sweep << 9 | (MISSING - first_right) << 1 | missing_left
+
+
+@device_function
+def chosen(choice: int) -> tuple[int, int, bool]:
+    """The candidate, the first bin on the right, and whether missing values go left."""
+    return choice >> 10, MISSING - (choice >> 1 & 255), choice & 1 != 0
+
+
+@device_function
+def add_terms(case: Case, left: int, right: int, total: int, amount: int) -> tuple[int, int]:
+    """Add a class or output to each side's sum, where `amount` of its `total` goes right.
+
+    For classes, `left` is what the left side lacks of the node's terms, so a class that stays left
+    adds nothing. One output is kept as its amount, and several as the bits of their float64 terms.
+    """
+    if case.criterion == GINI:
+        moved = u64(u32(amount))
+        return left + i64(moved * u32(2 * total - amount)), right + i64(moved * moved)
+    if case.criterion == ENTROPY:
+        lost = scores.x_log2_x(total) - scores.x_log2_x(total - amount)
+        return left + lost, right + scores.x_log2_x(amount)
+    if not case.several_outputs:
+        return amount, amount
+    return (
+        bits_of_float64(float64_of_bits(left) + scores.target_term(total - amount)),
+        bits_of_float64(float64_of_bits(right) + scores.target_term(amount)),
+    )
+
+
+@device_function
+def exact_score(case: Case, facts: Array, left: int, right: int, weight: int) -> float:
+    rest, l2 = facts[WEIGHT] - weight, float64_of_bits(facts[L2])
+    if case.several_outputs:
+        return scores.target_score(float64_of_bits(left), rest, float64_of_bits(right), weight, l2)
+    if is_regression(case):
+        terms = scores.target_term(facts[TERMS] - left), scores.target_term(right)
+        return scores.target_score(terms[0], rest, terms[1], weight, l2)
+    return scores.class_score(case.criterion, facts[TERMS] - left, rest, right, weight)
+
+
+@device_function
+def basis_of(case: Case, facts: Array) -> Basis:
+    l2 = f32(float64_of_bits(facts[L2])) if is_regression(case) else f32(0)
+    return Basis(facts[TERMS], facts[WEIGHT], l2)
+
+
+@device_function
+def estimate(case: Case, facts: Array, basis: Basis, left: int, right: int, weight: int) -> float:
+    divide = cuda.libdevice.fast_fdividef
+    if case.criterion == GINI:
+        rest = f32(u32(basis.weight - weight))
+        return divide(f32(basis.terms - left), rest) + divide(f32(right), f32(u32(weight)))
+    if case.criterion == ENTROPY or case.several_outputs:
+        return f32(exact_score(case, facts, left, right, weight) * 2.0**-32)
+    staying, moved = f32(basis.terms - left), f32(right)
+    return divide(staying * staying, f32(basis.weight - weight) + basis.l2) + divide(
+        moved * moved, f32(weight) + basis.l2
+    )
+
+
+@device_function
+def precedence(candidate: int) -> float:
+    """In place of an estimate, where the first usable one of 32 candidates is wanted."""
+    return f32(u32(32 - (candidate & 31)))
+
+
+@device_function
+def floor_under(estimate: float) -> float:
+    return f32(estimate - abs(estimate) * _TOLERANCE)
+
+
+@device_function
+def forget_best(best: Array) -> None:
+    best[_ESTIMATE, lane_number()] = bits_of_float32(NO_FLOOR)
+
+
+@device_function
+def keep_if_better(case: Case, facts: Array, best: Array, floor: float, split: Split) -> None:
+    """For one lane, and a split that is not under the floor."""
+    lane = lane_number()
+    if float32_of_bits(best[_ESTIMATE, lane]) >= floor:
+        old = best[_LEFT, lane], best[_RIGHT, lane], best[_WEIGHT, lane]
+        wins = split.choice < best[_CHOICE, lane]
+        if old != (split.left, split.right, split.weight):
+            score = exact_score(case, facts, split.left, split.right, split.weight)
+            old_score = exact_score(case, facts, old[0], old[1], old[2])
+            wins = wins if score == old_score else score > old_score
+        if not wins:
+            return
+    best[_ESTIMATE, lane], best[_DRAWN, lane] = (
+        bits_of_float32(split.estimate),
+        bits_of_float32(split.drawn),
+    )
+    best[_LEFT, lane], best[_RIGHT, lane] = split.left, split.right
+    best[_WEIGHT, lane], best[_CHOICE, lane] = split.weight, split.choice
+
+
+@device_function
+def propose(
+    case: Case, facts: Array, best: Array, floor: float, proposals: Proposals, part: int
+) -> None:
+    """Write the best of the lanes' splits. There must be one."""
+    lane, key, choice = lane_number(), LOWEST, 0
+    if float32_of_bits(best[_ESTIMATE, lane]) >= floor:
+        score = exact_score(case, facts, best[_LEFT, lane], best[_RIGHT, lane], best[_WEIGHT, lane])
+        key, choice = float64_key(score), best[_CHOICE, lane]
+    is_top = key == warp_max(key)
+    first = warp_max(-choice if is_top else LOWEST)
+    if is_top and choice == -first:
+        proposals.score[part], proposals.choice[part] = float64_of_key(key), choice
+        proposals.drawn[part] = float32_of_bits(best[_DRAWN, lane])

@@ -1,0 +1,257 @@
+"""Search the candidates for which a node has at most 32 stored values, without a histogram.
+
+In sparse data that is most of them. A warp lists the rows of 32 candidates, and packs as many lists
+as fit into a *tile*, with a lane for each row. Within a list it sorts the rows by falling bin, so
+that running sums give the right side of the split under each row:
+
+    candidate      0  0  0 | 2 | 3  3
+    bin            9  4  4 | 7 | 5  1      Rows that are not listed are in bin 0, and so go left.
+    weight         1  2  1 | 3 | 1  1      If the default bin is another, all rows are listed.
+    weight right   1  .  4 | 3 | 1  2
+"""
+
+from typing import NamedTuple
+
+from gpuforest_kernels.cuda.columns import Columns, column_at, stored_bin, stored_rows
+from gpuforest_kernels.cuda.jit import cuda, device_function
+from gpuforest_kernels.cuda.level import (
+    KEY,
+    N_SAMPLES,
+    N_TOTALS,
+    Case,
+    Node,
+    draws_and_weight,
+    is_regression,
+    limits_of,
+    row_of,
+    total_of,
+    word_and_mask,
+)
+from gpuforest_kernels.cuda.scoring import (
+    NO_FLOOR,
+    NOT_DRAWN,
+    Goal,
+    Split,
+    add_terms,
+    basis_of,
+    choice_of,
+    estimate,
+    floor_under,
+    keep_if_better,
+    precedence,
+)
+from gpuforest_kernels.cuda.warps import (
+    WARP,
+    ballot,
+    bits_below,
+    count_bits,
+    from_lane,
+    lane_number,
+    lanes_like,
+    running_sum,
+    running_sum_among,
+    top_bit,
+    u32,
+    u64,
+    warp_max,
+)
+from gpuforest_kernels.rules import random, scores
+from gpuforest_kernels.rules.primitives import i64
+from gpuforest_kernels.rules.thresholds import is_drawn_split
+from gpuforest_kernels.tables import MISSING, Array
+
+MOST_PAIRS = 2048  # of a node, so that a listed row fits 16 bits
+_GROUP_BITS = 3  # at most 2^3 lanes probe one candidate together
+
+
+class Lists(NamedTuple):
+    """In shared memory."""
+
+    feature: Array  # uint32 (candidates)
+    length: Array  # uint32 (candidates)
+    rows: Array  # uint16 (candidates, WARP): the node's pair * 32 + the bit
+    tile: Array  # uint64 (WARP): for sorting
+
+
+class Place(NamedTuple):
+    """A lane's place in a tile. Spare lanes repeat the tile's first row, and are not `in_use`."""
+
+    in_use: bool
+    candidate: int  # of the 32
+    position: int  # in that one's list
+    length: int
+    lanes: int  # that hold the list
+
+
+@device_function
+def search_short_lists(
+    case: Case,
+    goal: Goal,
+    columns: Columns,
+    node: Node,
+    lists: Lists,
+    first_candidate: int,
+    n_candidates: int,
+    best: Array,
+    floor: float,
+) -> tuple[float, int]:
+    """Returns the new floor, and a bit for each candidate that needs a histogram after all."""
+    _list_rows(case, columns, node, lists, n_candidates)
+    length = lists.length[lane_number()]
+    long = ballot(length > WARP)
+    length = u32(0) if length > WARP else length
+    end = u32(running_sum(length, lane_number(), False))
+    done, n_rows = u32(0), from_lane(end, WARP - 1)
+    while done < n_rows:
+        stop = from_lane(end, top_bit(ballot(end <= u32(done + WARP))))
+        place = _place_in_tile(end, length, done, stop)
+        floor, missing = _search_tile(
+            case, goal, columns, node, lists, first_candidate, place, best, floor
+        )
+        while missing:
+            lane = top_bit(missing)
+            long = u32(long | 1 << from_lane(place.candidate, lane))
+            missing = u32(missing & bits_below(lane))
+        done = stop
+    return floor, long
+
+
+@device_function
+def _list_rows(case: Case, columns: Columns, node: Node, lists: Lists, n_candidates: int) -> None:
+    """List each candidate's rows in any order, and give up on one that has too many."""
+    n_pairs = u32(node.stop_pair - node.first_pair)
+    group_bits = min(top_bit(2 * n_pairs - 1), u32(_GROUP_BITS))
+    group, candidate = u32(1 << group_bits), u32(lane_number() >> group_bits)
+    lists.length[lane_number()] = 0
+    cuda.syncwarp()
+    while candidate < n_candidates:
+        column = column_at(columns, lists.feature[candidate])
+        unstored = u32(0xFFFFFFFF if column.default else 0)
+        pair = u32(lane_number() & u32(group - 1))
+        if case.categorical and columns.binned.bins.categorical[column.feature]:
+            cuda.atomic.add(lists.length, candidate, u32(WARP + 1))
+            pair = n_pairs
+        while pair < n_pairs:
+            word, mask = word_and_mask(node.pairs, node.first_pair + pair)
+            rows = u32(mask & (stored_rows(columns.binned, column, word)[0] | unstored))
+            if rows:
+                at = cuda.atomic.add(lists.length, candidate, count_bits(rows))
+                if u32(at + count_bits(rows)) > WARP:
+                    break
+                while rows:
+                    bit = top_bit(rows)
+                    lists.rows[candidate, at] = row_of(pair, bit)
+                    rows, at = u32(rows & bits_below(bit)), u32(at + 1)
+            pair = u32(pair + group)
+        candidate = u32(candidate + u32(WARP >> group_bits))
+    cuda.syncwarp()
+
+
+@device_function
+def _place_in_tile(end: int, length: int, start: int, stop: int) -> Place:
+    """The tile holds rows `start` to `stop` of all lists. Lane i has list i's `end` and `length`."""
+    in_use = u32(start + lane_number()) < stop
+    at, candidate = u32(start + lane_number()) if in_use else start, u32(0)
+    for step in range(4, -1, -1):
+        if from_lane(end, candidate + (1 << step) - 1) <= at:
+            candidate = u32(candidate + (1 << step))
+    own_length = from_lane(length, candidate)
+    position = u32(at + own_length - from_lane(end, candidate))
+    lanes = u32(((1 << own_length) - 1) << (lane_number() - position))
+    return Place(in_use, candidate, position, own_length, lanes if in_use else u32(0))
+
+
+@device_function
+def _sorted_row(columns: Columns, node: Node, lists: Lists, place: Place) -> tuple[int, int, int]:
+    """The row, the pair and the bin that a lane has once its list is in order of falling bin."""
+    listed = lists.rows[place.candidate, place.position]
+    pair, bit = u32(listed >> 5), u32(listed & 31)
+    word, _ = word_and_mask(node.pairs, node.first_pair + pair)
+    column = column_at(columns, lists.feature[place.candidate])
+    stored, first = stored_rows(columns.binned, column, word)
+    number = stored_bin(columns.binned, stored, first, bit) if stored >> bit & 1 else column.default
+
+    equal, higher = place.lanes, u32(0)
+    for digit in range(7, -1, -1):
+        is_set = number & (1 << digit) != 0
+        ones = u32(ballot(is_set) & equal)
+        higher, equal = (higher, ones) if is_set else (u32(higher | ones), u32(equal ^ ones))
+    rank = count_bits(higher | (equal & bits_below(lane_number())))
+    cuda.syncwarp()
+    lists.tile[u32(lane_number() - place.position + rank)] = u64(row_of(word, bit)) << u64(
+        32
+    ) | u32(pair << 8 | number)
+    cuda.syncwarp()
+    own = lists.tile[lane_number()]
+    return u32(own >> u64(32)), u32(node.first_pair + (u32(own) >> 8)), u32(own & u64(255))
+
+
+@device_function
+def _sides(
+    case: Case, node: Node, place: Place, row: int, pair: int, weight: int
+) -> tuple[int, int]:
+    """Each side's sum, if this lane's row and those before it in its list go right."""
+    left, right = 0, 0
+    if is_regression(case):
+        for output in range(node.facts[N_TOTALS] if case.several_outputs else 1):
+            amount = node.scaled[u32(node.first_output + output), row]
+            amount = running_sum(amount, place.position, True)
+            left, right = add_terms(case, left, right, total_of(node, output), amount)
+        return left, right
+    # A row that goes right changes only the terms of its own class.
+    run = u32(node.runs_through[pair] - 1)
+    total, moved = (
+        node.totals[run, 0],
+        i64(running_sum_among(weight, lanes_like(run) & place.lanes)),
+    )
+    left, right = add_terms(case, 0, 0, total, moved - weight)
+    left, right = add_terms(case, -left, -right, total, moved)
+    return running_sum(left, place.position, True), running_sum(right, place.position, True)
+
+
+@device_function
+def _search_tile(
+    case: Case,
+    goal: Goal,
+    columns: Columns,
+    node: Node,
+    lists: Lists,
+    first_candidate: int,
+    place: Place,
+    best: Array,
+    floor: float,
+) -> tuple[float, int]:
+    """Returns the new floor, and the first lane of each list that has a missing value."""
+    row, pair, number = _sorted_row(columns, node, lists, place)
+    draws, own_weight = draws_and_weight(case, node, row)
+    left, right = _sides(case, node, place, row, pair, own_weight)
+    weight = running_sum(own_weight, place.position, case.weighted and is_regression(case))
+    n_samples = running_sum(draws, place.position, False) if case.weighted else weight
+
+    candidate, start = first_candidate + place.candidate, u32(lane_number() - place.position)
+    highest, below = from_lane(number, start), from_lane(number, lane_number() + 1)
+    below = below if u32(place.position + 1) < place.length else u32(0)
+    is_valid = place.in_use & (number != below) & (highest != MISSING)
+    is_valid &= scores.allowed(limits_of(node.facts), n_samples, weight)
+    drawn = NOT_DRAWN
+    if goal.random_thresholds:
+        last = u32(start + place.length - 1)
+        lowest, n_listed = from_lane(number, last), from_lane(n_samples, last)
+        if is_valid:
+            bins, feature = columns.binned.bins, lists.feature[place.candidate]
+            tops = bins.high[bins.start[feature] :]
+            bounds = tops[lowest if n_listed == node.facts[N_SAMPLES] else 0], tops[highest]
+            drawn = random.random_threshold(node.facts[KEY], candidate, bounds[0], bounds[1])
+            is_valid = is_drawn_split(bins, feature, i64(below), i64(number), drawn)
+
+    basis, guess = basis_of(case, node.facts), NO_FLOOR
+    if is_valid:
+        guess = estimate(case, node.facts, basis, left, right, weight)
+        guess = precedence(candidate) if goal.first_usable else guess
+    if ballot(is_valid & (guess >= floor)):
+        floor = max(floor, floor_under(warp_max(guess)))
+        if guess >= floor:
+            choice = choice_of(candidate, False, i64(number), basis.weight - weight > weight)
+            split = Split(guess, left, right, weight, choice, drawn)
+            keep_if_better(case, node.facts, best, floor, split)
+    return floor, ballot(place.in_use & (place.position == 0) & (number == MISSING))

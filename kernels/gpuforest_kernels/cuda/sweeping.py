@@ -1,0 +1,177 @@
+"""Score every threshold of one candidate from its histograms, one class or output after another."""
+
+from gpuforest_kernels.cuda.categories import order_categories
+from gpuforest_kernels.cuda.columns import Column, Columns, column_at
+from gpuforest_kernels.cuda.histograms import (
+    AMOUNT,
+    LANE_BINS,
+    SAMPLES,
+    Histogram,
+    add_total,
+    clear,
+    own_bin,
+    read,
+    sum_of_higher_bins,
+    weight_plane,
+    write,
+)
+from gpuforest_kernels.cuda.jit import cuda, device_function
+from gpuforest_kernels.cuda.level import (
+    KEY,
+    N_SAMPLES,
+    N_TOTALS,
+    Case,
+    Node,
+    is_regression,
+    limits_of,
+    total_of,
+)
+from gpuforest_kernels.cuda.scoring import (
+    NOT_DRAWN,
+    Goal,
+    Split,
+    add_terms,
+    basis_of,
+    choice_of,
+    estimate,
+    floor_under,
+    keep_if_better,
+    precedence,
+)
+from gpuforest_kernels.cuda.warps import ballot, f32, i32, u32, warp_max, wide_from_lane
+from gpuforest_kernels.rules import random, scores
+from gpuforest_kernels.rules.primitives import i64
+from gpuforest_kernels.tables import MISSING, Array
+
+
+@device_function
+def search_histogram(
+    case: Case,
+    goal: Goal,
+    columns: Columns,
+    node: Node,
+    histogram: Histogram,
+    feature: int,
+    candidate: int,
+    best: Array,
+    floor: float,
+) -> float:
+    """Sweep with missing values on the right, and again on the left. Returns the new floor."""
+    column, planes = column_at(columns, feature), histogram.planes
+    default = i64(column.default)
+    if case.categorical:
+        order_categories(case, goal.random_thresholds, columns, column, node, histogram, candidate)
+        default = i64(histogram.places[column.default])
+    default = default if default else -1  # bin 0 is left of every threshold, so it needs no sums
+
+    left, right = cuda.local.array(LANE_BINS, i64), cuda.local.array(LANE_BINS, i64)
+    n_totals = u32(node.facts[N_TOTALS] if case.several_outputs or not is_regression(case) else 1)
+    missing_left = False
+    while True:
+        clear(case, planes)
+        for i in range(LANE_BINS):
+            left[i] = right[i] = 0
+        which = u32(0)
+        while which < n_totals:
+            if add_total(case, columns, column, node, histogram, candidate, which) or default > 0:
+                total = total_of(node, which)
+                amount = sum_of_higher_bins(case, planes, AMOUNT, total, default, missing_left)
+                for i in range(LANE_BINS):
+                    amount += read(case, planes, AMOUNT, i)
+                    write(case, planes, AMOUNT, i, 0)
+                    left[i], right[i] = add_terms(case, left[i], right[i], total, amount)
+            which = u32(which + 1)
+        sweep = candidate, default, missing_left
+        floor, has_missing = _score_bins(
+            case, goal, columns, column, node.facts, planes, sweep, left, right, best, floor
+        )
+        if missing_left or not has_missing:
+            return floor
+        missing_left = True
+
+
+@device_function
+def _score_bins(
+    case: Case,
+    goal: Goal,
+    columns: Columns,
+    column: Column,
+    facts: Array,
+    planes: Array,
+    sweep: tuple[int, int, bool],
+    left: Array,
+    right: Array,
+    best: Array,
+    floor: float,
+) -> tuple[float, bool]:
+    """Try the split under each bin. Returns the new floor, and whether any value is missing."""
+    (candidate, default, missing_left), basis = sweep, basis_of(case, facts)
+    weights, wide = weight_plane(case), case.weighted and is_regression(case)
+    if goal.random_thresholds:  # which must know whether bin 0 has rows
+        default = max(default, 0)
+    weight = sum_of_higher_bins(case, planes, weights, basis.weight, default, missing_left)
+    n_samples = weight
+    if case.weighted:
+        n_samples = sum_of_higher_bins(
+            case, planes, SAMPLES, facts[N_SAMPLES], default, missing_left
+        )
+    missing = wide_from_lane(read(case, planes, weights, 0), 0, wide)
+    heaviest = basis.weight - missing * missing_left  # the left side needs a known value
+    drawn, drawn_bin = NOT_DRAWN, 0
+    if goal.random_thresholds:
+        drawn, drawn_bin = _draw_threshold(case, columns, column, facts, planes, candidate)
+
+    # Until the lanes have compared estimates, each puts aside the splits that are its best so far.
+    guesses, aside = cuda.local.array(LANE_BINS, f32), cuda.local.array((LANE_BINS, 4), i64)
+    n_aside, limits = u32(0), limits_of(facts)
+    for i in range(LANE_BINS):
+        own = read(case, planes, weights, i)
+        weight += own
+        n_samples += read(case, planes, SAMPLES, i)
+        if own == 0:
+            continue
+        guess = estimate(case, facts, basis, left[i], right[i], weight)
+        guess = precedence(candidate) if goal.first_usable else guess
+        if guess >= floor:
+            number = i64(own_bin(i))
+            is_tried = (not goal.random_thresholds) | (number == drawn_bin) | (number == MISSING)
+            if is_tried & scores.allowed(limits, n_samples, weight) & (weight < heaviest):
+                guesses[n_aside], floor = guess, max(floor, floor_under(guess))
+                aside[n_aside, 0], aside[n_aside, 1] = left[i], right[i]
+                aside[n_aside, 2], aside[n_aside, 3] = weight, number
+                n_aside = u32(n_aside + 1)
+
+    if ballot(n_aside > 0):
+        floor = warp_max(floor)
+        while n_aside:
+            n_aside = u32(n_aside - 1)
+            if guesses[n_aside] >= floor:
+                weight, number = aside[n_aside, 2], aside[n_aside, 3]
+                goes_left = missing_left if missing else basis.weight - weight > weight
+                choice = choice_of(candidate, missing_left, number, goes_left)
+                sums = aside[n_aside, 0], aside[n_aside, 1]
+                split = Split(guesses[n_aside], sums[0], sums[1], weight, choice, drawn)
+                keep_if_better(case, facts, best, floor, split)
+    return floor, missing > 0
+
+
+@device_function
+def _draw_threshold(
+    case: Case, columns: Columns, column: Column, facts: Array, planes: Array, candidate: int
+) -> tuple[float, int]:
+    """A random threshold among the node's known values, and their first bin above it."""
+    bins = columns.binned.bins
+    tops, lowest, highest = bins.high[bins.start[column.feature] :], i32(MISSING), i32(0)
+    for i in range(LANE_BINS):
+        if own_bin(i) != MISSING and read(case, planes, weight_plane(case), i):
+            lowest, highest = i32(own_bin(i)), max(highest, i32(own_bin(i)))
+    lowest, highest = i32(-warp_max(i32(-lowest))), warp_max(highest)
+    if lowest >= highest:
+        return NOT_DRAWN, i64(MISSING)
+    drawn = random.random_threshold(facts[KEY], i64(candidate), tops[lowest], tops[highest])
+    above = highest
+    for i in range(LANE_BINS):
+        number = i32(own_bin(i))
+        if number < highest and read(case, planes, weight_plane(case), i) and tops[number] > drawn:
+            above = number
+    return drawn, i64(-warp_max(i32(-above)))
