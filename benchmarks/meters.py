@@ -12,7 +12,6 @@ import numpy as np
 
 from gpuforest.engine import backends, training
 from gpuforest.estimators import base
-from gpuforest_kernels.host import mapped
 
 
 class MeteredDevice:
@@ -39,7 +38,7 @@ class MeteredDevice:
         """Start counting from zero."""
         self.launches: Counter[str] = Counter()
         self.seconds: dict[str, float] = defaultdict(float)
-        self.kernels: dict[Any, list[Any]] = {}  # each case, with arguments of the types it takes
+        self.kernels: set[Any] = set()  # each case of a specialised kernel is one
         self.synchronisations = self.bytes_up = self.bytes_down = 0
 
     def upload(self, array: Any) -> Any:
@@ -55,8 +54,7 @@ class MeteredDevice:
 
     def launch(self, kernel: Any, blocks: int, threads: int, *arguments: Any) -> None:
         self.launches[kernel.__name__] += 1
-        if kernel not in self.kernels:
-            self.kernels[kernel] = [mapped(_example, table) for table in arguments]
+        self.kernels.add(kernel)
         with self._timed(kernel.__name__):
             self.device.launch(kernel, blocks, threads, *arguments)
 
@@ -76,10 +74,6 @@ class MeteredDevice:
         yield
         self.wait()
         self.seconds[name] += perf_counter() - start
-
-
-def _example(array: Any) -> np.ndarray:
-    return np.empty((2,) * array.ndim, array.dtype)
 
 
 @contextmanager

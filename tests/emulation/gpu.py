@@ -3,9 +3,10 @@
 import ctypes
 import gc
 import os
+import timeit
 import traceback
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 from gpuforest.engine import backends
 from tests.emulation import cupy_kernels, our_kernels
@@ -50,6 +51,16 @@ def unplug() -> None:
         _empty_pools()
         mock_gpu().is_plugged_in = False
         _forget_probes()
+
+
+def launch_seconds(device, kernel, blocks, threads, *arguments) -> float:
+    """The host's time for a launch, at best, with a driver that returns at once."""
+    launch = partial(our_kernels.real_launch, device, kernel, blocks, threads, *arguments)
+    mock_gpu().on_launch = LaunchHandler()
+    try:
+        return min(timeit.repeat(launch, number=20, repeat=10)) / 20
+    finally:
+        mock_gpu().on_launch = _on_launch
 
 
 def _empty_pools() -> None:
