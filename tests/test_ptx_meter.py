@@ -115,7 +115,7 @@ def test_a_recording_holds_cupys_kernels_sorts_fills_and_copies():
     with Recording().running() as recording:
         device.xp.sqrt(values, out=values)
         values.sort()
-        device.xp.zeros(640, np.uint8).copy()
+        values.data.copy_from_device(device.xp.zeros(640, np.uint8).data, 640)
     work = recording.by_kernel()
     assert work.pop(SORTS) == tuple(1024 * cost for cost in SORT_WORK)
     assert work.pop(FILLS_AND_COPIES).sectors == (1 + 2) * 640 // 32
