@@ -61,7 +61,7 @@ def measure(
     import cupy
 
     device: Any = MeteredDevice(Device(cupy))
-    share = {"blocks": math.ceil(Tuning().blocks * workload.device_share)}
+    share = {"busy_warps": math.ceil(Tuning().busy_warps * workload.device_share)}
     with using(_AfterBinning(device, Tuning(**share | (tuning or {})))):
         if workload.y is None:
             workload._replace(X=workload.X[:1]).run()
