@@ -135,7 +135,7 @@ def _print_workload(name: str, result: dict[str, Any]) -> None:
 def _print_summary(results: dict[str, Any], baseline: dict[str, Any]) -> None:
     table = _table(results, FIGURES)
     if baseline:
-        table = table.join(table / _table(baseline, FIGURES), rsuffix="/baseline")
+        table = table.join((table / _table(baseline, FIGURES)).add_suffix("/baseline"))
     print("\nFor each visit:", _text(table), sep="\n")
     print(f"A sort costs {SORT_WORK.instructions} instructions, {SORT_WORK.sectors} sectors a key.")
 
