@@ -180,7 +180,7 @@ def from_format_1(state: State) -> State:
     are_shares = state["n_columns"] > 1 and value.min() > 0 and np.allclose(sums, 1, 0, 1e-9)
     header = Header(*widths, GINI if are_shares else SQUARED_ERROR)
     trees, _ = read_state(state_of(pack(np, nodes, len(start) - 1, header.criterion), header))
-    for criterion in (GINI, ENTROPY) * are_shares:
+    for criterion in (GINI, ENTROPY) if are_shares else ():
         if np.allclose(node_statistics.class_impurity(trees, criterion), trees.impurity, 0, 1e-12):
             return state_of(trees._replace(impurity=np.empty(0)), Header(*widths, criterion))
     return state_of(trees, header)

@@ -15,6 +15,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.exceptions import NotFittedError
 
 import gpuforest as gf
+from benchmarks.atlas import atlas
 from tests.backends.cases import table
 from tests.estimators.family import FAMILY, name_of
 
@@ -85,6 +86,16 @@ def test_a_loaded_forest_keeps_its_out_of_bag_results_and_can_grow_on(tmp_path):
     np.testing.assert_equal(loaded.oob_decision_function_, model.oob_decision_function_)
     loaded.set_params(n_estimators=6).fit(X, LABELS)
     assert loaded.oob_score_ == fitted(model.set_params(n_estimators=6)).oob_score_
+
+
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+def test_a_classifier_holds_at_most_16_bytes_a_node(class_weight, tmp_path):
+    cells, types = atlas(3000, 200, 12)
+    model = gf.RandomForestClassifier(20, class_weight=class_weight).fit(cells, types)
+    model.predict(cells), model.feature_importances_  # noqa: B018
+    model.save(tmp_path / "m.gpf")
+    for held in model, gf.load(tmp_path / "m.gpf"):
+        assert len(pickle.dumps(held)) <= 16 * held.forest_.n_nodes
 
 
 def test_a_later_format_is_named(files, folder):

@@ -81,7 +81,7 @@ def test_equal_features_are_chosen_alike_at_every_depth(max_features):
 
 
 def test_features_are_sampled_without_replacement():
-    """The best of k distinct features of 10 has rank r with probability C(9 - r, k - 1) / C(10, k)."""
+    """The best of k distinct features of 10 has rank r with chance C(9 - r, k - 1) / C(10, k)."""
     y = np.arange(40) >= 20
     X = np.array([np.arange(40) >= 20 + rank for rank in range(10)]).T
     model = gf.RandomForestClassifier(
@@ -90,3 +90,19 @@ def test_features_are_sampled_without_replacement():
     counts = np.bincount(model.fit(X, y).forest_.feature[::3])
     assert len(counts) == 8
     assert chisquare(counts, [4000 * math.comb(9 - r, 2) / 120 for r in range(8)]).pvalue > 0.001
+
+
+@given(st.integers(2, 5000), st.integers(0, 99), st.data())
+def test_a_trees_feature_order_has_each_feature_once_but_the_barred_one(n_features, seed, data):
+    barred = data.draw(st.integers(-1, n_features - 1))
+    order = random.feature_order(tree_seeds(seed, 0, 1), n_features, np.array([barred]))
+    features = random.feature_at(order, np.arange(order.size[0]))
+    assert sorted(features) == [feature for feature in range(n_features) if feature != barred]
+
+
+@pytest.mark.parametrize("n_features", [3, 33, 100])
+def test_every_feature_is_as_likely_at_a_place_of_the_order(n_features):
+    order = random.feature_order(tree_seeds(0, 0, 20_000), n_features, np.array([-1]))
+    for place in 0, n_features - 1:
+        features = random.feature_at(order, np.full(20_000, place))
+        assert chisquare(np.bincount(features, minlength=n_features)).pvalue > 0.001

@@ -90,7 +90,7 @@ def test_the_power_law_is_recovered_and_inverted():
 def test_accuracy_rises_with_the_size_of_the_reference():
     reference = experiment(80, KNOWN[1:])
     reference.X.data = np.random.default_rng(0).binomial(reference.X.data.astype(int), 0.06) * 1.0
-    curve = gpuforest.learning_curve(reference, "type", sizes=[8, 30, 240], repeats=2, **QUICK)
+    curve = gpuforest.learning_curve(reference, "type", sizes=[8, 30, 240], repeats=5, **QUICK)
     means = curve.points.groupby("cells")["accuracy"].mean()
     assert list(means.index) == [8, 30, 240]
     assert means[8] + 0.05 < means[240] < 1

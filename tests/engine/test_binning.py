@@ -1,7 +1,11 @@
+import tracemalloc
+
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.tree import DecisionTreeRegressor
 
 import gpuforest as gf
 from gpuforest.engine.matrices import as_matrix
@@ -57,6 +61,47 @@ def test_a_gene_in_one_cell_of_a_thousand_can_be_split_on():
     X[20:, 1] = 0
     y = np.arange(20_000) < 20
     assert gf.DecisionTreeClassifier(max_depth=1, max_bins=4).fit(X, y).score(X, y) == 1
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_rare_class_at_either_end_of_a_feature_is_found(sign):
+    X, new = np.random.default_rng(0).normal(size=(2, 100_000, 1))
+    model = gf.RandomForestClassifier(20, random_state=0).fit(X, sign * X[:, 0] > 3.1)
+    assert model.predict(new[sign * new[:, 0] > 3.1]).mean() >= 0.95
+
+
+@pytest.mark.parametrize("sigma", [1, 2])
+def test_a_heavy_tail_is_fitted_as_well_as_without_bins(sigma):
+    X, new = np.random.default_rng(0).lognormal(0, sigma, (2, 100_000, 1))
+    ours, exact = (
+        kind().fit(X, X[:, 0]).score(new, new[:, 0])
+        for kind in (gf.DecisionTreeRegressor, DecisionTreeRegressor)
+    )
+    assert ours > exact - 0.01
+
+
+def test_rare_features_cost_memory_by_their_values():
+    """A bitmap for each feature would take 940 MB."""
+    X = sp.random_array((50_000, 100_000), density=2e-5, format="csr", dtype="f4", rng=0)
+    y, model = np.arange(50_000) % 3, gf.RandomForestClassifier(2, max_depth=6, n_jobs=2)
+    model.fit(X[:9], y[:9])
+    tracemalloc.start()
+    model.fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 40e6
+
+
+def test_a_feature_gives_the_same_bins_with_or_without_a_bitmap():
+    rng = np.random.default_rng(0)
+    X = rng.integers(1, 9, (3000, 40)) * (rng.random((3000, 40)) < np.geomspace(1e-3, 0.05, 40))
+    result = binned(as_matrix(X), 255)
+    assert (result.location < 0).any()
+    assert (result.location >= 0).any()
+    for feature, column in enumerate(X.T):
+        expected = np.unique(column, return_inverse=True)[1]
+        rows = np.r_[np.flatnonzero(column), :64]
+        assert [bin_at(result, feature, row) for row in rows] == expected[rows].tolist()
 
 
 def test_offsets_past_two_to_the_31():

@@ -25,7 +25,12 @@ def forest(seed=0, **options):
 
 
 @pytest.fixture
-def broken_gpu(monkeypatch):
+def every_job_is_large(monkeypatch):
+    monkeypatch.setattr(backends, "repays_a_gpu", lambda *_: True)
+
+
+@pytest.fixture
+def broken_gpu(monkeypatch, every_job_is_large):
     monkeypatch.setattr(backends, "gpu_is_present", lambda: True)
     monkeypatch.setattr(backends, "_probe", lambda name, process: "the driver is old. Update it.")
     backends._best.cache_clear()
@@ -60,7 +65,7 @@ def test_a_model_from_a_gpu_predicts_without_one(broken_gpu, tmp_path):
     assert np.array_equal(gf.load(tmp_path / "m.gpf").predict_proba(X), expected)
 
 
-def test_auto_leaves_a_gpu_that_is_too_small(monkeypatch):
+def test_auto_leaves_a_gpu_that_is_too_small(monkeypatch, every_job_is_large):
     small, choose = ArrayBackend(np), backends.choose
     small.name, small.free_bytes = "cuda", lambda: 10
     monkeypatch.setattr(
@@ -128,7 +133,7 @@ def test_ctrl_c_stops_trees_that_are_growing(monkeypatch):
         for _ in range(6000):
             if interrupt[0] or threading.Event().wait(0.01):
                 break
-        sizes.append(len(grow(binned, task, batch, tree, space, interrupt).feature))
+        sizes.append(len(grow(binned, task, batch, tree, space, interrupt).trees.leaf_value))
 
     monkeypatch.setattr(growing, "grow", first_is_interrupted)
     with pytest.raises(KeyboardInterrupt):

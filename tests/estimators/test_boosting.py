@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from sklearn import ensemble, tree
+from sklearn.base import clone
 from sklearn.datasets import load_digits, make_friedman1
 from sklearn.linear_model import LogisticRegression
 
@@ -125,3 +126,24 @@ def test_adaboost_takes_a_tree_with_parameters_that_ours_lack_unless_they_are_se
     assert gf.AdaBoostClassifier(Later(), n_estimators=1).fit(X, TARGET > 14).forest_.n_trees == 1
     with pytest.raises(ValueError, match="novel is not supported"):
         gf.AdaBoostClassifier(Later(novel=3)).fit(X, TARGET > 14)
+
+
+@pytest.mark.parametrize("kind", ["Classifier", "Regressor"])
+def test_adaboost_goes_on_when_weights_underflow_to_zero(kind, monkeypatch):
+    """So large a learning rate multiplies some weights by more than a float can hold."""
+    y, grow, n_zeros = TARGET > 14 if kind == "Classifier" else TARGET, CpuBackend.grow, []
+
+    def counting(backend, binned, task, batch):
+        n_zeros.append(np.count_nonzero(task.weights == 0))
+        return grow(backend, binned, task, batch)
+
+    monkeypatch.setattr(CpuBackend, "grow", counting)
+    options = {"n_estimators": 6, "learning_rate": 300 if kind == "Regressor" else 900}
+    model = getattr(gf, f"AdaBoost{kind}")(random_state=0, backend="cpu", **options)
+    with np.errstate(all="raise", under="ignore"):
+        predicted = model.fit(X, y).predict(X)
+    assert max(n_zeros) > 0
+    assert np.isfinite(model.estimator_weights_).all()
+    assert np.isfinite(model.feature_importances_).all()
+    assert y.min() <= predicted.min() <= predicted.max() <= y.max()
+    assert model.forest_ == clone(model).set_params(backend="numpy").fit(X, y).forest_

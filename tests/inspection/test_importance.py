@@ -44,8 +44,9 @@ def test_planted_genes_come_first(planted):
 
 
 def test_impurity_importance_is_like_scikit_learns(planted):
-    model, cells, y = planted
-    theirs = ensemble.RandomForestClassifier(60, random_state=0).fit(cells, y)
+    _, cells, y = planted
+    model = gf.RandomForestClassifier(300, random_state=0).fit(cells, y)
+    theirs = ensemble.RandomForestClassifier(300, random_state=0).fit(cells, y)
     np.testing.assert_allclose(
         gf.impurity_importance(model), theirs.feature_importances_, atol=0.02
     )

@@ -38,7 +38,7 @@ def test_single_trees_average_to_the_forest(kind):
     model, _ = fitted(kind)
     each = [output(tree, X) for tree in model.estimators_]
     np.testing.assert_allclose(np.mean(each, axis=0), output(model, X))
-    assert np.shares_memory(model.estimators_[-1].forest_.threshold, model.forest_.threshold)
+    assert np.shares_memory(model.estimators_[-1].forest_.trees.splits, model.forest_.trees.splits)
 
 
 def test_single_trees_add_up_to_the_booster():

@@ -55,3 +55,19 @@ def test_every_class_that_can_be_saved_is_archived():
     bases = {base.__name__ for kind in kinds.values() for base in kind.__mro__[1:]}
     archived = set().union(*map(kinds_in, FOLDER.glob(f"v{VERSION}/*.gpf")))
     assert public | (kinds.keys() - bases) <= archived
+
+
+def test_a_classifier_of_format_1_drops_what_follows_from_its_leaves():
+    forest = gf.load(FOLDER / "v1/RandomForestClassifier.gpf").forest_
+    assert (len(forest.trees.impurity), len(forest.trees.weight)) == (0, 0)
+    with zipfile.ZipFile(FOLDER / "v1/Forest.gpf") as archive:
+        state = json.loads(archive.read(HEADER))["model"]["state"]
+        saved = {
+            name: np.load(archive.open(f"{state[name]['array']}.npy"))
+            for name in ("feature", "draws", "weight", "impurity")
+        }
+    forest = gf.load(FOLDER / "v1/Forest.gpf")
+    np.testing.assert_array_equal(forest.feature, saved["feature"])
+    np.testing.assert_array_equal(forest.n_samples, saved["draws"])
+    np.testing.assert_array_equal(forest.weight, saved["weight"])
+    np.testing.assert_allclose(forest.impurity, saved["impurity"], 0, 1e-12)

@@ -11,7 +11,7 @@ from sklearn.ensemble import RandomForestRegressor
 
 import gpuforest
 from gpuforest.cells import blocks
-from gpuforest.engine import streaming
+from gpuforest.engine import streaming, summaries
 from gpuforest.network import columns, forests
 from tests.network.simulate import EDGES, REGULATORS, expression
 
@@ -57,8 +57,8 @@ def test_neither_batches_nor_backend_nor_threads_change_an_edge(monkeypatch):
     expected = infer()
     assert_same(infer(backend="numpy"), expected)
     assert not infer(random_state=1).equals(expected)
-    monkeypatch.setattr(forests, "_BATCH_TARGETS", 3)
-    monkeypatch.setattr(forests, "_PART_NODES", 300)
+    monkeypatch.setattr(summaries, "_BATCH_FORESTS", 3)
+    monkeypatch.setattr(summaries, "_PART_SPLITS", 150)
     assert_same(infer(n_jobs=2), expected)
 
 
@@ -139,12 +139,12 @@ def test_bad_input_is_an_error_and_never_an_empty_table(arguments, message):
 
 
 def test_a_target_that_fails_is_an_error(monkeypatch):
-    def seed(settings, name):
+    def seed(design, name):
         if name == "B":
             raise RuntimeError("B failed")
         return 1
 
-    monkeypatch.setattr(forests, "_seed", seed)
+    monkeypatch.setattr(forests.Genie3, "_seed", seed)
     with pytest.raises(RuntimeError, match="B failed"):
         infer()
 

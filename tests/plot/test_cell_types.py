@@ -28,12 +28,13 @@ def test_the_hierarchy_keeps_relatives_together_and_has_a_dot_for_each_group():
 
 
 def test_each_marker_is_darkest_in_its_type():
-    ax = plot.markers(model(), n_genes=2)
+    ax = plot.markers(model(), n_genes=4)
     genes, names = texts(ax.get_xticklabels()), texts(ax.get_yticklabels())
     darkest = dict(
         zip(genes, np.array(names)[ax.images[0].get_array().argmax(axis=0)], strict=True)
     )
-    assert [darkest[gene] for gene in genes if gene in own_genes("DC")] == ["DC", "DC"]
+    for name in KNOWN:
+        assert {darkest[gene] for gene in genes if gene in own_genes(name)} == {name}
 
 
 def test_the_confusion_matrix_shows_every_cell():
