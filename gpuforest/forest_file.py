@@ -1,5 +1,6 @@
 """A forest's entry in the model file, and its checks. See docs/model-format.md."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -81,7 +82,7 @@ def read_state(state: State) -> tuple[Trees, Header]:
     return trees, Header(state["n_features"], state["n_columns"], criterion)
 
 
-def _check_types(state: State, types: dict[str, type]) -> None:
+def _check_types(state: State, types: Mapping[str, type]) -> None:
     for name, dtype in types.items():
         array, ndim = state[name], 2 if name.startswith("left_") else 1
         require(array.dtype == dtype and array.ndim == ndim, f"{name} has the wrong type")

@@ -92,7 +92,7 @@ def test_a_loaded_forest_keeps_its_out_of_bag_results_and_can_grow_on(tmp_path):
 def test_a_classifier_holds_at_most_16_bytes_a_node(class_weight, tmp_path):
     cells, types = atlas(3000, 200, 12)
     model = gf.RandomForestClassifier(20, class_weight=class_weight).fit(cells, types)
-    model.predict(cells), model.feature_importances_  # noqa: B018
+    assert model.feature_importances_.any()  # reading the nodes must leave nothing behind
     model.save(tmp_path / "m.gpf")
     for held in model, gf.load(tmp_path / "m.gpf"):
         assert len(pickle.dumps(held)) <= 16 * held.forest_.n_nodes

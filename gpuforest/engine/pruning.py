@@ -64,7 +64,7 @@ def _keep_splits(forest: Forest, splits: np.ndarray, leaves: np.ndarray) -> Grow
     old = forest.leaf_values.tocoo()
     weighted = old.data * (weight / weight[heir])[old.row]
     values = sp.csr_array((weighted, (heir_place[old.row], old.col)), (len(kept), forest.n_columns))
-    nodes = Nodes(
+    pruned_nodes = Nodes(
         tree=forest.tree_of_node[kept],
         feature=np.where(splits[kept], feature[kept], np.int32(LEAF)),
         threshold=forest.threshold[kept],
@@ -78,4 +78,4 @@ def _keep_splits(forest: Forest, splits: np.ndarray, leaves: np.ndarray) -> Grow
         value=values.data,
     )
     new_leaves = (heir_place[roots + leaves] - heir_place[roots]).astype(np.int32)
-    return Grown(pack(np, nodes, forest.n_trees, forest.criterion), new_leaves)
+    return Grown(pack(np, pruned_nodes, forest.n_trees, forest.criterion), new_leaves)

@@ -46,7 +46,7 @@ def test_no_driver_means_no_gpu(monkeypatch):
     "source",
     [
         'raise ImportError("\\n=====\\nlibcublas.so is missing.\\nSee the guide.")',
-        'raise ImportError("\\nFailed to import CuPy.") from ImportError("libcublas.so is missing")',
+        'raise ImportError("\\nCuPy failed.") from ImportError("libcublas.so is missing")',
     ],
 )
 def test_a_failed_import_of_cupy_reports_its_cause(unprobed, monkeypatch, tmp_path, source):

@@ -155,8 +155,8 @@ def order_categories(
 ) -> int:
     """Recode the items of a categorical feature by their level's place in the order of cutting.
 
-    Levels go by their mean of the node's largest channel, or at random. Fills `category_place`, with
-    -1 for an absent level, and returns the place of the default one.
+    Levels go by their mean of the node's largest channel, or at random. Fills `category_place`,
+    with -1 for an absent level, and returns the place of the default one.
     """
     regression = criterion == SQUARED_ERROR
     pivot, pivot_total = 0, -(2**62)

@@ -181,7 +181,7 @@ def value_of_bin(bins: Bins, feature: int, number: int) -> float:
 
 
 @rule
-def rare_word(binned: Binned, feature: int, word: int) -> tuple[int, int]:
+def rare_word(binned: Binned, feature: int, word: int) -> tuple[Int, int]:
     """As `stored_word`, for a feature that has no bitmap."""
     first = ~binned.location[feature]
     stop = first + binned.start[feature + 1] - binned.start[feature]
