@@ -41,7 +41,7 @@ def order_categories(
     histogram: Histogram,
     candidate: int,
 ) -> None:
-    """Fill in `keys` and `places`: by the mean of the node's largest class or output, or at random."""
+    """Fill in `keys` and `places`, by the mean of the largest class or output, or at random."""
     keep_order(histogram)
     bins, planes, keys = columns.binned.bins, histogram.planes, histogram.keys
     if not bins.categorical[column.feature]:

@@ -2,8 +2,14 @@
 
 from typing import NamedTuple
 
+from gpuforest_kernels.cuda.integers import (
+    add32,
+    bits_below,
+    count_bits,
+    u32,
+    u64,
+)
 from gpuforest_kernels.cuda.jit import device_function
-from gpuforest_kernels.cuda.warps import bits_below, count_bits, u32, u64
 from gpuforest_kernels.rules.bins import rare_word
 from gpuforest_kernels.tables import Array, Binned
 
@@ -23,13 +29,19 @@ class Column(NamedTuple):
 
 
 @device_function
-def column_at(columns: Columns, feature: int) -> Column:
+def is_constant(columns: Columns, feature: int) -> bool:
+    """Whether it has no stored value. Such a feature has no `Column`."""
+    return columns.binned.start[u32(feature)] == columns.binned.start[u32(feature + 1)]
+
+
+@device_function
+def column_at(columns: Columns, feature: int, may_be_rare: bool) -> Column:
     binned, feature = columns.binned, u32(feature)
     location = binned.location[feature]
     return Column(
         feature,
         u32(binned.bins.default[feature]),
-        location < 0,
+        may_be_rare and location < 0,
         columns.words[u32(location)],
         binned.prefix_count[u32(location)],
         u64(binned.start[feature]),
@@ -37,15 +49,21 @@ def column_at(columns: Columns, feature: int) -> Column:
 
 
 @device_function
-def stored_rows(binned: Binned, column: Column, word: int) -> tuple[int, int]:
-    """Which of a word's rows have a stored bin, and where the first is in `binned.stored`."""
+def stored_rows(binned: Binned, column: Column, word: int) -> int:
+    """Which of a word's rows have a stored bin."""
+    if column.is_rare:
+        return u32(rare_word(binned, column.feature, word >> 1)[0] >> u64(32 * (word & 1)))
+    return column.words[word]
+
+
+@device_function
+def first_stored(binned: Binned, column: Column, word: int) -> int:
+    """Where the first of those bins is in `binned.stored`."""
     if column.is_rare:
         both, first = rare_word(binned, column.feature, word >> 1)
-        if word & 1:
-            return u32(both >> u64(32)), u64(u64(first) + count_bits(both))
-        return u32(both), u64(first)
-    skipped = count_bits(column.words[u32(word & ~1)]) if word & 1 else u32(0)
-    return column.words[word], column.start + u32(column.prefix_count[u32(word >> 1)] + skipped)
+        return u64(first + count_bits(both) * (word & 1))
+    skipped = u32(count_bits(column.words[u32(word & ~1)]) * (word & 1))
+    return column.start + add32(column.prefix_count[u32(word >> 1)], skipped)
 
 
 @device_function

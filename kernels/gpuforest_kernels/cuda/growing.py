@@ -39,9 +39,8 @@ class Job(NamedTuple):
 
 def job_of(device: Device, binned: Binned, task: Task) -> Job:
     """`binned` is on the device already, and `task` is not."""
-    case = Case(
-        int(task.criterion), is_weighted(task), bool(task.n_outputs > 1), bool(task.category_words)
-    )
+    outputs = int(task.criterion), is_weighted(task), bool(task.n_outputs > 1)
+    case = Case(*outputs, bool(task.category_words), bool(len(binned.rows)))
     draws = np.diff(task.sampling.draw_start[task.sampling.stratum_start])
     columns = Columns(binned, binned.bitmap.view(np.uint32))
     rows = mapped(device.upload, all_rows(task))
@@ -56,6 +55,10 @@ class Grower:
         self.max_features = int(batch.max_features.max())
         self.has_spare_features = bool((batch.max_features < batch.n_usable).any())
 
+        self.case = job.case._replace(
+            categorical=False, rare=False
+        )  # for kernels that read no bins
+
         task, n_trees = job.task, len(batch.seed)
         n_targets = n_trees * task.n_outputs * (task.criterion == SQUARED_ERROR)
         draws = self.xp.zeros((n_trees, n_rows_of(task)), np.int32)
@@ -63,14 +66,14 @@ class Grower:
         self.samples = Samples(draws, task.weights, self.batch.weighting, scaled, task.n_outputs)
 
     def grow(self) -> Grown:
-        device, batch, (case, columns, task, rows, most_draws) = self.device, self.batch, self.job
+        device, batch, (_, columns, task, rows, most_draws) = self.device, self.batch, self.job
         front, roots = plant(device, task, batch, rows, self.samples, most_draws), None
         depths: list[Nodes] = []
         while len(front.tree):
-            level, extent = measure(device, case, task, batch, self.samples, front, roots)
+            level, extent = measure(device, self.case, task, batch, self.samples, front, roots)
             roots = roots or extent
             inputs = task, batch, front, level, roots.facts
-            work = schedule(device, case, self.tuning, inputs, len(depths), self.max_features)
+            work = schedule(device, self.case, self.tuning, inputs, len(depths), self.max_features)
             proposals = self._search(front, level, work)
             nodes, splits = self._choose(front, level, roots, work, proposals)
             del work, proposals
@@ -121,7 +124,7 @@ class Grower:
         )
         settings = float(task.min_decrease), len(columns.binned.location), self.batch
         inputs = *settings, level, roots.facts, proposals, nodes, splits
-        device.for_each(splitting.choose_splits(case), n_nodes, *inputs)
+        device.for_each(splitting.choose_splits(self.case), n_nodes, *inputs)
         if case.categorical:
             tables = columns, self.samples, front, level, work.histograms, nodes, splits
             is_random = bool(task.random_thresholds)
@@ -131,7 +134,7 @@ class Grower:
     def _split(
         self, front: Frontier, level: Level, extent: Extent, nodes: Nodes, splits: splitting.Splits
     ) -> tuple[Nodes, Frontier]:
-        xp, device, (case, columns, task, *_) = self.xp, self.device, self.job
+        xp, device, (_, columns, task, *_) = self.xp, self.device, self.job
         n_nodes, n_pairs = len(front.tree), len(front.pairs)
         device.for_each(splitting.split_pairs, n_pairs, columns, front, nodes, splits)
         splits = splits._replace(before=xp.cumsum(splits.before))
@@ -144,6 +147,6 @@ class Grower:
             value_column=xp.empty(n_values, np.int16), value=xp.empty(n_values, np.float64)
         )
         inputs = task, columns.binned.bins, front, level, extent.origin, splits, nodes, children
-        device.for_each(splitting.finish_nodes(case), n_nodes, *inputs)
+        device.for_each(splitting.finish_nodes(self.case), n_nodes, *inputs)
         device.for_each(splitting.move_pairs, n_pairs * (n_splits > 0), front, splits, children)
         return nodes, children

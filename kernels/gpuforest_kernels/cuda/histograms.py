@@ -8,7 +8,8 @@ the node's total. Lane i reads the eight bins from 255 - 8i down.
 
 from typing import Any, NamedTuple
 
-from gpuforest_kernels.cuda.columns import Column, Columns, stored_bin, stored_rows
+from gpuforest_kernels.cuda.columns import Column, Columns, first_stored, stored_bin, stored_rows
+from gpuforest_kernels.cuda.integers import add, add32, bits_below, top_bit, u32, u64
 from gpuforest_kernels.cuda.jit import cuda, device_function
 from gpuforest_kernels.cuda.level import (
     FIRST_HISTOGRAM,
@@ -22,17 +23,7 @@ from gpuforest_kernels.cuda.level import (
     row_of,
     word_and_mask,
 )
-from gpuforest_kernels.cuda.warps import (
-    WARP,
-    ballot,
-    bits_below,
-    lane_number,
-    running_sum,
-    top_bit,
-    u32,
-    u64,
-    wide_from_lane,
-)
+from gpuforest_kernels.cuda.warps import WARP, ballot, lane_number, running_sum, wide_from_lane
 from gpuforest_kernels.rules.primitives import i64
 from gpuforest_kernels.tables import MISSING, N_BINS, SQUARED_ERROR, Array
 
@@ -61,7 +52,7 @@ def weight_plane(case: Case) -> int:
 
 
 @device_function
-def _is_wide(case: Case, plane: int) -> bool:
+def is_wide(case: Case, plane: int) -> bool:
     return is_regression(case) and plane != SAMPLES
 
 
@@ -84,13 +75,13 @@ def _own_slot(i: int) -> int:
 def read(case: Case, planes: Array, plane: int, i: int) -> int:
     """The sum in this lane's i-th bin."""
     low = i64(planes[plane, _own_slot(i)])
-    return low | i64(planes[plane + _HIGH, _own_slot(i)]) << 32 if _is_wide(case, plane) else low
+    return low | i64(planes[plane + _HIGH, _own_slot(i)]) << 32 if is_wide(case, plane) else low
 
 
 @device_function
 def write(case: Case, planes: Array, plane: int, i: int, value: int) -> None:
     planes[plane, _own_slot(i)] = value
-    if _is_wide(case, plane):
+    if is_wide(case, plane):
         planes[plane + _HIGH, _own_slot(i)] = value >> 32
 
 
@@ -105,10 +96,10 @@ def clear(case: Case, planes: Array) -> None:
 
 @device_function
 def _add(case: Case, planes: Array, plane: int, slot: int, value: int) -> None:
-    old = cuda.atomic.add(planes, (plane, slot), u32(value))
-    if _is_wide(case, plane):
-        carry = u32(old + u32(value)) < old
-        cuda.atomic.add(planes, (plane + _HIGH, slot), u32((value >> 32) + carry))
+    old = cuda.atomic.add(planes[plane], slot, u32(value))
+    if is_wide(case, plane):
+        carry = add32(old, value) < old
+        cuda.atomic.add(planes[plane + _HIGH], slot, u32((value >> 32) + carry))
 
 
 @device_function
@@ -139,11 +130,14 @@ def add_pairs(
     pair, any_stored = u32(first + lane_number()), False
     while pair < stop:
         word, mask = word_and_mask(node.pairs, pair)
-        stored, start = stored_rows(columns.binned, column, word)
-        rows, pair = u32(stored & mask), u32(pair + WARP)
+        stored, pair = stored_rows(columns.binned, column, word), add32(pair, WARP)
+        rows = u32(stored & mask)
+        if rows == 0:
+            continue
+        start, any_stored = first_stored(columns.binned, column, word), True
         while rows:
             bit = top_bit(rows)
-            rows, row, any_stored = u32(rows & bits_below(bit)), row_of(word, bit), True
+            rows, row = u32(rows & bits_below(bit)), row_of(word, bit)
             draws, weight = draws_and_weight(case, node, row)
             amount = weight
             if is_regression(case):
@@ -211,9 +205,9 @@ def sum_of_higher_bins(
     case: Case, planes: Array, plane: int, total: int, default: int, missing_left: bool
 ) -> int:
     """What goes right with this lane's bins. First fills in the default bin, unless that is -1."""
-    own, wide, lane = 0, _is_wide(case, plane), lane_number()
+    own, wide, lane = 0, is_wide(case, plane), lane_number()
     for i in range(LANE_BINS):
-        own += read(case, planes, plane, i)
+        own = add(own, read(case, planes, plane, i), wide)
     through = running_sum(own, lane, wide)
     higher = through - own
     if default >= 0:

@@ -12,8 +12,8 @@ Each run, or for regression each output of a node, has a *total*: see `rules.sco
 
 from typing import NamedTuple
 
+from gpuforest_kernels.cuda.integers import add32, u32, u64
 from gpuforest_kernels.cuda.jit import device_function
-from gpuforest_kernels.cuda.warps import u32, u64
 from gpuforest_kernels.rules import scores
 from gpuforest_kernels.rules.primitives import float64_of_bits, i64
 from gpuforest_kernels.tables import SQUARED_ERROR, Array
@@ -50,7 +50,8 @@ class Case(NamedTuple):
     criterion: int
     weighted: bool
     several_outputs: bool
-    categorical: bool  # whether any feature is
+    categorical: bool = False  # whether any feature is
+    rare: bool = False  # whether any feature that has a value has no bitmap
 
 
 class Samples(NamedTuple):
@@ -80,7 +81,7 @@ class Level(NamedTuple):
     facts: Array  # int64 (nodes, N_FACTS)
     runs_through: Array  # int32 (pairs): a pair's run, plus 1. Empty for regression
     run_start: Array  # int32 (runs + 1): each run's first pair
-    totals: Array  # int64 (totals, 1); for regression (totals, 2), with the sums of squares
+    totals: Array  # int64 (1, totals); for regression (2, totals), with the sums of squares
 
 
 class Node(NamedTuple):
@@ -89,6 +90,7 @@ class Node(NamedTuple):
     facts: Array  # its row of `Level.facts`
     first_pair: int
     stop_pair: int
+    first_total: int
     pairs: Array  # these four are the whole level's
     runs_through: Array
     run_start: Array
@@ -113,6 +115,7 @@ def node_at(case: Case, samples: Samples, front: Frontier, level: Level, number:
         facts,
         u32(front.start[u32(number)]),
         u32(front.start[u32(number + 1)]),
+        u32(facts[FIRST_TOTAL]),
         front.pairs,
         level.runs_through,
         level.run_start,
@@ -151,7 +154,7 @@ def draws_and_weight(case: Case, node: Node, row: int) -> tuple[int, int]:
 @device_function
 def total_of(node: Node, which: int) -> int:
     """The total of one of the node's classes or outputs, counted from its first."""
-    return node.totals[u32(node.facts[FIRST_TOTAL] + which), 0]
+    return node.totals[0, add32(node.first_total, which)]
 
 
 @device_function
@@ -159,8 +162,8 @@ def pairs_of(case: Case, node: Node, which: int) -> tuple[int, int]:
     """The range of the pairs that make up `total_of`."""
     if is_regression(case):
         return node.first_pair, node.stop_pair
-    run = u32(node.facts[FIRST_TOTAL] + which)
-    return u32(node.run_start[run]), u32(node.run_start[u32(run + 1)])
+    run = add32(node.first_total, which)
+    return u32(node.run_start[run]), u32(node.run_start[u64(run) + u64(1)])
 
 
 @device_function

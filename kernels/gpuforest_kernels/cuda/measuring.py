@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from gpuforest_kernels.cuda.device import Device
+from gpuforest_kernels.cuda.integers import bits_below, top_bit, u32
 from gpuforest_kernels.cuda.jit import device_function, kernel, specialised
 from gpuforest_kernels.cuda.level import (
     FIRST_TOTAL,
@@ -29,16 +30,7 @@ from gpuforest_kernels.cuda.level import (
     scale_of,
     word_and_mask,
 )
-from gpuforest_kernels.cuda.warps import (
-    LOWEST,
-    add_to,
-    bits_below,
-    lane_number,
-    raise_to,
-    thread_number,
-    top_bit,
-    u32,
-)
+from gpuforest_kernels.cuda.warps import LOWEST, add_to, lane_number, raise_to, thread_number
 from gpuforest_kernels.rules import scores
 from gpuforest_kernels.rules.primitives import (
     bits_of_float64,
@@ -73,12 +65,12 @@ def measure(
     extremes = xp.full((n_targets, 2), LOWEST, xp.int64)
     extent = Extent(facts, extremes, xp.empty(n_targets, xp.float64))
     if n_targets:
-        level = Level(facts, no_runs, no_runs, xp.zeros((n_targets, 2), xp.int64))
+        level = Level(facts, no_runs, no_runs, xp.zeros((2, n_targets), xp.int64))
     else:
         most_runs, runs = min(n_pairs, n_nodes * len(task.columns)), xp.empty(n_pairs, xp.int32)
         device.for_each(mark_runs, n_pairs, front, runs)
         runs = xp.cumsum(runs, dtype=xp.int32)
-        level = Level(facts, runs, xp.empty(most_runs + 1, "i4"), xp.zeros((most_runs, 1), "i8"))
+        level = Level(facts, runs, xp.empty(most_runs + 1, "i4"), xp.zeros((1, most_runs), "i8"))
 
     inputs = task.targets, batch.target, samples, front, level, extent
     if n_targets or case.weighted:
@@ -138,8 +130,8 @@ def weigh_pairs(case: Case) -> Any:
             rest, row = u32(rest & bits_below(bit)), row_of(word, bit)
             n_samples += draws[row]
             weight += draws[row] * (samples.weights[weighting, row] if case.weighted else 1)
-        add_to(level.facts, number, N_SAMPLES, n_samples)
-        add_to(level.facts, number, FULL_WEIGHT, weight)
+        add_to(level.facts, (number, N_SAMPLES), n_samples)
+        add_to(level.facts, (number, FULL_WEIGHT), weight)
 
         for output in range(samples.n_outputs if is_regression(case) else 0):
             values, lowest, highest, rest = targets[target[tree] + output], LOWEST, LOWEST, mask
@@ -147,8 +139,8 @@ def weigh_pairs(case: Case) -> Any:
                 bit = top_bit(rest)
                 rest, key = u32(rest & bits_below(bit)), float64_key(values[row_of(word, bit)])
                 lowest, highest = max(lowest, ~key), max(highest, key)
-            raise_to(extent.extremes, number * samples.n_outputs + output, 0, lowest)
-            raise_to(extent.extremes, number * samples.n_outputs + output, 1, highest)
+            raise_to(extent.extremes, (number * samples.n_outputs + output, 0), lowest)
+            raise_to(extent.extremes, (number * samples.n_outputs + output, 1), highest)
 
     return weigh_pairs
 
@@ -216,8 +208,8 @@ def sum_targets(case: Case) -> Any:
                 _, weight = draws_and_weight(case, node, row)
                 amount, square = scores.scaled_target(values[row], origin, scale, weight)
                 scaled[row], total, squares = amount, total + amount, squares + square
-            add_to(level.totals, at, 0, total)
-            add_to(level.totals, at, 1, squares)
+            add_to(level.totals, (0, at), total)
+            add_to(level.totals, (1, at), squares)
 
     return sum_targets
 
@@ -236,7 +228,7 @@ def sum_classes(case: Case) -> Any:
             rest = u32(rest & bits_below(bit))
             total += draws_and_weight(case, node, row_of(word, bit))[1]
         run = u32(level.runs_through[pair] - 1)
-        add_to(level.totals, run, 0, total)
+        add_to(level.totals, (0, run), total)
         if thread_number() == 0:
             level.run_start[0] = 0
         is_last = pair + 1 == len(front.pairs) or level.runs_through[u32(pair + 1)] != run + 1
@@ -254,13 +246,13 @@ def set_limits(
     facts, tree = level.facts[number], front.tree[number]
     if is_regression(case):
         first, stop = number * task.n_outputs, (number + 1) * task.n_outputs
-        facts[WEIGHT], facts[TERMS] = facts[FULL_WEIGHT], level.totals[first, 0]
+        facts[WEIGHT], facts[TERMS] = facts[FULL_WEIGHT], level.totals[0, first]
     else:
         first = level.runs_through[front.start[number]] - 1
         stop, weight, terms = i64(level.runs_through[front.start[number + 1] - 1]), 0, 0
         for run in range(first, stop):
-            weight += level.totals[run, 0]
-            terms += scores.class_term(case.criterion, level.totals[run, 0])
+            weight += level.totals[0, run]
+            terms += scores.class_term(case.criterion, level.totals[0, run])
         facts[WEIGHT], facts[TERMS], facts[MIXED] = weight, terms, stop - first > 1
         if not case.weighted:
             facts[N_SAMPLES] = facts[FULL_WEIGHT] = weight

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest_kernels.cuda.device import Device
+from gpuforest_kernels.cuda.integers import bits_below, top_bit, u32, u64
 from gpuforest_kernels.cuda.jit import cuda, kernel
 from gpuforest_kernels.cuda.level import Frontier, Samples, row_of, word_and_mask
-from gpuforest_kernels.cuda.warps import bits_below, thread_number, top_bit, u32, u64
+from gpuforest_kernels.cuda.warps import thread_number
 from gpuforest_kernels.host import starts
 from gpuforest_kernels.rules import random
 from gpuforest_kernels.rules.bins import first_at_least

@@ -3,8 +3,14 @@
 import numpy as np
 
 from gpuforest_kernels.cuda.device import BLOCK, Device
+from gpuforest_kernels.cuda.integers import (
+    bits_below,
+    count_bits,
+    u32,
+    u64,
+)
 from gpuforest_kernels.cuda.jit import cuda, device_function, kernel
-from gpuforest_kernels.cuda.warps import bits_below, count_bits, thread_number, u32, u64
+from gpuforest_kernels.cuda.warps import thread_number
 from gpuforest_kernels.rules.bins import first_at_least
 from gpuforest_kernels.rules.primitives import as_float32, i64, quotient
 from gpuforest_kernels.rules.routing import (

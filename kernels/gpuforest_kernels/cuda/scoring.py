@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuforest_kernels.cuda.integers import add_product, f32, u32
 from gpuforest_kernels.cuda.jit import cuda, device_function
 from gpuforest_kernels.cuda.level import L2, TERMS, WEIGHT, Case, is_regression
-from gpuforest_kernels.cuda.warps import LOWEST, f32, lane_number, u32, u64, warp_max
+from gpuforest_kernels.cuda.warps import LOWEST, lane_number, warp_max
 from gpuforest_kernels.rules import scores
 from gpuforest_kernels.rules.primitives import (
     bits_of_float32,
@@ -80,12 +81,11 @@ def chosen(choice: int) -> tuple[int, int, bool]:
 def add_terms(case: Case, left: int, right: int, total: int, amount: int) -> tuple[int, int]:
     """Add a class or output to each side's sum, where `amount` of its `total` goes right.
 
-    For classes, `left` is what the left side lacks of the node's terms, so a class that stays left
-    adds nothing. One output is kept as its amount, and several as the bits of their float64 terms.
+    For classes, a class that stays left adds nothing: see `_left_terms`. One output is kept as its
+    amount, and several as the bits of their float64 terms.
     """
     if case.criterion == GINI:
-        moved = u64(u32(amount))
-        return left + i64(moved * u32(2 * total - amount)), right + i64(moved * moved)
+        return add_product(amount, total, left), add_product(amount, amount, right)
     if case.criterion == ENTROPY:
         lost = scores.x_log2_x(total) - scores.x_log2_x(total - amount)
         return left + lost, right + scores.x_log2_x(amount)
@@ -98,6 +98,12 @@ def add_terms(case: Case, left: int, right: int, total: int, amount: int) -> tup
 
 
 @device_function
+def _left_terms(case: Case, terms: int, left: int, right: int) -> int:
+    """From the node's `terms`. Gini's (total - amount)^2 is expanded, to save a subtraction."""
+    return terms - 2 * left + right if case.criterion == GINI else terms - left
+
+
+@device_function
 def exact_score(case: Case, facts: Array, left: int, right: int, weight: int) -> float:
     rest, l2 = facts[WEIGHT] - weight, float64_of_bits(facts[L2])
     if case.several_outputs:
@@ -105,7 +111,8 @@ def exact_score(case: Case, facts: Array, left: int, right: int, weight: int) ->
     if is_regression(case):
         terms = scores.target_term(facts[TERMS] - left), scores.target_term(right)
         return scores.target_score(terms[0], rest, terms[1], weight, l2)
-    return scores.class_score(case.criterion, facts[TERMS] - left, rest, right, weight)
+    left = _left_terms(case, facts[TERMS], left, right)
+    return scores.class_score(case.criterion, left, rest, right, weight)
 
 
 @device_function
@@ -119,7 +126,8 @@ def estimate(case: Case, facts: Array, basis: Basis, left: int, right: int, weig
     divide = cuda.libdevice.fast_fdividef
     if case.criterion == GINI:
         rest = f32(u32(basis.weight - weight))
-        return divide(f32(basis.terms - left), rest) + divide(f32(right), f32(u32(weight)))
+        left = _left_terms(case, basis.terms, left, right)
+        return divide(f32(left), rest) + divide(f32(right), f32(u32(weight)))
     if case.criterion == ENTROPY or case.several_outputs:
         return f32(exact_score(case, facts, left, right, weight) * 2.0**-32)
     staying, moved = f32(basis.terms - left), f32(right)

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from gpuforest_kernels.cuda.categories import keep_order
-from gpuforest_kernels.cuda.columns import Columns, column_at
+from gpuforest_kernels.cuda.columns import Columns, column_at, is_constant
 from gpuforest_kernels.cuda.histograms import Histogram, add_pairs, add_slice, clear, shared_sizes
+from gpuforest_kernels.cuda.integers import bits_below, top_bit, u32
 from gpuforest_kernels.cuda.jit import cuda, device_function, specialised
 from gpuforest_kernels.cuda.level import (
     FIRST_PART,
@@ -34,7 +35,7 @@ from gpuforest_kernels.cuda.scoring import (
 )
 from gpuforest_kernels.cuda.short_lists import MOST_PAIRS, Lists, search_short_lists
 from gpuforest_kernels.cuda.sweeping import search_histogram
-from gpuforest_kernels.cuda.warps import WARP, ballot, bits_below, lane_number, top_bit, u32
+from gpuforest_kernels.cuda.warps import WARP, ballot, lane_number
 from gpuforest_kernels.rules import random
 from gpuforest_kernels.rules.primitives import i64, quotient, remainder
 from gpuforest_kernels.tables import Array, Batch
@@ -69,7 +70,9 @@ def fill_histograms(case: Case) -> Any:
             return
         n_features = len(columns.binned.location)
         feature = candidate_feature(batch, front.tree[number], n_features, node.facts, candidate)
-        column = column_at(columns, feature)
+        if is_constant(columns, feature):
+            return
+        column = column_at(columns, feature, case.rare)
         if case.categorical:
             keep_order(histogram)
         for which in range(node.facts[N_TOTALS]):
@@ -136,16 +139,17 @@ def search(case: Case) -> Any:
         while first < stop and not (goal.first_usable and floor > NO_FLOOR):
             count = min(u32(stop - first), u32(WARP - (first & 31 if goal.first_usable else 0)))
             cuda.syncwarp()
+            varies = False
             if lane_number() < count:
-                lists.feature[lane_number()] = candidate_feature(
-                    batch, tree, len(columns.binned.location), facts, first + lane_number()
-                )
+                n_features, candidate = len(columns.binned.location), u32(first + lane_number())
+                feature = u32(candidate_feature(batch, tree, n_features, facts, candidate))
+                lists.feature[lane_number()], varies = feature, not is_constant(columns, feature)
             cuda.syncwarp()
-            long = ballot(lane_number() < count)
+            long = ballot(varies)
             is_small = node.stop_pair - node.first_pair <= min(short_pairs, MOST_PAIRS)
             if is_small and first >= facts[N_SLICED]:
                 floor, long = search_short_lists(
-                    case, goal, columns, node, lists, first, count, best, floor
+                    case, goal, columns, node, lists, first, long, best, floor
                 )
             while long:
                 i = top_bit(long)

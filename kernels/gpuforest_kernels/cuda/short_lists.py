@@ -12,7 +12,15 @@ that running sums give the right side of the split under each row:
 
 from typing import NamedTuple
 
-from gpuforest_kernels.cuda.columns import Columns, column_at, stored_bin, stored_rows
+from gpuforest_kernels.cuda.columns import Columns, column_at, first_stored, stored_bin, stored_rows
+from gpuforest_kernels.cuda.integers import (
+    add32,
+    bits_below,
+    count_bits,
+    top_bit,
+    u32,
+    u64,
+)
 from gpuforest_kernels.cuda.jit import cuda, device_function
 from gpuforest_kernels.cuda.level import (
     KEY,
@@ -43,16 +51,11 @@ from gpuforest_kernels.cuda.scoring import (
 from gpuforest_kernels.cuda.warps import (
     WARP,
     ballot,
-    bits_below,
-    count_bits,
     from_lane,
     lane_number,
     lanes_like,
     running_sum,
     running_sum_among,
-    top_bit,
-    u32,
-    u64,
     warp_max,
 )
 from gpuforest_kernels.rules import random, scores
@@ -91,12 +94,12 @@ def search_short_lists(
     node: Node,
     lists: Lists,
     first_candidate: int,
-    n_candidates: int,
+    candidates: int,
     best: Array,
     floor: float,
 ) -> tuple[float, int]:
-    """Returns the new floor, and a bit for each candidate that needs a histogram after all."""
-    _list_rows(case, columns, node, lists, n_candidates)
+    """`candidates` has a bit for each. Returns the new floor, and those that need a histogram."""
+    _list_rows(case, columns, node, lists, candidates)
     length = lists.length[lane_number()]
     long = ballot(length > WARP)
     length = u32(0) if length > WARP else length
@@ -117,39 +120,47 @@ def search_short_lists(
 
 
 @device_function
-def _list_rows(case: Case, columns: Columns, node: Node, lists: Lists, n_candidates: int) -> None:
-    """List each candidate's rows in any order, and give up on one that has too many."""
-    n_pairs = u32(node.stop_pair - node.first_pair)
-    group_bits = min(top_bit(2 * n_pairs - 1), u32(_GROUP_BITS))
-    group, candidate = u32(1 << group_bits), u32(lane_number() >> group_bits)
+def _list_rows(case: Case, columns: Columns, node: Node, lists: Lists, candidates: int) -> None:
+    """List each candidate's rows in any order. Groups of lanes take a candidate each."""
+    group_bits = min(top_bit(2 * (node.stop_pair - node.first_pair) - 1), u32(_GROUP_BITS))
+    candidate, n_groups = u32(lane_number() >> group_bits), u32(WARP >> group_bits)
     lists.length[lane_number()] = 0
     cuda.syncwarp()
-    while candidate < n_candidates:
-        column = column_at(columns, lists.feature[candidate])
-        unstored = u32(0xFFFFFFFF if column.default else 0)
-        pair = u32(lane_number() & u32(group - 1))
-        if case.categorical and columns.binned.bins.categorical[column.feature]:
-            cuda.atomic.add(lists.length, candidate, u32(WARP + 1))
-            pair = n_pairs
-        while pair < n_pairs:
-            word, mask = word_and_mask(node.pairs, node.first_pair + pair)
-            rows = u32(mask & (stored_rows(columns.binned, column, word)[0] | unstored))
-            if rows:
-                at = cuda.atomic.add(lists.length, candidate, count_bits(rows))
-                if u32(at + count_bits(rows)) > WARP:
-                    break
-                while rows:
-                    bit = top_bit(rows)
-                    lists.rows[candidate, at] = row_of(pair, bit)
-                    rows, at = u32(rows & bits_below(bit)), u32(at + 1)
-            pair = u32(pair + group)
-        candidate = u32(candidate + u32(WARP >> group_bits))
+    while candidates >> candidate:
+        if candidates >> candidate & 1:
+            _list_candidate(case, columns, node, lists, candidate, u32(1 << group_bits))
+        candidate = add32(candidate, n_groups)
     cuda.syncwarp()
 
 
 @device_function
+def _list_candidate(
+    case: Case, columns: Columns, node: Node, lists: Lists, candidate: int, group: int
+) -> None:
+    """A list that is too long is given up, and so is a categorical feature's."""
+    column = column_at(columns, lists.feature[candidate], case.rare)
+    if case.categorical and columns.binned.bins.categorical[column.feature]:
+        cuda.atomic.add(lists.length, candidate, u32(WARP + 1))
+        return
+    unstored = add32(0xFFFFFFFF, column.default == 0)
+    pair = add32(node.first_pair, lane_number() & (group - 1))
+    while pair < node.stop_pair:
+        word, mask = word_and_mask(node.pairs, pair)
+        rows = u32(mask & (stored_rows(columns.binned, column, word) | unstored))
+        if rows:
+            at = cuda.atomic.add(lists.length, candidate, count_bits(rows))
+            if add32(at, count_bits(rows)) > WARP:
+                return
+            while rows:
+                bit = top_bit(rows)
+                lists.rows[candidate, at] = row_of(pair - node.first_pair, bit)
+                rows, at = u32(rows & bits_below(bit)), add32(at, 1)
+        pair = add32(pair, group)
+
+
+@device_function
 def _place_in_tile(end: int, length: int, start: int, stop: int) -> Place:
-    """The tile holds rows `start` to `stop` of all lists. Lane i has list i's `end` and `length`."""
+    """For rows `start` to `stop` of all lists. Lane i has list i's `end` and `length`."""
     in_use = u32(start + lane_number()) < stop
     at, candidate = u32(start + lane_number()) if in_use else start, u32(0)
     for step in range(4, -1, -1):
@@ -162,13 +173,16 @@ def _place_in_tile(end: int, length: int, start: int, stop: int) -> Place:
 
 
 @device_function
-def _sorted_row(columns: Columns, node: Node, lists: Lists, place: Place) -> tuple[int, int, int]:
+def _sorted_row(
+    case: Case, columns: Columns, node: Node, lists: Lists, place: Place
+) -> tuple[int, int, int]:
     """The row, the pair and the bin that a lane has once its list is in order of falling bin."""
     listed = lists.rows[place.candidate, place.position]
     pair, bit = u32(listed >> 5), u32(listed & 31)
     word, _ = word_and_mask(node.pairs, node.first_pair + pair)
-    column = column_at(columns, lists.feature[place.candidate])
-    stored, first = stored_rows(columns.binned, column, word)
+    column = column_at(columns, lists.feature[place.candidate], case.rare)
+    stored = stored_rows(columns.binned, column, word)
+    first = first_stored(columns.binned, column, word)
     number = stored_bin(columns.binned, stored, first, bit) if stored >> bit & 1 else column.default
 
     equal, higher = place.lanes, u32(0)
@@ -178,9 +192,8 @@ def _sorted_row(columns: Columns, node: Node, lists: Lists, place: Place) -> tup
         higher, equal = (higher, ones) if is_set else (u32(higher | ones), u32(equal ^ ones))
     rank = count_bits(higher | (equal & bits_below(lane_number())))
     cuda.syncwarp()
-    lists.tile[u32(lane_number() - place.position + rank)] = u64(row_of(word, bit)) << u64(
-        32
-    ) | u32(pair << 8 | number)
+    packed = u64(row_of(word, bit)) << u64(32) | u32(pair << 8 | number)
+    lists.tile[u32(lane_number() - place.position + rank)] = packed
     cuda.syncwarp()
     own = lists.tile[lane_number()]
     return u32(own >> u64(32)), u32(node.first_pair + (u32(own) >> 8)), u32(own & u64(255))
@@ -201,7 +214,7 @@ def _sides(
     # A row that goes right changes only the terms of its own class.
     run = u32(node.runs_through[pair] - 1)
     total, moved = (
-        node.totals[run, 0],
+        node.totals[0, run],
         i64(running_sum_among(weight, lanes_like(run) & place.lanes)),
     )
     left, right = add_terms(case, 0, 0, total, moved - weight)
@@ -222,7 +235,7 @@ def _search_tile(
     floor: float,
 ) -> tuple[float, int]:
     """Returns the new floor, and the first lane of each list that has a missing value."""
-    row, pair, number = _sorted_row(columns, node, lists, place)
+    row, pair, number = _sorted_row(case, columns, node, lists, place)
     draws, own_weight = draws_and_weight(case, node, row)
     left, right = _sides(case, node, place, row, pair, own_weight)
     weight = running_sum(own_weight, place.position, case.weighted and is_regression(case))

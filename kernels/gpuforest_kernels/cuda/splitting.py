@@ -5,8 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuforest_kernels.cuda.categories import ABSENT, order_categories
-from gpuforest_kernels.cuda.columns import Columns, column_at, stored_bin, stored_rows
+from gpuforest_kernels.cuda.columns import Columns, column_at, first_stored, stored_bin, stored_rows
 from gpuforest_kernels.cuda.histograms import Histogram, shared_sizes
+from gpuforest_kernels.cuda.integers import (
+    i32,
+    top_bit,
+    u32,
+    u64,
+)
 from gpuforest_kernels.cuda.jit import cuda, device_function, kernel, specialised
 from gpuforest_kernels.cuda.level import (
     FIRST_PART,
@@ -29,18 +35,7 @@ from gpuforest_kernels.cuda.level import (
 from gpuforest_kernels.cuda.measuring import is_spare_warp, own_pair
 from gpuforest_kernels.cuda.scoring import Proposals, chosen
 from gpuforest_kernels.cuda.search import MAX_REGISTERS, candidate_feature
-from gpuforest_kernels.cuda.warps import (
-    WARP,
-    ballot,
-    bits_below,
-    i32,
-    lane_number,
-    raise_to,
-    thread_number,
-    top_bit,
-    u32,
-    u64,
-)
+from gpuforest_kernels.cuda.warps import WARP, ballot, lane_number, raise_to, thread_number
 from gpuforest_kernels.nodes import Nodes
 from gpuforest_kernels.rules import random, scores
 from gpuforest_kernels.rules.primitives import as_float64, div, i64, mul
@@ -67,8 +62,8 @@ def _target_sums(level: Level, facts: Array) -> tuple[float, float]:
     """A regression node's terms, and its sum of squares."""
     terms, squares = 0.0, 0.0
     for at in range(facts[FIRST_TOTAL], facts[FIRST_TOTAL] + facts[N_TOTALS]):
-        terms += scores.target_term(level.totals[at, 0])
-        squares += as_float64(level.totals[at, 1])
+        terms += scores.target_term(level.totals[0, at])
+        squares += as_float64(level.totals[1, at])
     return terms, squares
 
 
@@ -151,7 +146,10 @@ def choose_categories(case: Case) -> Any:
         planes, places = cuda.shared.array(shape, np.uint32), cuda.shared.array(n_places, np.uint8)
         histogram = Histogram(planes, places, cuda.shared.array(n_places, np.int64), sliced)
         candidate, first_right, missing_left = chosen(splits.choice[number])
-        node, column = node_at(case, samples, front, level, number), column_at(columns, feature)
+        node, column = (
+            node_at(case, samples, front, level, number),
+            column_at(columns, feature, case.rare),
+        )
         order_categories(case, is_random, columns, column, node, histogram, u32(candidate))
         for word in range(nodes.left_categories.shape[1]):
             bits = u64(0)
@@ -175,10 +173,11 @@ def split_pairs(columns: Columns, front: Frontier, nodes: Nodes, splits: Splits)
     number = u32(front.node[pair])
     feature, left, below, above = nodes.feature[number], u32(0), i32(0), i32(MISSING)
     if feature != LEAF:
-        column, sets = column_at(columns, feature), nodes.left_categories
+        column, sets = column_at(columns, feature, True), nodes.left_categories
         categorical = columns.binned.bins.categorical[u32(feature)]
         _, first_right, missing_left = chosen(splits.choice[number])
-        stored, start = stored_rows(columns.binned, column, word)
+        stored = stored_rows(columns.binned, column, word)
+        start = first_stored(columns.binned, column, word)
         rest = mask
         while rest:  # each stored row, and then all those in the default bin at once
             rows, own = rest, column.default
@@ -190,8 +189,8 @@ def split_pairs(columns: Columns, front: Frontier, nodes: Nodes, splits: Splits)
                 left, below = u32(left | rows), below if own == MISSING else max(below, i32(own))
             else:
                 above = min(above, i32(own))
-    raise_to(splits.gap, number, 0, below)
-    raise_to(splits.gap, number, 1, i32(MISSING - above))
+    raise_to(splits.gap, (number, 0), below)
+    raise_to(splits.gap, (number, 1), i32(MISSING - above))
     if pair == thread_number():
         splits.left_mask[pair] = left
         sides = (left != 0) + SECOND * (left != mask)
@@ -239,11 +238,11 @@ def finish_nodes(case: Case) -> Any:
         for which in range(nodes.n_values[number]):
             at = facts[FIRST_TOTAL] + which
             if is_regression(case):
-                total, scale, index = level.totals[at, 0], scale_of(facts), i64(which)
+                total, scale, index = level.totals[0, at], scale_of(facts), i64(which)
                 value = scores.mean_target(total, facts[WEIGHT], origin[at], scale)
             else:
                 index = i64(front.label[level.run_start[at]])
-                value = div(level.totals[at, 0], facts[WEIGHT])
+                value = div(level.totals[0, at], facts[WEIGHT])
             nodes.value_column[first_value + which] = task.columns[index]
             nodes.value[first_value + which] = value
         if feature == LEAF:

@@ -9,11 +9,19 @@ from gpuforest_kernels.cuda.histograms import (
     Histogram,
     add_total,
     clear,
+    is_wide,
     own_bin,
     read,
     sum_of_higher_bins,
     weight_plane,
     write,
+)
+from gpuforest_kernels.cuda.integers import (
+    add,
+    bits_below,
+    i32,
+    top_bit,
+    u32,
 )
 from gpuforest_kernels.cuda.jit import cuda, device_function
 from gpuforest_kernels.cuda.level import (
@@ -27,6 +35,7 @@ from gpuforest_kernels.cuda.level import (
     total_of,
 )
 from gpuforest_kernels.cuda.scoring import (
+    NO_FLOOR,
     NOT_DRAWN,
     Goal,
     Split,
@@ -38,7 +47,7 @@ from gpuforest_kernels.cuda.scoring import (
     keep_if_better,
     precedence,
 )
-from gpuforest_kernels.cuda.warps import ballot, f32, i32, u32, warp_max, wide_from_lane
+from gpuforest_kernels.cuda.warps import ballot, warp_max, wide_from_lane
 from gpuforest_kernels.rules import random, scores
 from gpuforest_kernels.rules.primitives import i64
 from gpuforest_kernels.tables import MISSING, Array
@@ -57,7 +66,7 @@ def search_histogram(
     floor: float,
 ) -> float:
     """Sweep with missing values on the right, and again on the left. Returns the new floor."""
-    column, planes = column_at(columns, feature), histogram.planes
+    column, planes = column_at(columns, feature, case.rare), histogram.planes
     default = i64(column.default)
     if case.categorical:
         order_categories(case, goal.random_thresholds, columns, column, node, histogram, candidate)
@@ -77,7 +86,7 @@ def search_histogram(
                 total = total_of(node, which)
                 amount = sum_of_higher_bins(case, planes, AMOUNT, total, default, missing_left)
                 for i in range(LANE_BINS):
-                    amount += read(case, planes, AMOUNT, i)
+                    amount = add(amount, read(case, planes, AMOUNT, i), is_wide(case, AMOUNT))
                     write(case, planes, AMOUNT, i, 0)
                     left[i], right[i] = add_terms(case, left[i], right[i], total, amount)
             which = u32(which + 1)
@@ -106,7 +115,7 @@ def _score_bins(
 ) -> tuple[float, bool]:
     """Try the split under each bin. Returns the new floor, and whether any value is missing."""
     (candidate, default, missing_left), basis = sweep, basis_of(case, facts)
-    weights, wide = weight_plane(case), case.weighted and is_regression(case)
+    weights, wide = weight_plane(case), is_wide(case, weight_plane(case))
     if goal.random_thresholds:  # which must know whether bin 0 has rows
         default = max(default, 0)
     weight = sum_of_higher_bins(case, planes, weights, basis.weight, default, missing_left)
@@ -117,40 +126,43 @@ def _score_bins(
         )
     missing = wide_from_lane(read(case, planes, weights, 0), 0, wide)
     heaviest = basis.weight - missing * missing_left  # the left side needs a known value
-    drawn, drawn_bin = NOT_DRAWN, 0
+    limits, drawn, drawn_bin = limits_of(facts), NOT_DRAWN, 0
     if goal.random_thresholds:
         drawn, drawn_bin = _draw_threshold(case, columns, column, facts, planes, candidate)
 
-    # Until the lanes have compared estimates, each puts aside the splits that are its best so far.
-    guesses, aside = cuda.local.array(LANE_BINS, f32), cuda.local.array((LANE_BINS, 4), i64)
-    n_aside, limits = u32(0), limits_of(facts)
+    # Until the lanes have compared estimates, each only marks the splits that are its best so far.
+    marked, top, higher = u32(0), NO_FLOOR, weight
     for i in range(LANE_BINS):
         own = read(case, planes, weights, i)
-        weight += own
-        n_samples += read(case, planes, SAMPLES, i)
+        weight, n_samples = (
+            add(weight, own, wide),
+            add(n_samples, read(case, planes, SAMPLES, i), False),
+        )
         if own == 0:
             continue
         guess = estimate(case, facts, basis, left[i], right[i], weight)
         guess = precedence(candidate) if goal.first_usable else guess
         if guess >= floor:
-            number = i64(own_bin(i))
+            number = own_bin(i)
             is_tried = (not goal.random_thresholds) | (number == drawn_bin) | (number == MISSING)
             if is_tried & scores.allowed(limits, n_samples, weight) & (weight < heaviest):
-                guesses[n_aside], floor = guess, max(floor, floor_under(guess))
-                aside[n_aside, 0], aside[n_aside, 1] = left[i], right[i]
-                aside[n_aside, 2], aside[n_aside, 3] = weight, number
-                n_aside = u32(n_aside + 1)
+                floor = max(floor, floor_under(guess))
+                marked, top = u32((marked if top >= floor else 0) | 1 << i), max(top, guess)
 
-    if ballot(n_aside > 0):
+    if ballot(marked != 0):
         floor = warp_max(floor)
-        while n_aside:
-            n_aside = u32(n_aside - 1)
-            if guesses[n_aside] >= floor:
-                weight, number = aside[n_aside, 2], aside[n_aside, 3]
+        while marked and top >= floor:
+            at, weight, sums = top_bit(marked), higher, (0, 0)
+            marked = u32(marked & bits_below(at))
+            for i in range(LANE_BINS):  # an index that is not a constant would leave the registers
+                if i <= at:
+                    weight, sums = weight + read(case, planes, weights, i), (left[i], right[i])
+            guess = estimate(case, facts, basis, sums[0], sums[1], weight)
+            guess = precedence(candidate) if goal.first_usable else guess
+            if guess >= floor:
                 goes_left = missing_left if missing else basis.weight - weight > weight
-                choice = choice_of(candidate, missing_left, number, goes_left)
-                sums = aside[n_aside, 0], aside[n_aside, 1]
-                split = Split(guesses[n_aside], sums[0], sums[1], weight, choice, drawn)
+                choice = choice_of(candidate, missing_left, i64(own_bin(at)), goes_left)
+                split = Split(guess, sums[0], sums[1], weight, choice, drawn)
                 keep_if_better(case, facts, best, floor, split)
     return floor, missing > 0
 

@@ -1,13 +1,8 @@
-"""What the 32 lanes of a warp do together. All of them must make each call that passes values.
-
-Numba widens all integer arithmetic to 64 bits, and tests a signed index for being negative. So hot
-code casts results back with `u32`, and a `wide` argument says whether 64 bits are really needed.
-"""
+"""What the 32 lanes of a warp do together. All of them must make each call that passes values."""
 
 from typing import Any
 
-import numpy as np
-
+from gpuforest_kernels.cuda.integers import add, add32, bits_below, i32, top_bit, u32
 from gpuforest_kernels.cuda.jit import cuda, device_function
 from gpuforest_kernels.rules.primitives import i64
 from gpuforest_kernels.tables import Array
@@ -15,11 +10,6 @@ from gpuforest_kernels.tables import Array
 WARP = 32
 EVERY_LANE = 0xFFFFFFFF
 LOWEST = -(2**63) + 1
-
-i32: Any = np.int32
-u32: Any = np.uint32
-u64: Any = np.uint64
-f32: Any = np.float32
 
 
 @device_function
@@ -30,23 +20,6 @@ def thread_number() -> int:
 @device_function
 def lane_number() -> int:
     return u32(cuda.threadIdx.x & (WARP - 1))
-
-
-@device_function
-def count_bits(bits: int) -> int:
-    return u32(cuda.popc(u32(bits)))
-
-
-@device_function
-def top_bit(bits: int) -> int:
-    """The number of the highest bit that is set."""
-    return u32(31 - cuda.clz(u32(bits)))
-
-
-@device_function
-def bits_below(bit: int) -> int:
-    """A mask of the bits under `bit`, which is at most 31."""
-    return u32(u32(1 << (bit & 31)) - 1)
 
 
 @device_function
@@ -77,17 +50,14 @@ def wide_from_lane(value: int, lane: int, wide: bool) -> int:
 @device_function
 def running_sum(value: int, reach: int, wide: bool) -> int:
     """The sum of this lane's value and those of the `reach` lanes before it."""
-    if wide:
-        total = i64(value)
-        for step in range(5):
-            before = cuda.shfl_up_sync(EVERY_LANE, total, 1 << step)
-            total += before if reach >= 1 << step else 0
-        return total
-    small = i32(value)
+    total = i64(value)
     for step in range(5):
-        other = cuda.shfl_up_sync(EVERY_LANE, small, 1 << step)
-        small = i32(small + (other if reach >= 1 << step else i32(0)))
-    return i64(u32(small))
+        if wide:
+            before = cuda.shfl_up_sync(EVERY_LANE, total, 1 << step)
+        else:
+            before = i64(u32(cuda.shfl_up_sync(EVERY_LANE, i32(total), 1 << step)))
+        total = add(total, before if reach >= 1 << step else 0, wide)
+    return total
 
 
 @device_function
@@ -101,7 +71,7 @@ def running_sum_among(value: int, lanes: int) -> int:
     for _ in range(5):
         other, further = from_lane(total, source), from_lane(source, source)
         if source < WARP:
-            total, source = u32(total + other), further
+            total, source = add32(total, other), further
     return total
 
 
@@ -122,25 +92,27 @@ def warp_max(value: Any) -> Any:
 
 
 @device_function
-def _all_agree(index: int) -> bool:
-    return cuda.all_sync(EVERY_LANE, u32(index) == from_lane(index, 0))
+def _all_agree(index: tuple[int, int]) -> bool:
+    """Only one of the two numbers may differ from lane to lane."""
+    both = u32(index[0] + index[1])
+    return cuda.all_sync(EVERY_LANE, both == from_lane(both, 0))
 
 
 @device_function
-def add_to(totals: Array, row: int, column: int, value: int) -> None:
+def add_to(totals: Array, index: tuple[int, int], value: int) -> None:
     """Atomically. A warp that lies within one large node makes one addition, not 32."""
-    if _all_agree(row):
+    if _all_agree(index):
         value = warp_sum(value)
         if lane_number():
             return
-    cuda.atomic.add(totals, (u32(row), u32(column)), value)
+    cuda.atomic.add(totals, (u32(index[0]), u32(index[1])), value)
 
 
 @device_function
-def raise_to(maxima: Array, row: int, column: int, value: int) -> None:
+def raise_to(maxima: Array, index: tuple[int, int], value: int) -> None:
     """As `add_to`, for the maximum."""
-    if _all_agree(row):
+    if _all_agree(index):
         value = warp_max(value)
         if lane_number():
             return
-    cuda.atomic.max(maxima, (u32(row), u32(column)), value)
+    cuda.atomic.max(maxima, (u32(index[0]), u32(index[1])), value)
