@@ -6,4 +6,9 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 if not CAN_EMULATE:
-    collect_ignore_glob = ["test_ptx_*.py", "test_gpu_*.py", "backends/test_cuda*.py"]
+    collect_ignore_glob = [
+        "test_ptx_*.py",
+        "test_gpu_*.py",
+        "backends/test_cuda*.py",
+        "backends/test_gpu_*.py",
+    ]

@@ -1,0 +1,152 @@
+"""Both GPU backends give their memory back, and meet a lack of it without a wrong answer."""
+
+import re
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+import gpuforest as gf
+from gpuforest.engine import backends
+from tests.backends.cases import counts
+from tests.backends.emulated_device import EmulatedDevice
+
+pytestmark = [pytest.mark.cupy, pytest.mark.parametrize("name", backends.ON_GPU)]
+
+X, y = counts(200)
+MANY_ROWS = counts(3000)[0]
+CLEAR_ERROR = r"needs about [\d,]+ bytes, and .*[\d,]+ (are )?free"
+
+
+def forest(backend, n_trees=3):
+    return gf.RandomForestClassifier(n_trees, max_depth=3, random_state=0, backend=backend)
+
+
+@contextmanager
+def only(n_bytes):
+    """No more than this can be allocated on the device."""
+    import cupy
+
+    pool = cupy.get_default_memory_pool()
+    pool.free_all_blocks()
+    pool.set_limit(pool.total_bytes() + n_bytes)
+    try:
+        yield
+    finally:
+        pool.set_limit(0)
+
+
+@pytest.fixture
+def starve(monkeypatch, name):
+    """Memory that was free when it was counted is gone inside some of the backend's methods.
+
+    Returns the list in which each call notes whether it ran out.
+    """
+
+    def starve(*methods, n_bytes=1):
+        ran_out, kind = [], type(backends.choose(name))
+
+        def starved(method):
+            def call(*arguments):
+                ran_out.append(True)
+                with only(n_bytes):
+                    result = method(*arguments)
+                ran_out[-1] = False
+                return result
+
+            return call
+
+        for method in methods:
+            monkeypatch.setattr(kind, method, starved(getattr(kind, method)))
+        return ran_out
+
+    return starve
+
+
+@contextmanager
+def nothing_kept():
+    """The driver's own counts are the same afterwards, so nothing lies in CuPy's pools either."""
+    gpu = EmulatedDevice().gpu
+    before = gpu.device_bytes, gpu.pinned_bytes
+    yield
+    assert gpu.peak_device_bytes > before[0]
+    assert (gpu.device_bytes, gpu.pinned_bytes) == before
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        gf.RandomForestClassifier(3, max_depth=3, oob_score=True),
+        gf.GradientBoostingClassifier(2, max_depth=2, n_iter_no_change=1),
+        gf.AdaBoostClassifier(n_estimators=2),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+@pytest.mark.filterwarnings("ignore:.*out-of-bag")
+def test_memory_goes_back_after_a_fit(name, model):
+    with nothing_kept():
+        model.set_params(backend=name).fit(X, y)
+
+
+def test_memory_goes_back_after_a_fit_that_fails(name):
+    with nothing_kept(), pytest.raises(MemoryError, match=CLEAR_ERROR), only(20_000):
+        forest(name).fit(X, y)
+
+
+def test_prediction_keeps_no_more_than_the_forest_and_only_while_it_lives(name):
+    import cupy
+
+    model, pool = forest(name).fit(X, y), cupy.get_default_memory_pool()
+    before = pool.used_bytes()
+    model.predict(MANY_ROWS)
+    rounding = 512 * len(model.forest_.trees)
+    assert pool.used_bytes() - before <= sum(a.nbytes for a in model.forest_.trees) + rounding
+    del model
+    assert pool.used_bytes() == before
+
+
+@pytest.mark.parametrize(("method", "n_bytes"), [("load", 1), ("bin", 1), ("bin", 15_000)])
+def test_the_host_bins_if_the_device_runs_out(name, starve, method, n_bytes):
+    ran_out = starve(method, n_bytes=n_bytes)
+    model = forest(name).fit(X, y)
+    assert ran_out == [True]
+    assert (model.backend_, model.forest_) == (name, forest("cpu").fit(X, y).forest_)
+
+
+def test_a_binned_matrix_that_cannot_be_uploaded_is_named(name, starve):
+    starve("bin", "adopt")
+    with pytest.raises(MemoryError, match=f"Binning this matrix {CLEAR_ERROR}"):
+        forest(name).fit(X, y)
+
+
+def test_any_amount_of_memory_gives_cpus_forest_or_a_clear_error(name):
+    expected, outcomes = forest("cpu").fit(X, y).forest_, []
+    for n_bytes in np.geomspace(1_000, 1_000_000, 19, dtype=int):
+        with only(n_bytes):
+            try:
+                outcomes.append(forest(name).fit(X, y).forest_ == expected)
+            except MemoryError as error:
+                outcomes.append(str(error))
+    errors = [outcome for outcome in outcomes if outcome is not True]
+    assert 0 < len(errors) < len(outcomes)
+    assert [error for error in errors if not re.search(CLEAR_ERROR, str(error))] == []
+
+
+@pytest.mark.parametrize(("method", "call"), [("vote", "predict_proba"), ("apply", "apply")])
+def test_prediction_goes_on_in_smaller_blocks(name, starve, method, call):
+    model = forest("cpu").fit(X, y)
+    expected = getattr(model, call)(MANY_ROWS)
+    n_bytes = {"cuda": 30_000 if method == "apply" else 60_000, "cupy": 400_000}[name]
+    ran_out = starve(method, n_bytes=n_bytes)
+    actual = getattr(model.set_params(backend=name), call)(MANY_ROWS)
+    np.testing.assert_array_equal(actual, expected, strict=True)
+    assert ran_out == [True] + [False] * 4
+
+
+@pytest.mark.parametrize("method", ["load", "vote"])
+def test_the_host_predicts_if_no_block_fits(name, starve, method):
+    model = forest("cpu").fit(X, y)
+    expected = model.predict_proba(MANY_ROWS)
+    ran_out = starve(method)
+    np.testing.assert_array_equal(model.set_params(backend=name).predict_proba(MANY_ROWS), expected)
+    assert set(ran_out) == {True}
