@@ -1,5 +1,6 @@
 """`Device` hands kernels what they expect, and `jit` compiles each case once."""
 
+import gc
 import threading
 import warnings
 from typing import NamedTuple
@@ -127,3 +128,24 @@ def test_an_upload_takes_no_pinned_memory():
     before = device.gpu.peak_pinned_bytes
     device.upload(np.zeros(10**6))
     assert device.gpu.peak_pinned_bytes == before
+
+
+@pytest.mark.parametrize("is_on_disk", [False, True])
+def test_compiling_keeps_no_argument_alive(is_on_disk, tmp_path, monkeypatch):
+    """Numba leaves cycles of garbage that reach the frames of its callers."""
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("numba.cuda.config.CACHE_DIR", str(tmp_path))
+    device = WatchedDevice()
+    pool = device.xp.get_default_memory_pool()
+    for _ in range(1 + is_on_disk):
+        fresh = unlisted(jit.specialised(define_scaling))(2)
+        gc.collect()
+        before = pool.used_bytes()
+        gc.disable()
+        try:
+            device.for_each(fresh, 3, device.upload(np.arange(3)))
+            kept = pool.used_bytes() - before
+        finally:
+            gc.enable()
+    assert sum(fresh.stats.cache_hits.values()) == is_on_disk
+    assert kept == 0

@@ -3,6 +3,7 @@
 Kernels avoid `:=`, whose value numba-cuda 0.30 cannot type.
 """
 
+import gc
 import hashlib
 from collections.abc import Callable, Sequence
 from functools import cache, partial, wraps
@@ -91,6 +92,9 @@ def compile_for(kernel: Any, arguments: Sequence[Any]) -> tuple[bytes, str]:
     Only the types of `arguments` matter. Their arrays are NumPy's.
     """
     compiled = kernel.compile(tuple(map(kernel.typeof_pyval, arguments)))
+    if kernel.stats.cache_misses:
+        # Compiling leaves cycles that hold our callers' frames, and so their arrays on the device.
+        gc.collect()
     return bytes(compiled.library.get_cubin().code), compiled.entry_name
 
 
