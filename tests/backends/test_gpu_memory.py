@@ -88,9 +88,13 @@ def test_memory_goes_back_after_a_fit(name, model):
         model.set_params(backend=name).fit(X, y)
 
 
-def test_memory_goes_back_after_a_fit_that_fails(name):
-    with nothing_kept(), pytest.raises(MemoryError), only(20_000):
+def test_a_fit_that_fails_holds_nothing_once_its_error_is_dropped(name):
+    import cupy
+
+    before = cupy.get_default_memory_pool().used_bytes()
+    with pytest.raises(MemoryError), only(20_000):
         forest(name).fit(X, y)
+    assert cupy.get_default_memory_pool().used_bytes() == before
 
 
 def test_prediction_keeps_no_more_than_the_forest_and_only_while_it_lives(name):
@@ -119,23 +123,22 @@ def test_a_binned_matrix_that_cannot_be_uploaded_is_named(name, starve):
         forest(name).fit(X, y)
 
 
-def errors_as_memory_grows(name):
-    """Any fit that ends must give cpu's forest."""
-    expected, errors, amounts = forest("cpu").fit(X, y).forest_, [], np.geomspace(1e3, 1e6, 19)
-    for n_bytes in amounts:
-        with only(int(n_bytes)):
-            try:
-                assert forest(name).fit(X, y).forest_ == expected
-            except MemoryError as error:
-                errors.append(str(error))
-    assert 0 < len(errors) < len(amounts)
-    return errors
-
-
+@pytest.mark.xfail(
+    reason="`grow` uploads its task outside `in_batches`, so CuPy's own error escapes",
+    raises=MemoryError,
+    strict=True,
+)
 def test_any_amount_of_memory_gives_cpus_forest_or_a_clear_error(name):
-    unclear = [error for error in errors_as_memory_grows(name) if not re.search(CLEAR_ERROR, error)]
-    if unclear:
-        pytest.xfail("`grow` uploads its task outside `in_batches`, so CuPy's own error escapes")
+    expected, n_errors, amounts = forest("cpu").fit(X, y).forest_, 0, np.geomspace(1e6, 1e3, 19)
+    for n_bytes in amounts:
+        try:
+            with only(int(n_bytes)):
+                assert forest(name).fit(X, y).forest_ == expected
+        except MemoryError as error:
+            if not re.search(CLEAR_ERROR, str(error)):
+                raise
+            n_errors += 1
+    assert 0 < n_errors < len(amounts)
 
 
 @pytest.mark.parametrize(("method", "call"), [("vote", "predict_proba"), ("apply", "apply")])
