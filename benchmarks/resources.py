@@ -64,8 +64,16 @@ def resources(kernel: Any, sm: int = 90) -> Resources:
 
 def case_name(kernel: Any) -> str:
     """A kernel's name, with its constants if it is a case of a specialised one."""
-    constants = ", ".join(map(str, getattr(kernel, "constants", ())))
+    constants = ", ".join(map(_brief, getattr(kernel, "constants", ())))
     return f"{kernel.__name__}({constants})" if constants else kernel.__name__
+
+
+def _brief(constant: Any) -> str:
+    """Of a named tuple, a flag is only named, and only if it is set."""
+    if not hasattr(constant, "_asdict"):
+        return str(constant)
+    fields = [(name, value) for name, value in constant._asdict().items() if value is not False]
+    return ", ".join(name if value is True else f"{name}={value}" for name, value in fields)
 
 
 def resource_table(kernels: Iterable[Any], architectures: Iterable[int]) -> pd.DataFrame:

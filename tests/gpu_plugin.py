@@ -7,9 +7,11 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.metadata import distributions
 from importlib.util import find_spec
 
 import pytest
+from packaging.version import Version
 
 
 def _has_real_gpu():
@@ -18,10 +20,17 @@ def _has_real_gpu():
     return subprocess.run([sys.executable, "-c", ask], capture_output=True).returncode == 0
 
 
+def _cupy_can_be_emulated():
+    """Before 14.3, NVIDIA's runtime is linked into CuPy, where the mock cannot replace it."""
+    found = [d for name in ("cupy-cuda12x", "cupy-cuda13x") for d in distributions(name=name)]
+    return any(Version(distribution.version) >= Version("14.3") for distribution in found)
+
+
 HAS_PACKAGES = all(map(find_spec, ["cupy", "numba_cuda"]))
 HAS_GPU = HAS_PACKAGES and _has_real_gpu()
-CAN_EMULATE = HAS_PACKAGES and sys.platform == "linux" and shutil.which("gcc") is not None
-NEEDS = 'Linux, gcc, and the extra "cuda12" or "cuda13"'
+HAS_COMPILER = sys.platform == "linux" and shutil.which("gcc") is not None
+CAN_EMULATE = HAS_PACKAGES and HAS_COMPILER and _cupy_can_be_emulated()
+NEEDS = 'Linux, gcc, and the extra "cuda12" or "cuda13" with CuPy 14.3 or later'
 
 if os.environ.get("CI") and not CAN_EMULATE:
     raise RuntimeError(f"In CI the kernel and CuPy tests may not be skipped. They need {NEEDS}.")
