@@ -1,11 +1,11 @@
 from hypothesis import settings
 
-from tests.gpu_plugin import CAN_EMULATE
+from tests.gpu_plugin import CAN_EMULATE, HAS_GPU
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
 
-if not CAN_EMULATE:
+if not (CAN_EMULATE or HAS_GPU):
     collect_ignore_glob = [
         "test_ptx_*.py",
         "test_gpu_*.py",

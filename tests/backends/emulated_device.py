@@ -5,6 +5,7 @@ import pytest
 from gpuforest_kernels.cuda import Device
 from tests.emulation import gpu
 from tests.emulation.driver import DEFAULT_BYTES, mock_gpu
+from tests.gpu_plugin import HAS_GPU
 
 
 class WatchedDevice(Device):
@@ -31,9 +32,8 @@ class EmulatedDevice(WatchedDevice):
     """
 
     def __init__(self, free_bytes=DEFAULT_BYTES, **settings):
-        try:
-            self.gpu = mock_gpu()
-        except RuntimeError as error:
-            pytest.skip(str(error))
+        if HAS_GPU:
+            pytest.skip("a real GPU is in use. To emulate, set CUDA_VISIBLE_DEVICES=''")
+        self.gpu = mock_gpu()
         gpu.plug_in(free_bytes, **settings)
         super().__init__()
