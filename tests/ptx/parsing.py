@@ -83,7 +83,8 @@ _PARAMETER = re.compile(rf"\.param\s+{_DECLARATION}")
 _VARIABLE = re.compile(
     rf"\.(?P<space>shared|local|const|global)\s+{_DECLARATION}\s*(?:=(?P<initial>[^;]*))?;"
 )
-_JUMP_TABLE = re.compile(r"([\w$]+):\s*\.branchtargets([^;]*);")
+# Names run to thousands of characters, so a match is tried only where one starts.
+_JUMP_TABLE = re.compile(r"(?<![\w$])([\w$]+):\s*\.branchtargets([^;]*);")
 _TOKEN = re.compile(r"[{}]|\.loc\s[^\n]*|[\w$]+:(?!:)|[^\s;][^;]*;")
 _INSTRUCTION = re.compile(r"(?:@(\S+)\s+)?([^\s;]+)(.*);", re.DOTALL)
 _OPERAND = re.compile(r"\{[^}]*\}|\[[^]]*\]|[^,\s]+")
