@@ -67,8 +67,7 @@ class Check:
         """The small fits on cuda, and then what their kernels ask of this GPU."""
         device = _metered_device()
         yield from self._small_fits(CudaBackend(device), self.sizes.small_fit_rows)
-        if missed := set(KERNELS) - set(device.launches):
-            print(f"Never launched: {', '.join(sorted(missed))}")
+        _print_never_launched(device)
         sm = int(device.xp.cuda.Device().compute_capability)
         print(resource_table(device.kernels, [sm]).to_string())
 
@@ -103,6 +102,7 @@ class Check:
         device.xp.cuda.set_allocator(None)
         device.xp.cuda.set_pinned_memory_allocator(None)
         yield from self._small_fits(CudaBackend(device), self.sizes.small_fit_rows // 2)
+        _print_never_launched(device)
 
     def cupy_backend(self) -> Iterator[bool]:
         """The fallback, on the small fits and on ten trees of an atlas."""
@@ -173,6 +173,11 @@ def _metered_device() -> Any:
     import cupy
 
     return MeteredDevice(Device(cupy))
+
+
+def _print_never_launched(device: MeteredDevice) -> None:
+    if missed := set(KERNELS) - set(device.launches):
+        print(f"Never launched: {', '.join(sorted(missed))}")
 
 
 def _print_time_by_kernel(model: Any, X: Any, y: Any) -> None:

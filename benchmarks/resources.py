@@ -123,7 +123,7 @@ def main(arguments: list[str] | None = None) -> int:
     add("kernels", nargs="*", help="the names of some kernels; by default all")
     add("--sm", type=int, nargs="+", default=ARCHITECTURES, help="compute capabilities, as 90")
     add("--fits", nargs="+", default=[], help="only the cases that these fits launch, as Gini")
-    add("--rows", type=int, default=8_000, help="of the small fits")
+    add("--rows", type=int, default=20_000, help="of the small fits")
     options = parser.parse_args(arguments)
     if unknown := set(options.kernels) - set(KERNELS):
         parser.error(f"no kernel {', '.join(unknown)}; there are {', '.join(KERNELS)}")
