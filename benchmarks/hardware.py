@@ -80,7 +80,8 @@ def run(command: list[str], limit: float) -> str | None:
 def _command(step: Step, options: argparse.Namespace, folder: Path) -> list[str]:
     if step.function is None:
         tests = "tests/backends", "-m", "cupy", "-k", "launching" if options.small else ""
-        return [sys.executable, "-m", "pytest", "-v", "-p", "no:cacheprovider", *tests]
+        flags = "-v", "-p", "no:cacheprovider", "--continue-on-collection-errors"
+        return [sys.executable, "-m", "pytest", *flags, *tests]
     emulation = ["-m", "tests.emulation", "--fast"] if options.emulate else []
     arguments = step.function, "small" if options.small else "full", str(folder)
     command = [sys.executable, *emulation, "-m", "benchmarks.hardware_steps", *arguments]

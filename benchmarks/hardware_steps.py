@@ -101,7 +101,7 @@ class Check:
         device = _metered_device()
         device.xp.cuda.set_allocator(None)
         device.xp.cuda.set_pinned_memory_allocator(None)
-        yield from self._small_fits(CudaBackend(device), self.sizes.small_fit_rows // 2)
+        yield from self._small_fits(CudaBackend(device), self.sizes.small_fit_rows)
         _print_never_launched(device)
 
     def cupy_backend(self) -> Iterator[bool]:
