@@ -14,6 +14,8 @@ from gpuforest.engine.sampling import RowOrder
 from gpuforest.engine.streaming import Streamed
 from gpuforest.engine.tasks import Layout, tables_of
 from gpuforest.forest import Forest
+from gpuforest_kernels import timing
+from gpuforest_kernels.cpu import CpuBackend
 from gpuforest_kernels.host import free_host_bytes
 from gpuforest_kernels.tables import MISSING, Array, Backend, Grown, Matrix, Trees
 
@@ -74,7 +76,9 @@ def training_on(
     layout = Layout(order, matrix.n_features, -(-int(n_categories.max()) // 64))
     trainer = Trainer(backend, None, layout)
     with backends.releasing(backend):
-        trainer.binned = _bin(backend, matrix, (order.position, limits, n_categories > 0), n_jobs)
+        with timing.phase("bin"):
+            settings = order.position, limits, n_categories > 0
+            trainer.binned = _bin(backend, matrix, settings, n_jobs)
         try:
             yield trainer
         finally:
@@ -85,6 +89,8 @@ def _bin(
     backend: Backend, matrix: Source, settings: tuple[Array, Array, Array], n_jobs: int | None
 ) -> Any:
     """A matrix that is on disk, or whose values do not fit the backend, is binned by the host."""
+    if isinstance(backend, CpuBackend) and isinstance(matrix, Matrix):
+        return backend.bin(backend.load(matrix), *settings)
     host = backends.host(n_jobs)
     if isinstance(matrix, Streamed):
 
@@ -94,7 +100,7 @@ def _bin(
 
         binned = host.bin_tiles(tiles, *settings, _PASSES)
     else:
-        if backend.name != "cpu" and backend.binning_bytes(matrix) <= backend.free_bytes():
+        if backend.binning_bytes(matrix) <= backend.free_bytes():
             with suppress(MemoryError):
                 return backend.bin(backend.load(matrix), *settings)
         binned = host.bin(host.load(matrix), *settings)

@@ -79,7 +79,7 @@ def permutation_importance(
         return rises / len(rows)
 
     n_trees, mean, squares = 0, np.zeros(len(features)), np.zeros(len(features))
-    for rises in backends.host(model.n_jobs).in_threads(rises_in, range(sample.n_trees)):
+    for rises in backends.host(model.n_jobs).threads.map(rises_in, range(sample.n_trees)):
         if rises is not None:  # Welford's running variance
             n_trees, change = n_trees + 1, rises - mean
             mean += change / n_trees

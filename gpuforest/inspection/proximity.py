@@ -139,5 +139,5 @@ def _for_all_rows(
     def run(first: int) -> None:
         loop(leaves, order[first : first + _ROWS], meetings.Tally.of(len(order)), *results)
 
-    for _ in backends.host(model.n_jobs).in_threads(run, range(0, len(order), _ROWS)):
+    for _ in backends.host(model.n_jobs).threads.map(run, range(0, len(order), _ROWS)):
         pass

@@ -2,17 +2,26 @@
 
 import hashlib
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-_SOURCES = sorted(Path(__file__).parent.rglob("*.py"))
-_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:10]
+_PACKAGE = Path(__file__).parent
 
 
 def stamped(kernel: Callable[..., Any]) -> Callable[..., Any]:
-    """Name a kernel after this package's source, so that an edit to any helper recompiles it.
+    """Name a kernel after the source that it may use, so that an edit to a helper recompiles it.
 
-    Numba itself watches only the file that a kernel stands in.
+    Numba itself watches only the file that a kernel stands in. That source is the kernel's own
+    backend and what backends share. Kernels outside the backends are CPU kernels.
     """
-    kernel.__qualname__ += f"_{_DIGEST}"
+    is_cuda = kernel.__module__.startswith(f"{_PACKAGE.name}.cuda")
+    kernel.__qualname__ += f"_{_digest('cuda' if is_cuda else 'cpu')}"
     return kernel
+
+
+@cache
+def _digest(backend: str) -> str:
+    patterns = "tables.py", "nodes.py", "rules/*.py", f"{backend}/*.py"
+    sources = sorted(path for pattern in patterns for path in _PACKAGE.glob(pattern))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:10]

@@ -14,7 +14,8 @@ import gpuforest as gf
 from gpuforest import doctor
 from gpuforest.engine import backends, training
 from gpuforest_kernels.array import ArrayBackend
-from gpuforest_kernels.cpu import CpuBackend
+from gpuforest_kernels.cpu import CpuBackend, strategy
+from gpuforest_kernels.cpu.workspace import Workspace
 from tests.backends.cases import counts
 
 X, Y = counts(300)
@@ -121,25 +122,25 @@ def test_a_fit_after_a_fork():
 
 
 def test_ctrl_c_stops_trees_that_are_growing(monkeypatch):
-    from gpuforest_kernels.cpu import growing
+    grow, started, n_splits = Workspace.grow, threading.Event(), []
 
-    grow, started, sizes = growing.grow, threading.Event(), []
-
-    def first_is_interrupted(binned, task, batch, tree, space, interrupt):
+    def first_is_interrupted(space, task, batch, tree, team, draft, timer):
         if tree == 0:
             started.wait(60)
             raise KeyboardInterrupt
         started.set()
         for _ in range(6000):
-            if interrupt[0] or threading.Event().wait(0.01):
+            if team.interrupt[0] or threading.Event().wait(0.01):
                 break
-        sizes.append(len(grow(binned, task, batch, tree, space, interrupt).trees.leaf_value))
+        draft.nodes["feature"] = -1
+        grow(space, task, batch, tree, team, draft, timer)
+        n_splits.append(np.count_nonzero(draft.nodes["feature"] >= 0))
 
-    monkeypatch.setattr(growing, "grow", first_is_interrupted)
+    monkeypatch.setattr(Workspace, "grow", first_is_interrupted)
+    monkeypatch.setattr(strategy, "_WORK_FOR_A_THREAD", 0)
     with pytest.raises(KeyboardInterrupt):
         forest(n_jobs=2, backend="cpu")
-    assert set(sizes) == {1}
-    assert len(sizes) <= 2
+    assert n_splits in ([0], [0, 0])
 
 
 def test_progress_is_shown_on_request(capsys):

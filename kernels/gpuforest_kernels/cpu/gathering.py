@@ -1,87 +1,189 @@
-"""Find the rows of a node that have a stored code, for many candidates at once.
+"""List the stored values that a node's rows have in its candidate features.
 
-Most of the time here is spent waiting for memory. So each step is done for all candidates before
-the next begins, in loops without branches, and their cache misses overlap.
+A large node reads them feature by feature, where one word serves many of its rows. A small one
+would miss the cache for every row and candidate that way. It reads them row by row, from lines
+that its parent has just used.
 """
 
-from gpuforest_kernels.cpu.jit import inlined, lowest_bit, prefetch, u
-from gpuforest_kernels.cpu.workspace import CANDIDATES, HITS, LOW_HALF, Hits, Node, Rows, Walk
-from gpuforest_kernels.rules.bins import rare_word, stored_word
-from gpuforest_kernels.rules.primitives import i64, popcount
-from gpuforest_kernels.rules.random import feature_at
-from gpuforest_kernels.tables import Array, Binned
+from typing import NamedTuple
 
-_LEAD = 192  # bitmap words that are asked for before they are needed
+import numpy as np
+
+from gpuforest_kernels.cpu import bitmaps
+from gpuforest_kernels.cpu.bitmaps import Hits, Query, bin_of_item, intersect
+from gpuforest_kernels.cpu.jit import LOW_HALF, inlined, u
+from gpuforest_kernels.cpu.lanes import LANES
+from gpuforest_kernels.cpu.layouts import ByRow, Columns
+from gpuforest_kernels.cpu.splits import Settings
+from gpuforest_kernels.rules.bins import stored_place
+from gpuforest_kernels.rules.primitives import i64, remainder
+from gpuforest_kernels.rules.random import feature_at, feature_order, feature_walk
+from gpuforest_kernels.tables import Array
+
+MOST_CANDIDATES = 1 << 15  # at a time
+_ENOUGH = 2048  # items, to be scored before more are listed
 
 
-@inlined
-def gather(
-    binned: Binned, walk: Walk, place: int, due: int, node: Node, rows: Rows, hits: Hits
-) -> tuple[int, int]:
-    """Fill `hits` for up to `due` candidates from that place of the walk on.
+class Candidates(NamedTuple):
+    """Some of a node's. The i-th has items[start[i] : start[i + 1]]."""
 
-    Returns their number, and the place of the next one.
-    """
-    due, first_place = min(due, CANDIDATES), place
-    for candidate in range(due):
-        if walk.known[u(place)] < 0:
-            walk.known[u(place)] = feature_at(walk.order, place)
-        hits.feature[u(candidate)] = walk.known[u(place)]
-        place += walk.stride - (walk.n_usable if place + walk.stride >= walk.n_usable else 0)
+    number: Array  # int64: its place among the node's candidates
+    feature: Array  # int64
+    start: Array  # int64
+    items: Array  # int64: bin * 2^32 + row, under higher bits that mean nothing
+    known: Array  # int32: the features at the places of the tree's order, or -1 before they are met
 
-    lead, n_words = 2 + _LEAD // (node.stop - node.first), binned.bitmap.shape[1]
-    for candidate in range(min(lead, due)):
-        later = max(binned.location[u(hits.feature[u(candidate)])], 0) * n_words
-        for pair in range(node.first, node.stop):
-            prefetch(binned.bitmap, later + rows.word[u(pair)])
-    n_candidates, n_hits = 0, 0
-    while n_candidates < due and n_hits < HITS:
-        feature = hits.feature[u(n_candidates)]
-        location = binned.location[u(feature)]
-        if location >= 0:
-            bitmap = binned.bitmap[u(location)]
-            later = binned.location[u(hits.feature[u(min(n_candidates + lead, due - 1))])]
-            later = max(later, 0) * n_words
-            for pair in range(node.first, node.stop):
-                word = rows.word[u(pair)]
-                prefetch(binned.bitmap, later + word)
-                bits = bitmap[word] & rows.mask[u(pair)]
-                hits.source[u(n_hits)], hits.bits[u(n_hits)] = n_candidates << 32 | word, bits
-                n_hits += bits != 0
-        elif binned.start[feature + 1] > binned.start[feature]:
-            for pair in range(node.first, node.stop):
-                word = rows.word[u(pair)]
-                bits = rare_word(binned, feature, i64(word))[0] & rows.mask[u(pair)]
-                hits.source[u(n_hits)], hits.bits[u(n_hits)] = n_candidates << 32 | word, bits
-                n_hits += bits != 0
-        hits.start[u(n_candidates + 1)] = n_hits
-        n_candidates += 1
-    if n_candidates < due:
-        place = (first_place + n_candidates * walk.stride) % walk.n_usable
 
-    for hit in range(n_hits):
-        source = hits.source[u(hit)]
-        location = max(binned.location[u(hits.feature[u(source >> 32)])], 0)
-        prefetch(binned.prefix_count, location * n_words + (source & LOW_HALF))
-    for hit in range(n_hits):
-        source = hits.source[u(hit)]
-        feature = hits.feature[u(source >> 32)]
-        hits.stored[u(hit)], hits.codes[u(hit)] = stored_word(binned, feature, source & LOW_HALF)
-        prefetch(binned.stored, hits.codes[u(hit)])
-    return n_candidates, place
+class Gathering(NamedTuple):
+    """Scratch space."""
+
+    query: Query
+    hits: Hits
+    every_mask: Array  # uint64: a set of rows or features, word by word. Empty between uses
+    index: Array  # uint32 (features): among the `Candidates`
+    row_start: Array  # int64
+    row_items: Array  # int64
+
+
+def allocate(n_rows: int, n_features: int, by_row: ByRow) -> tuple[Candidates, Gathering]:
+    n_lines = max(min(n_features, MOST_CANDIDATES), by_row.most_rows) + 1
+    n_words = max(n_rows // 64 + 1, by_row.bitmaps.n_words) + 1
+    n_by_row = by_row.most_rows * by_row.longest
+    n_items = max(min(_ENOUGH + bitmaps.most_items(n_rows), n_rows * n_features), n_by_row) + LANES
+    number, feature, start, first_word, first_place, row_start = np.empty((6, n_lines), "i8")
+    candidates = Candidates(
+        number, feature, start, np.empty(n_items, "i8"), np.empty(n_features, "i4")
+    )
+    return candidates, Gathering(
+        Query(first_word, first_place, np.empty(n_words, "u4"), np.empty(n_words, "u8")),
+        bitmaps.new_hits(n_words),
+        every_mask=np.zeros(n_words, "u8"),
+        index=np.empty(n_features * (by_row.most_rows > 0), "u4"),
+        row_start=row_start,
+        row_items=np.empty(n_by_row, "i8"),
+    )
 
 
 @inlined
-def list_items(codes: Array, hits: Hits, first: int, stop: int, tagged: int, items: Array) -> int:
-    """Spell out the hits of candidates first..stop. A tag is the candidate's number times 2^40."""
-    n_items = 0
-    for hit in range(hits.start[u(first)], hits.start[u(stop)]):
-        source, bits, stored = hits.source[u(hit)], hits.bits[u(hit)], hits.stored[u(hit)]
-        base = (source >> 32 << 40 if tagged else 0) | (source & LOW_HALF) * 64
-        own_codes = hits.codes[u(hit)]
-        while bits:
-            code = i64(codes[u(own_codes + popcount(stored & (bits - u(1)) & ~bits))])
-            items[u(n_items)] = code << 32 | base | lowest_bit(bits)
-            n_items += 1
-            bits &= bits - u(1)
-    return n_items
+def list_candidates(
+    settings: Settings, key: int, first: int, stop: int, step: int, candidates: Candidates
+) -> int:
+    """The node's candidates range(first, stop, step), or as many as fit. Returns how many."""
+    n_usable, known = settings.n_usable, candidates.known
+    order = feature_order(settings.seed, len(known), settings.barred_feature)
+    offset, stride = feature_walk(key, n_usable, settings.primes)
+    place, stride = remainder(offset + first * stride, n_usable), remainder(step * stride, n_usable)
+    n_candidates = min((stop - first + step - 1) // step, MOST_CANDIDATES)
+    for i in range(n_candidates):
+        if known[u(place)] < 0:
+            known[u(place)] = feature_at(order, place)
+        candidates.number[u(i)], candidates.feature[u(i)] = first + i * step, known[u(place)]
+        place += stride - (n_usable if place + stride >= n_usable else 0)
+    return n_candidates
+
+
+@inlined
+def gather_by_row(
+    by_row: ByRow, rows: Array, n_candidates: int, candidates: Candidates, space: Gathering
+) -> None:
+    """The items of all candidates."""
+    query, every_mask, start, n_masks = space.query, space.every_mask, candidates.start, 0
+    for i in range(n_candidates):
+        feature = candidates.feature[u(i)]
+        space.index[u(feature)], start[u(i)], query.word[u(n_masks)] = i, 0, feature >> 6
+        n_masks += every_mask[u(feature >> 6)] == 0
+        every_mask[u(feature >> 6)] |= u(1) << u(feature & 63)
+    for i in range(n_masks):
+        query.mask[u(i)], every_mask[query.word[u(i)]] = every_mask[query.word[u(i)]], 0
+    for i in range(len(rows)):
+        query.first_word[u(i)] = rows[u(i)] * by_row.bitmaps.n_words
+        query.first_place[u(i)] = by_row.start[rows[u(i)]]
+    found, row_start = space.row_items, space.row_start
+    intersect(by_row.bitmaps, query, n_masks, 0, len(rows), 2**62, space.hits, found, row_start)
+
+    n_items, total = row_start[len(rows)], 0  # a counting sort, by candidate
+    for i in range(n_items):
+        start[space.index[u(found[u(i)] & LOW_HALF)]] += 1
+    for i in range(n_candidates):
+        total += start[u(i)]
+        start[u(i)] = total
+    start[n_candidates] = total
+    for i in range(n_items):
+        item = found[u(i)]
+        index = space.index[u(item & LOW_HALF)]
+        start[index] = at = start[index] - 1
+        candidates.items[u(at)] = bin_of_item(item) << 32 | rows[u(item >> 40)]
+
+
+@inlined
+def mask_rows(rows: Array, query: Query) -> int:
+    """Make ascending rows the positions of the query. Returns the number of masks."""
+    last, mask, at = -1, u(0), -1
+    for i in range(len(rows)):
+        row = i64(rows[u(i)])
+        is_new, last = i64(row >> 6 != last), row >> 6
+        mask, at = mask & u(is_new - 1) | u(1) << u(row & 63), at + is_new
+        query.word[u(at)], query.mask[u(at)] = last, mask
+    return at + 1
+
+
+@inlined
+def bitmaps_first(columns: Columns, n_candidates: int, candidates: Candidates, query: Query) -> int:
+    """Move the candidates that have a bitmap to the front, and make them the query's lines."""
+    number, feature, n_lines = candidates.number, candidates.feature, 0
+    for i in range(n_candidates):
+        own, at = feature[u(i)], u(n_lines)
+        number[u(i)], number[at] = number[at], number[u(i)]
+        feature[u(i)], feature[at] = feature[at], own
+        location = columns.binned.location[u(own)]
+        query.first_word[at] = location * columns.bitmaps.n_words
+        query.first_place[at] = columns.binned.start[u(own)]
+        n_lines += location >= 0
+    return n_lines
+
+
+@inlined
+def gather_by_feature(
+    columns: Columns, n_masks: int, first: int, stop: int, candidates: Candidates, space: Gathering
+) -> int:
+    """The items of some candidates that have a bitmap, from `first` on. Returns the next one."""
+    items, start = candidates.items, candidates.start
+    return intersect(
+        columns.bitmaps, space.query, n_masks, first, stop, _ENOUGH, space.hits, items, start
+    )
+
+
+@inlined
+def gather_rare(
+    columns: Columns,
+    rows: Array,
+    n_masks: int,
+    first: int,
+    stop: int,
+    candidates: Candidates,
+    space: Gathering,
+) -> int:
+    """As `gather_by_feature`, for candidates that list their rows."""
+    binned, every_mask, items, n_items = columns.binned, space.every_mask, candidates.items, 0
+    for i in range(n_masks):
+        every_mask[space.query.word[u(i)]] = space.query.mask[u(i)]
+    candidates.start[first] = 0
+    while first < stop and n_items < _ENOUGH:
+        feature = candidates.feature[u(first)]
+        bins = binned.stored[binned.start[u(feature)] : binned.start[u(feature + 1)]]
+        listed = binned.rows[~binned.location[u(feature)] :]
+        if len(bins) > 32 * len(rows):  # then searching for each row is quicker
+            for row in rows:
+                place = stored_place(binned, feature, i64(row))
+                items[u(n_items)] = i64(binned.stored[u(max(place, 0))]) << 32 | row
+                n_items += place >= 0
+        else:
+            for i in range(len(bins)):
+                row = u(listed[u(i)])
+                items[u(n_items)] = i64(bins[u(i)]) << 32 | i64(row)
+                n_items += i64(every_mask[row >> u(6)] >> (row & u(63))) & 1
+        first += 1
+        candidates.start[u(first)] = n_items
+    for i in range(n_masks):
+        every_mask[space.query.word[u(i)]] = 0
+    return first

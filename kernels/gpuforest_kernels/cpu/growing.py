@@ -1,215 +1,231 @@
-"""Grow one tree on one thread: depth first, which keeps a node's rows in cache."""
+"""Grow one tree depth first, which keeps a node's rows in cache.
+
+Siblings are taken together, the larger one first. The children of the smaller one are then next,
+so each pair that waits has at most half the rows of the pair under it.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest_kernels.cpu import nodes
+from gpuforest_kernels.cpu import gathering
+from gpuforest_kernels.cpu.clock import HISTOGRAMS, MEASURE, PARTITION, WAIT, lap
+from gpuforest_kernels.cpu.drafts import Draft
 from gpuforest_kernels.cpu.jit import inlined, kernel, u
-from gpuforest_kernels.cpu.search import best_split, no_split
-from gpuforest_kernels.cpu.workspace import TARGETS, Draft, Node, Rows, Sums, Workspace
+from gpuforest_kernels.cpu.layouts import ByRow, Columns
+from gpuforest_kernels.cpu.partition import partition
+from gpuforest_kernels.cpu.search import Search, search_candidates
+from gpuforest_kernels.cpu.splits import Node, Settings, Split, no_split
+from gpuforest_kernels.cpu.subtraction import Slots, search_siblings
+from gpuforest_kernels.cpu.team import Team, agree, is_interrupted, take_subtree
 from gpuforest_kernels.rules import random, scores
-from gpuforest_kernels.rules.primitives import bits_of_float32, i64, mul
-from gpuforest_kernels.rules.routing import feature_and_flags, route_binned
-from gpuforest_kernels.tables import (
-    FEATURE,
-    LEAF,
-    NEXT_SPLIT,
-    SQUARED_ERROR,
-    THRESHOLD,
-    Array,
-    Batch,
-    Binned,
-    Grown,
-    Sampling,
-    Task,
-    Trees,
-    is_weighted,
-    n_rows_of,
+from gpuforest_kernels.rules.primitives import mul
+from gpuforest_kernels.tables import LEAF, Array
+
+_SUBTREES = 8  # at least, for each member of a team
+
+# Two siblings that wait to be grown. The left one is node `number` of the draft, and has the rows
+# first to middle. The root is a left one, whose sibling has no rows.
+SIBLINGS = np.dtype(
+    [
+        *((name, "i8") for name in ("number", "depth", "first", "middle", "stop")),
+        ("parent_key", "i8"),  # or the tree's seed
+        ("slot", "i8"),  # of their parent's histogram, or -1
+        ("n_nodes", "i8"),  # where a subtree that was put aside has room in the draft
+        ("n_values", "i8"),
+    ]
 )
 
 
-def grow(
-    binned: Binned, task: Task, batch: Batch, tree: int, space: Workspace, interrupt: Array
-) -> Grown:
-    draw_rows(task.sampling, batch.population[tree], batch.seed[tree], space.rows.draws)
-    if is_weighted(task):
-        space.rows.draws[task.weights[batch.weighting[tree]] == 0] = 0
-    space.features[: batch.n_usable[tree]] = -1
-    n_nodes, n_values = draft_tree(binned, task, batch, tree, space, interrupt)
-
-    n_splits, regression = n_nodes // 2, task.criterion == SQUARED_ERROR
-    trees = Trees(
-        split_start=np.array([0, n_splits], np.int64),
-        splits=np.empty((n_splits, 3), np.int32),
-        left_categories=np.empty((n_splits, task.category_words), np.uint64),
-        leaf_value=np.empty(n_splits + 1, np.int32),
-        value_start=np.array([0, n_values], np.int64),
-        value_column=np.empty(n_values, np.int16),
-        value=np.empty(n_values),
-        n_samples=np.empty(n_splits + 1, np.int32),
-        weight=np.empty((n_splits + 1) * is_weighted(task)),
-        impurity=np.empty(n_nodes * regression),
-    )
-    pack_in_level_order(space.draft, regression, np.empty(n_nodes, np.int64), trees)
-    leaves = np.empty((1, n_rows_of(task) * task.return_leaves), np.int32)
-    if task.return_leaves:
-        find_leaves(binned, trees, leaves[0])
-    return Grown(trees, leaves)
-
-
-@kernel
-def draw_rows(sampling: Sampling, population: int, seed: int, draws: Array) -> None:
-    """Count how often a tree draws each row."""
-    for row in range(len(draws)):
-        draws[u(row)] = 0
-    first_stratum = sampling.stratum_start[population]
-    for stratum in range(first_stratum, sampling.stratum_start[population + 1]):
-        members = sampling.rows[sampling.row_start[stratum] : sampling.row_start[stratum + 1]]
-        offset = sampling.row_start[stratum] - sampling.row_start[first_stratum]
-        n_draws = sampling.draw_start[stratum + 1] - sampling.draw_start[stratum]
-        takes_all = n_draws == len(members) and not sampling.replace
-        for number in range(n_draws):
-            index = number
-            if not takes_all:
-                index = random.drawn_index(seed, offset, len(members), number, sampling.replace)
-            draws[u(members[u(index)])] += 1
-
-
-@kernel
-def find_leaves(binned: Binned, tree: Trees, leaves: Array) -> None:
-    for row in range(len(leaves)):
-        leaves[u(row)] = route_binned(binned, tree, i64(0), row)
+class Stacks(NamedTuple):
+    rows: Array  # uint32: each node's are consecutive
+    waiting: Array  # SIBLINGS
+    aside: Array  # SIBLINGS: the subtrees that one member of a team will grow alone
 
 
 @kernel
 def draft_tree(
-    binned: Binned, task: Task, batch: Batch, tree: int, space: Workspace, interrupt: Array
-) -> tuple[int, int]:
-    """Grow a tree on `space.rows.draws`. Returns its numbers of nodes and of values to keep."""
-    rows, sums, _, _, work, draft, _, waiting = space
-    weights, l2 = task.weights[batch.weighting[tree]], batch.l2[tree]
-    weights = weights[: len(weights) * (len(task.weights) > 0)]
-    root, n_kept = nodes.Channels(0, 0, 0, 0.0, scores.Scale(1.0, 0), 0.0, False), 0
-    top = _stack_root(rows)
-    _put(waiting[0], 0, 0, random.random_bits(batch.seed[tree], random.ROOT), 0)
-    n_waiting, n_nodes, n_values, tree_weight = 1, 1, i64(0), i64(0)
-
-    while n_waiting:
+    columns: Columns,
+    by_row: ByRow,
+    slots: Slots | None,
+    statistics: Any,
+    settings: Settings,
+    team: Team,
+    stacks: Stacks,
+    space: Search,
+    clock: Array,
+    draft: Draft,
+) -> None:
+    """Grow a tree on the rows that `statistics.counts` draws."""
+    lap(clock, MEASURE)
+    rows, waiting = stacks.rows[: _list_drawn(statistics, stacks.rows)], stacks.waiting
+    tree_weight = statistics.start(rows, settings)
+    least = scores.min_leaf_weight(settings.min_weight, settings.min_fraction, tree_weight)
+    _put(waiting[0], 0, 0, 0, len(rows), len(rows), settings.seed, _slot_for(slots, 0, len(rows)))
+    n_waiting, n_aside, n_nodes, n_values, crew = 1, 0, 1, 0, team
+    while True:
+        if not n_waiting:
+            subtree, crew = take_subtree(team), Team(0, 1, team.board, team.interrupt)
+            if subtree >= n_aside:
+                return
+            waiting[0], n_waiting = stacks.aside[subtree], 1
+            n_nodes, n_values = waiting[0].n_nodes, waiting[0].n_values
         n_waiting -= 1
-        number, depth, key, first = waiting[n_waiting]
-        n_rows, draws, weight = nodes.list_rows(rows, first, top, weights)
-        tree_weight = tree_weight or weight
-        if task.criterion == SQUARED_ERROR:
-            channels = nodes.measure_targets(
-                task, rows, n_rows, weights, root, batch.target[tree], l2, sums, draft, n_values
-            )
-        else:
-            labels, shift = task.labels[batch.target[tree]], scores.weight_shift(weight)
-            channels = nodes.measure_classes(
-                task, rows, n_rows, labels, weights, shift, sums, draft, n_values
-            )
-        root = root if number else channels
-        least = scores.min_leaf_weight(batch.min_weight[tree], task.min_fraction, tree_weight)
-        limits = scores.node_limits(draws, weight, channels.weight, batch.min_leaf[tree], least, l2)
-        node = Node(tree, key, first, top, n_rows, channels.number, channels.terms, limits)
-
-        split = no_split()
-        has_room = depth < batch.max_depth[tree] and scores.has_room(limits, task.min_split)
-        if channels.mixed and has_room:
-            split = best_split(binned, task, batch, node, space, interrupt)
-            decrease = _decrease(task.criterion, split.score, node, sums, channels.scale)
-            if not scores.worthwhile(decrease, weight, tree_weight, task.min_decrease):
-                split = no_split()
-
-        draft.feature[number], draft.threshold[number] = split.feature, split.threshold
-        draft.missing_left[number], draft.n_samples[number] = split.missing_left, draws
-        draft.weight[number] = mul(weight, batch.weight_unit[tree])
-        draft.impurity[number] = channels.impurity
-        for word in range(task.category_words):
-            categorical = split.threshold != split.threshold
-            draft.left_categories[number, word] = (
-                work.left_categories[0, word] if categorical else u(0)
-            )
-        if split.feature == LEAF:
-            draft.child[number], draft.n_values[number] = n_values, channels.number
-            n_values, top = n_values + channels.number, first
-            n_kept += channels.number * (channels.mixed or task.criterion == SQUARED_ERROR)
-            continue
-
-        draft.child[number], draft.n_values[number] = n_nodes, 0
-        left_on_top, middle, top = nodes.partition(
-            binned, split, work.left_categories, rows, first, top
+        pair = waiting[n_waiting]
+        depth, slot = pair.depth, pair.slot
+        larger = _measured(statistics, settings, least, rows, pair, 0)
+        nodes = larger, _measured(statistics, settings, least, rows, pair, 1)
+        lap(clock, MEASURE)
+        searched, kept, splits = _by_histograms(
+            slots, columns, statistics, settings, crew, space, nodes, depth, slot
         )
-        for side in range(2):
-            on_top = left_on_top == (side == 0)
-            entry, child_key = (
-                waiting[n_waiting + on_top],
-                random.random_bits(key, random.LEFT + side),
-            )
-            _put(entry, n_nodes + side, depth + 1, child_key, middle if on_top else first)
-        n_waiting, n_nodes = n_waiting + 2, n_nodes + 2
-    return n_nodes, n_kept
+        lap(clock, HISTOGRAMS)
+
+        for sibling in range(2 if depth else 1):
+            node, split = nodes[sibling], splits[sibling]
+            if node.may_split:
+                split = _best_split(
+                    columns, by_row, statistics, settings, crew, node, space, clock,
+                    settings.max_features * searched[sibling], split,
+                )  # fmt: skip
+                decrease = statistics.decrease(node, split.score)
+                if not scores.worthwhile(decrease, node.weight, tree_weight, settings.min_decrease):
+                    split = no_split()
+            if is_interrupted(team):
+                return
+
+            record = draft.nodes[u(node.number)]  # the members of a team all write the same
+            record.n_samples, record.impurity = node.limits.n_samples, node.impurity
+            record.weight = mul(node.weight, settings.weight_unit)
+            if split.order < 0:
+                values = draft.value_column[n_values:], draft.value[n_values:]
+                n_own = statistics.leaf_values(node, *values)
+                record.feature, record.child, record.n_values = LEAF, n_values, n_own
+                n_values += n_own
+                for row in node.rows[: len(draft.leaves) * (crew.member == 0)]:
+                    draft.leaves[row] = node.number
+            else:
+                left_categories = draft.left_categories[node.number]
+                record.feature, record.threshold, record.missing_left, n_left = partition(
+                    columns, by_row, statistics, settings, node, split,
+                    space.candidates.items, space.categories, left_categories,
+                )  # fmt: skip
+                n_rows, record.child = len(node.rows), n_nodes
+                own_slot = slot + sibling if kept and searched[sibling] else -1
+                own_slot = _slot_for(slots, own_slot, max(n_left, n_rows - n_left))
+                is_small = crew.size > 1 and n_rows * crew.size * _SUBTREES <= len(rows)
+                is_aside = is_small and own_slot < 0
+                entry = stacks.aside[n_aside] if is_aside else waiting[n_waiting]
+                edges = node.first, node.first + n_left, node.first + n_rows
+                _put(entry, n_nodes, depth + 1, *edges, node.key, own_slot)
+                entry.n_nodes, entry.n_values = n_nodes + 2, n_values
+                n_nodes += 2 * (n_rows - 1) if is_aside else 2
+                n_values += n_rows * statistics.values_per_row() * is_aside
+                n_aside, n_waiting = n_aside + is_aside, n_waiting + (not is_aside)
+            statistics.forget(node)
+            lap(clock, PARTITION)
 
 
 @inlined
-def _put(entry: Array, number: int, depth: int, key: int, first: int) -> None:
-    entry[0], entry[1], entry[2], entry[3] = number, depth, key, first
+def _list_drawn(statistics: Any, rows: Array) -> int:
+    """A row of weight 0 counts as not drawn."""
+    counts, weights, n_rows = statistics.counts, statistics.weights, 0
+    for row in range(len(counts)):
+        rows[u(n_rows)] = row
+        n_rows += (counts[u(row)] > 0) & (weights[u(row)] > 0 if len(weights) else True)
+    return n_rows
 
 
 @inlined
-def _stack_root(rows: Rows) -> int:
-    top = 0
-    for word in range((len(rows.draws) + 63) >> 6):
-        mask = u(0)
-        for bit in range(min(64, len(rows.draws) - 64 * word)):
-            mask |= u(rows.draws[u(64 * word + bit)] > 0) << u(bit)
-        rows.word[top], rows.mask[top] = word, mask
-        top += mask != 0
-    return top
+def _put(
+    pair: Any, number: int, depth: int, first: int, middle: int, stop: int, key: int, slot: int
+) -> None:
+    pair.number, pair.depth, pair.parent_key, pair.slot = number, depth, key, slot
+    pair.first, pair.middle, pair.stop = first, middle, stop
 
 
 @inlined
-def _decrease(criterion: int, score: float, node: Node, sums: Sums, scale: scores.Scale) -> float:
-    limits = node.limits
-    if criterion != SQUARED_ERROR:
-        return scores.class_decrease(criterion, score, node.terms, limits.weight)
-    terms = 0.0
-    for output in range(node.n_channels):
-        terms += scores.target_term(sums.total[TARGETS + output])
-    return scores.target_decrease(score, terms, limits.weight, limits.l2, scale, node.n_channels)
+def _measured(
+    statistics: Any, settings: Settings, least: float, rows: Array, pair: Any, sibling: int
+) -> Node:
+    side = sibling ^ (pair.stop - pair.middle > pair.middle - pair.first)
+    first, stop = (pair.middle, pair.stop) if side else (pair.first, pair.middle)
+    key = random.random_bits(pair.parent_key, random.LEFT + side if pair.depth else random.ROOT)
+    own = rows[first:stop]
+    weight, limits, mixed, impurity, summary = statistics.measure(own, sibling, settings, least)
+    may_split = mixed and pair.depth < settings.max_depth
+    may_split = may_split and scores.has_room(limits, settings.min_split)
+    return Node(pair.number + side, key, first, own, weight, limits, impurity, may_split, summary)
 
 
-@kernel
-def pack_in_level_order(draft: Draft, regression: bool, queue: Array, tree: Trees) -> None:
-    queue[0], n_splits, n_leaves, n_values = 0, 0, 0, 0
-    next_split = i64(draft.feature[0] != LEAF)
-    for node in range(len(queue)):
-        old = queue[node]
-        child = draft.child[old]
-        if regression:
-            tree.impurity[node] = draft.impurity[old]
-        if draft.feature[old] != LEAF:
-            queue[2 * n_splits + 1], queue[2 * n_splits + 2] = child, child + 1
-            left_is_leaf, right_is_leaf = draft.feature[child] < 0, draft.feature[child + 1] < 0
-            tree.splits[n_splits, FEATURE] = feature_and_flags(
-                draft.feature[old], left_is_leaf, right_is_leaf, draft.missing_left[old]
-            )
-            tree.splits[n_splits, THRESHOLD] = bits_of_float32(draft.threshold[old])
-            tree.splits[n_splits, NEXT_SPLIT] = next_split
-            for word in range(tree.left_categories.shape[1]):
-                tree.left_categories[n_splits, word] = draft.left_categories[old, word]
-            n_splits, next_split = n_splits + 1, next_split + 2 - left_is_leaf - right_is_leaf
-            continue
+@inlined
+def _slot_for(slots: Slots | None, slot: int, n_rows: int) -> int:
+    """The slot, if the larger of two siblings has enough rows to use it."""
+    if slots is None:
+        return -1
+    return slot if n_rows >= slots.fewest_rows else -1
 
-        tree.n_samples[n_leaves] = draft.n_samples[old]
-        if len(tree.weight):
-            tree.weight[n_leaves] = draft.weight[old]
-        if draft.n_values[old] == 1 and not regression:
-            tree.leaf_value[n_leaves] = ~draft.value_column[child]
-        else:
-            tree.leaf_value[n_leaves] = n_values
-            for at in range(child, child + draft.n_values[old]):
-                tree.value_column[n_values] = draft.value_column[at]
-                tree.value[n_values] = draft.value[at]
-                n_values += 1
-            tree.value_column[n_values - 1] = ~tree.value_column[n_values - 1]
-        n_leaves += 1
+
+@inlined
+def _by_histograms(
+    slots: Slots | None,
+    columns: Columns,
+    statistics: Any,
+    settings: Settings,
+    team: Team,
+    space: Search,
+    nodes: tuple[Node, Node],
+    depth: int,
+    slot: int,
+) -> tuple[tuple[bool, bool], bool, tuple[Split, Split]]:
+    """Which siblings were searched so, whether their histograms are kept, and their splits."""
+    if slots is None:
+        return (False, False), False, (no_split(), no_split())
+    wanted = (
+        slot >= 0 and nodes[0].may_split and nodes[0].summary.has_root_scale,
+        slot >= 0 and nodes[1].may_split and nodes[1].summary.has_root_scale,
+    )
+    keep, splits = (
+        depth + 1 < settings.max_depth and slot + 1 < len(slots.kept),
+        (no_split(), no_split()),
+    )
+    if wanted[0] or wanted[1]:
+        splits = search_siblings(
+            statistics, columns, slots, settings, team, space.candidates, nodes, wanted, slot, keep
+        )
+        if team.size > 1:
+            splits = agree(team, splits[0]), agree(team, splits[1])
+    return wanted, keep, splits
+
+
+@inlined
+def _best_split(
+    columns: Columns,
+    by_row: ByRow,
+    statistics: Any,
+    settings: Settings,
+    team: Team,
+    node: Node,
+    space: Search,
+    clock: Array,
+    n_tried: int,
+    best: Split,
+) -> Split:
+    """`best` is that of the first `n_tried` candidates. Past `max_features`, any split will do."""
+    max_features = settings.max_features
+    while n_tried < (max_features if best.order >= 0 else settings.n_usable):
+        compete = n_tried < max_features
+        stop = max_features if compete else min(2 * n_tried, settings.n_usable)
+        stop = min(stop, n_tried + gathering.MOST_CANDIDATES)
+        first, step = (n_tried + team.member, team.size) if compete else (n_tried, 1)
+        n_listed = gathering.list_candidates(
+            settings, node.key, first, stop, step, space.candidates
+        )
+        best = search_candidates(
+            columns, by_row, statistics, settings, team, node, n_listed, space, clock, best
+        )
+        n_tried = stop
+        if n_tried == max_features and team.size > 1:
+            best = agree(team, best)
+            lap(clock, WAIT)
+    return best

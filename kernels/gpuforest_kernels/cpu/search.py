@@ -1,125 +1,109 @@
-"""Find a node's best split, touching only the rows that have a stored code."""
+"""Find a node's best split, touching only the rows that have a stored value."""
 
-import numpy as np
+from typing import Any, NamedTuple
 
-from gpuforest_kernels.cpu import ordering
-from gpuforest_kernels.cpu.gathering import gather, list_items
-from gpuforest_kernels.cpu.jit import called, inlined, u
-from gpuforest_kernels.cpu.screening import shortlist
-from gpuforest_kernels.cpu.sweeps import Sweep, sweep_classes, sweep_targets
-from gpuforest_kernels.cpu.workspace import Candidate, Node, Split, Sums, Walk, Workspace
-from gpuforest_kernels.rules import random
-from gpuforest_kernels.rules.primitives import as_float32, i64
-from gpuforest_kernels.rules.thresholds import split_threshold
-from gpuforest_kernels.tables import LEAF, MISSING, SQUARED_ERROR, Array, Batch, Binned, Task
+from gpuforest_kernels.cpu import gathering, recoding, short_lists
+from gpuforest_kernels.cpu.clock import GATHER, SCORE, lap
+from gpuforest_kernels.cpu.gathering import Candidates, Gathering
+from gpuforest_kernels.cpu.jit import inlined, u
+from gpuforest_kernels.cpu.lanes import store
+from gpuforest_kernels.cpu.layouts import ByRow, Columns, fewest_for_short_list
+from gpuforest_kernels.cpu.short_lists import ShortLists
+from gpuforest_kernels.cpu.splits import Node, Settings, Split, candidate_of, no_split
+from gpuforest_kernels.cpu.team import Team, is_interrupted
+from gpuforest_kernels.rules.primitives import i64
+from gpuforest_kernels.tables import Array
+
+
+class Search(NamedTuple):
+    """Scratch space."""
+
+    candidates: Candidates
+    gathering: Gathering
+    lists: ShortLists
+    categories: Any  # `recoding.Categories`, or None without categorical features
+    queues: Array  # int64 (2, candidates): those with short lists, and those for a histogram
 
 
 @inlined
-def no_split() -> Split:
-    return Split(-np.inf, LEAF, 0, as_float32(0.0), False)
-
-
-@inlined
-def best_split(
-    binned: Binned,
-    task: Task,
-    batch: Batch,
+def search_candidates(
+    columns: Columns,
+    by_row: ByRow,
+    statistics: Any,
+    settings: Settings,
+    team: Team,
     node: Node,
-    space: Workspace,
-    interrupt: Array,
-) -> Split:
-    """Candidates come in order of rank, so `scores.beats` comes down to a higher score."""
-    rows, sums, hits, screen, work, _, known, _ = space
-    best, rank = no_split(), i64(0)
-    n_usable, max_features = batch.n_usable[node.tree], batch.max_features[node.tree]
-    order = random.feature_order(batch.seed[node.tree], len(known), batch.barred_feature[node.tree])
-    place, stride = random.feature_walk(node.key, n_usable, task.primes)
-    walk = Walk(order, known, n_usable, stride)
-    while rank < (n_usable if best.feature == LEAF else max_features) and not interrupt[0]:
-        due = max_features - rank if rank < max_features else min(rank, n_usable - rank)
-        n_candidates, place = gather(binned, walk, place, due, node, rows, hits)
-        first, stop = 0, n_candidates
-        if rank < max_features:
-            first, stop = shortlist(binned, task, node, sums, hits, stop, screen, best.score)
-        for i in range(first, stop):
-            has_hits = hits.start[u(i + 1)] > hits.start[u(i)]
-            if has_hits and (rank < max_features or best.feature == LEAF):
-                feature = hits.feature[u(i)]
-                n_items = list_items(binned.stored, hits, i, i + 1, i64(0), work.items)
-                best = _try_feature(
-                    binned, task, node, feature, rank + i, sums, work, n_items, best
-                )
-        rank += n_candidates
-    return best
-
-
-@inlined
-def _try_feature(
-    binned: Binned,
-    task: Task,
-    node: Node,
-    feature: int,
-    rank: int,
-    sums: Sums,
-    work: Candidate,
-    n_items: int,
+    n_candidates: int,
+    space: Search,
+    clock: Array,
     best: Split,
 ) -> Split:
-    """The better of `best` and this candidate's cuts."""
-    bins, ordered, regression = binned.bins, work.ordered, task.criterion == SQUARED_ERROR
-    default, has_default = i64(bins.default[u(feature)]), n_items < node.n_rows
-    categorical = task.category_words and bins.categorical[u(feature)]
-    if categorical:
-        default = ordering.order_categories(
-            task.criterion, task.random_thresholds, node, rank, sums, work, n_items, default
-        )
-    needs_sums = has_default and default > 0
-    if regression:
-        n_ordered = ordering.pool_targets(node, sums, work, n_items, default if needs_sums else -1)
-    else:
-        if needs_sums:
-            n_items = ordering.add_default_classes(node, sums, work.items, n_items, default)
-        n_bins = bins.start[u(feature + 1)] - bins.start[u(feature)]
-        n_ordered = ordering.order_classified(node, sums, work, n_items, n_bins)
-    ordered[0] = 0
-    first = 0 if has_default and not needs_sums else 1
-
-    n_known = n_ordered
-    while n_known > first and ordered[u(n_known - 1)] >> 32 == MISSING:
-        n_known -= 1
-    drawn = as_float32(np.nan)
-    if task.random_thresholds and n_known > first:
-        high = bins.high[bins.start[feature] :]
-        lowest, highest = high[ordered[first] >> 32], high[ordered[n_known - 1] >> 32]
-        drawn = random.random_threshold(node.key, rank, lowest, highest)
-
-    for missing_left in range(2 if n_known < n_ordered else 1):
-        sweep = Sweep(feature, first, n_known if missing_left else n_ordered, drawn, best.score)
-        if regression:
-            cut = sweep_targets(bins, node, sums, ordered, sweep)
+    """The better of `best` and the splits of the candidates that have been listed."""
+    candidates, scratch, rows = space.candidates, space.gathering, node.rows
+    is_small, n_masks, n_bitmaps, first = len(rows) <= by_row.most_rows, 0, 0, 0
+    if not is_small:
+        n_masks = gathering.mask_rows(rows, scratch.query)
+        n_bitmaps = gathering.bitmaps_first(columns, n_candidates, candidates, scratch.query)
+    while first < n_candidates and not is_interrupted(team):
+        stop = n_candidates
+        if is_small:
+            gathering.gather_by_row(by_row, rows, n_candidates, candidates, scratch)
+        elif first < n_bitmaps:
+            stop = gathering.gather_by_feature(
+                columns, n_masks, first, n_bitmaps, candidates, scratch
+            )
         else:
-            cut = sweep_classes(task.criterion, bins, node, sums, ordered, sweep)
-        if cut.at:
-            below, above = ordered[cut.at - 1] >> 32, ordered[cut.at] >> 32
-            heavier_left = node.limits.weight - cut.right_weight > cut.right_weight
-            side = missing_left == 1 if n_known < n_ordered else heavier_left
-            threshold = split_threshold(bins, feature, below, above, drawn)
-            best = Split(cut.score, feature, below, threshold, side)
-            if categorical:
-                _note_categories(work.category_place, below, side, work.left_categories[0])
-    if regression:
-        ordering.clear_pooled(node, sums, ordered, n_ordered)
+            stop = gathering.gather_rare(columns, rows, n_masks, first, stop, candidates, scratch)
+        lap(clock, GATHER)
+        best = _score(columns, statistics, settings, node, first, stop, space, best)
+        lap(clock, SCORE)
+        first = stop
     return best
 
 
-@called
-def _note_categories(
-    places: Array, last_left: int, missing_left: bool, left_categories: Array
-) -> None:
-    """A level that the node does not hold goes where missing values go."""
-    for word in range(len(left_categories)):
-        left_categories[word] = 0
-        for bit in range(64):
-            place = places[word * 64 + bit]
-            left = place <= last_left if 0 <= place < MISSING else missing_left
-            left_categories[word] |= u(left) << u(bit)
+@inlined
+def _score(
+    columns: Columns,
+    statistics: Any,
+    settings: Settings,
+    node: Node,
+    first: int,
+    stop: int,
+    space: Search,
+    best: Split,
+) -> Split:
+    """Of the candidates first to stop, whose items have been gathered."""
+    number, feature, start, items, _ = space.candidates
+    short, long, n_short, n_long = space.queues[0], space.queues[1], 0, 0
+    compete = number[first] < settings.max_features
+    longest = statistics.longest_short_list(node) * (compete and not settings.random_thresholds)
+    for i in range(first, stop):
+        size = start[u(i + 1)] - start[u(i)]
+        fewest = fewest_for_short_list(columns, feature[u(i)], len(node.rows))
+        is_short = (fewest <= size) & (size <= longest)
+        short[u(n_short)], long[u(n_long)] = i, i
+        n_short, n_long = n_short + is_short, n_long + ((size > 0) & ~is_short)
+
+    for i in long[:n_long]:
+        if not compete and 0 <= candidate_of(best) < number[i]:  # see `scores.beats`
+            continue
+        own, bins = items[start[u(i)] : start[u(i + 1)]], columns.binned.bins
+        default = i64(bins.default[u(feature[u(i)])]) if len(own) < len(node.rows) else -1
+        default = recoding.recode_categories(
+            space.categories, statistics, bins, settings, node, number[i], feature[i], own, default
+        )
+        if settings.random_thresholds:
+            _, above = recoding.draw_threshold(bins, feature[i], node.key, number[i], own, default)
+            default = recoding.keep_one_split(own, default, above)
+        rival = best if compete else no_split()
+        found = statistics.search_histogram(node, number[i], own, max(default, 0), rival)
+        best = found if found.order >= 0 else best
+
+    size = 0
+    for at in range(n_short):
+        i = u(short[u(at)])
+        size = short_lists.append(space.lists, size, number[i], items, start[i], start[i + u(1)])
+        if size >= short_lists.CAPACITY or at == n_short - 1:
+            store(space.lists.key, size, 0)  # what the last vector has to spare is no split
+            best, size = statistics.search_short_lists(node, space.lists, size, best), 0
+    return best

@@ -1,210 +1,100 @@
-"""The memory that one thread needs to grow trees, allocated once."""
+"""The memory that one thread needs to grow trees, allocated once and sized for the worst case.
 
+Pages that are never touched cost nothing.
+"""
+
+from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest_kernels.rules.random import FeatureOrder
-from gpuforest_kernels.rules.scores import Limits
-from gpuforest_kernels.tables import N_BINS, SQUARED_ERROR, Array, Task, n_rows_of
+from gpuforest_kernels import timing
+from gpuforest_kernels.cpu import classes, drafts, gathering, recoding, short_lists, targets
+from gpuforest_kernels.cpu.clock import new_clock, shares
+from gpuforest_kernels.cpu.criteria import Entropy, Gini
+from gpuforest_kernels.cpu.growing import SIBLINGS, Stacks, draft_tree
+from gpuforest_kernels.cpu.layouts import ByCell, ByRow, Columns
+from gpuforest_kernels.cpu.sampling import draw_rows
+from gpuforest_kernels.cpu.search import Search
+from gpuforest_kernels.cpu.splits import Settings
+from gpuforest_kernels.cpu.strategy import Strategy
+from gpuforest_kernels.cpu.subtraction import allocate as allocate_slots
+from gpuforest_kernels.cpu.team import Team
+from gpuforest_kernels.tables import GINI, SQUARED_ERROR, Batch, Task, is_weighted
 
-HITS = 2048  # gathered before any is used, so that their cache misses overlap
-CANDIDATES = 128  # the most that those hits come from
-CELLS = 1 << 15  # of a table by code and class, or by candidate and class
-SCREENED = 1 << 13  # the most items that are screened at once
 
-LOW_HALF = 2**32 - 1
-DRAWS, WEIGHT, TARGETS = range(3)  # the columns of `Sums.amounts`
+class Shape(NamedTuple):
+    """All that the sizes of a workspace depend on, beside the layouts."""
 
-
-class Node(NamedTuple):
-    """The node that is being split. Its rows are the (word, mask) pairs first..stop of `Rows`."""
-
-    tree: int
-    key: int
-    first: int
-    stop: int
     n_rows: int
-    n_channels: int  # the classes that it holds, or the outputs
-    terms: int  # classes only
-    limits: Limits
+    n_drawn: int
+    is_regression: bool
+    n_columns: int  # classes or outputs
+    category_words: int
+    return_leaves: bool
+    must_count: bool
+    strategy: Strategy
 
 
-class Walk(NamedTuple):
-    """A node's way through its tree's features: see `rules.random.feature_walk`."""
+class Workspace:
+    def __init__(
+        self, shape: Shape, columns: Columns, by_row: ByRow, by_cell: ByCell | None
+    ) -> None:
+        self.shape, self.columns, self.by_row = shape, columns, by_row
+        n_rows, n_drawn, how = shape.n_rows, shape.n_drawn, shape.strategy
+        self.slots = by_cell and allocate_slots(
+            by_cell, how.slot_rows, how.n_slots, shape.must_count
+        )
+        self.counts = np.empty(n_rows, "i4")
+        kind = targets if shape.is_regression else classes
+        self.scratch = kind.scratch(n_rows, shape.n_columns)
+        aside = np.empty(n_drawn * (how.team_size > 1), SIBLINGS)
+        self.stacks = Stacks(np.empty(n_drawn + 1, "u4"), np.empty(64, SIBLINGS), aside)
+        candidates, scratch = gathering.allocate(n_rows, len(columns.top), by_row)
+        categories = recoding.allocate() if shape.category_words else None
+        queues = np.empty((2, len(candidates.number)), "i8")
+        self.search = Search(candidates, scratch, short_lists.allocate(), categories, queues)
+        n_outputs = shape.n_columns if shape.is_regression else 1
+        n_leaves = n_rows * shape.return_leaves
+        self.draft = drafts.allocate(n_drawn, n_outputs, shape.category_words, n_leaves)
 
-    order: FeatureOrder
-    known: Array  # int32: the features at the places that the tree has met, and else -1
-    n_usable: int
-    stride: int
+    def grow(
+        self,
+        task: Task,
+        batch: Batch,
+        tree: int,
+        team: Team,
+        draft: drafts.Draft,
+        timer: timing.Timer | None,
+    ) -> None:
+        """Do this member's part of a tree."""
+        draw_rows(task.sampling, batch.population[tree], batch.seed[tree], self.counts)
+        self.search.candidates.known[: batch.n_usable[tree]] = -1
+        statistics, settings = self._statistics(task, batch, tree), _settings(task, batch, tree)
+        clock, start = new_clock(timer is not None), perf_counter()
+        layouts, spaces = (self.columns, self.by_row, self.slots), (self.stacks, self.search)
+        draft_tree(*layouts, statistics, settings, team, *spaces, clock, draft)
+        if timer is not None:
+            timer.share_out("grow", perf_counter() - start, shares(clock))
 
-
-class Split(NamedTuple):
-    score: float
-    feature: int
-    last_left: int  # the highest code on the left
-    threshold: float
-    missing_left: bool
-
-
-class Rows(NamedTuple):
-    """A stack of row sets. A pair stands for the rows word * 64 + each set bit of mask."""
-
-    word: Array  # uint32
-    mask: Array  # uint64
-    left: Array  # uint64: each mask's left child, while a node is partitioned
-    listed: Array  # uint32: the current node's rows, one by one
-    draws: Array  # int32 (rows)
-
-
-class Sums(NamedTuple):
-    """What each row adds to a side, scaled by the current node.
-
-    Past the real rows come *pooled* ones, each of which stands for several that share a code.
-    """
-
-    first_pooled: int
-    mass: Array  # classes, int64: draws * 2^32 + weight
-    channel: Array  # classes, uint16: the row's class, counted among those of the node
-    amounts: Array  # regression, int64 (rows, TARGETS + outputs)
-    total: Array  # int64: the node's mass by channel, or its row of amounts
-    right: Array  # int64: the same, of the right side
-    origin: Array  # regression, float64 (2, outputs): the root's, and the node's own
-    by_label: Array  # classes, int64: scratch space, zero between uses
-
-
-class Hits(NamedTuple):
-    """For some candidates, each pair's rows that have a stored code, if there are any."""
-
-    feature: Array  # int64 (CANDIDATES)
-    start: Array  # int64 (CANDIDATES + 1): each candidate's first hit
-    source: Array  # int64: candidate * 2^32 + word
-    bits: Array  # uint64: the rows
-    stored: Array  # uint64: the feature's word of the bitmap
-    codes: Array  # int64: where that word's codes start
+    def _statistics(self, task: Task, batch: Batch, tree: int) -> classes.Classes | targets.Targets:
+        weights = task.weights[batch.weighting[tree]] if is_weighted(task) else task.weights.ravel()
+        common, target = (weights, task.columns, self.counts, *self.scratch), batch.target[tree]
+        if task.criterion == SQUARED_ERROR:
+            return targets.Targets(task.targets[target : target + task.n_outputs], *common)
+        criterion = Gini() if task.criterion == GINI else Entropy()
+        return classes.Classes(criterion, task.labels[target], *common)
 
 
-class Screen(NamedTuple):
-    """Scratch space for comparing many candidates at once."""
-
-    items: Array  # int64 (SCREENED), tagged with their candidate
-    ordered: Array  # int64 (SCREENED)
-    tally: Array  # int32 (N_BINS)
-    sides: Array  # int64 (CANDIDATES, 5): the sums of each candidate's current cut
-    right: Array  # int32 (CELLS): weight by candidate and class
-
-
-class Candidate(NamedTuple):
-    """Scratch space for trying one candidate. An *item* is code * 2^32 + row."""
-
-    items: Array  # int64
-    ordered: Array  # int64: the items by ascending code
-    cells: Array  # int64 (CELLS), zero between uses
-    tally: Array  # int64 (N_BINS), zero between uses
-    occupied: Array  # uint64 (4): a bit for each code, zero between uses
-    category_sums: Array  # int64 (2, N_BINS)
-    category_key: Array  # float64 (N_BINS)
-    category_place: Array  # int64 (N_BINS)
-    left_categories: Array  # uint64 (1, level words), of the best split so far
-
-
-class Draft(NamedTuple):
-    """One tree, with its nodes in the order in which they were made. Fields are as in `Nodes`."""
-
-    feature: Array
-    threshold: Array
-    missing_left: Array
-    left_categories: Array
-    child: Array  # at a leaf, its first value
-    n_samples: Array
-    weight: Array
-    impurity: Array
-    n_values: Array
-    value_column: Array
-    value: Array
-
-
-class Workspace(NamedTuple):
-    rows: Rows
-    sums: Sums
-    hits: Hits
-    screen: Screen
-    candidate: Candidate
-    draft: Draft
-    features: Array  # int32: `Walk.known`
-    waiting: Array  # int64 (nodes, 4): number, depth, key and first pair
-
-
-def allocate(task: Task, n_features: int) -> Workspace:
-    """Sized for the worst case. Pages that are never touched cost nothing."""
-    n_rows, n_channels = n_rows_of(task), len(task.columns)
-    n_words = -(-n_rows // 64)
-    n_drawn = min(n_rows, int(task.sampling.draw_start[-1]))
-    n_pairs, n_nodes, n_values = n_drawn + 2 * n_words, 2 * n_drawn, n_drawn * task.n_outputs
-    n_hits, n_items = HITS + n_words, n_drawn + n_channels + 2
-    regression = task.criterion == SQUARED_ERROR
-    n_classified = 0 if regression else n_rows + CELLS + n_channels
-
-    def empty(dtype: str, *shape: int) -> Array:
-        return np.empty(shape, dtype)
-
-    return Workspace(
-        Rows(
-            word=empty("u4", n_pairs),
-            mask=empty("u8", n_pairs),
-            left=empty("u8", n_words),
-            listed=empty("u4", n_drawn),
-            draws=empty("i4", n_rows),
-        ),
-        Sums(
-            first_pooled=n_rows,
-            mass=empty("i8", n_classified),
-            channel=empty("u2", n_classified),
-            amounts=np.zeros((regression * (n_rows + N_BINS), TARGETS + task.n_outputs), "i8"),
-            total=empty("i8", TARGETS + n_channels),
-            right=empty("i8", TARGETS + n_channels),
-            origin=empty("f8", 2, task.n_outputs),
-            by_label=np.zeros(n_channels, "i8"),
-        ),
-        Hits(
-            feature=empty("i8", CANDIDATES),
-            start=np.zeros(CANDIDATES + 1, "i8"),
-            source=empty("i8", n_hits),
-            bits=empty("u8", n_hits),
-            stored=empty("u8", n_hits),
-            codes=empty("i8", n_hits),
-        ),
-        Screen(
-            items=empty("i8", SCREENED),
-            ordered=empty("i8", SCREENED),
-            tally=empty("i4", N_BINS),
-            sides=empty("i8", CANDIDATES, 5),
-            right=empty("i4", CELLS),
-        ),
-        Candidate(
-            items=empty("i8", n_items),
-            ordered=empty("i8", n_items),
-            cells=np.zeros(CELLS, "i8"),
-            tally=np.zeros(N_BINS, "i8"),
-            occupied=np.zeros(N_BINS // 64, "u8"),
-            category_sums=empty("i8", 2, N_BINS),
-            category_key=empty("f8", N_BINS),
-            category_place=empty("i8", N_BINS),
-            left_categories=empty("u8", 1, task.category_words),
-        ),
-        Draft(
-            feature=empty("i4", n_nodes),
-            threshold=empty("f4", n_nodes),
-            missing_left=empty("?", n_nodes),
-            left_categories=empty("u8", n_nodes, task.category_words),
-            child=empty("i8", n_nodes),
-            n_samples=empty("i4", n_nodes),
-            weight=empty("f8", n_nodes),
-            impurity=empty("f8", n_nodes),
-            n_values=empty("i4", n_nodes),
-            value_column=empty("i4", n_values),
-            value=empty("f8", n_values),
-        ),
-        features=empty("i4", n_features),
-        waiting=empty("i8", 64, 4),  # the smaller child goes first, so each halves the rows
+def _settings(task: Task, batch: Batch, tree: int) -> Settings:
+    return Settings(
+        primes=task.primes,
+        random_thresholds=bool(task.random_thresholds),
+        min_split=task.min_split,
+        min_fraction=task.min_fraction,
+        min_decrease=task.min_decrease,
+        **{name: getattr(batch, name).item(tree) for name in _OF_BATCH},
     )
+
+
+_OF_BATCH = [name for name in Settings._fields if name in Batch._fields]

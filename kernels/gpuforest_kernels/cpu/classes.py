@@ -1,0 +1,165 @@
+"""The statistics of a classification tree. `targets.Targets` has the same methods."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuforest_kernels.cpu import histograms
+from gpuforest_kernels.cpu.bitmaps import bin_of_item
+from gpuforest_kernels.cpu.histograms import RUNNING, WIDTH
+from gpuforest_kernels.cpu.jit import LOW_HALF, inlined, u, with_methods
+from gpuforest_kernels.cpu.short_lists import ShortLists
+from gpuforest_kernels.cpu.splits import Measured, Node, Settings, Split, split_key
+from gpuforest_kernels.rules import scores
+from gpuforest_kernels.rules.primitives import div, i64
+from gpuforest_kernels.tables import MISSING, Array
+
+
+class Summary(NamedTuple):
+    classes: Array  # int32: those that the node holds
+    total: Array  # int64 (all classes): the sum of its rows' `sample`
+    terms: int
+
+
+@with_methods
+class Classes(NamedTuple):
+    """A *sample* is a row's bootstrap count * 2^32 + its weight, as shifted for its node."""
+
+    criterion: Any  # `Gini` or `Entropy`
+    labels: Array  # int32 (rows)
+    weights: Array  # int64 (rows), or empty for plain counts
+    columns: Array  # as in `Task`
+    counts: Array  # int32 (rows): bootstrap counts
+
+    sample: Array  # int64 (rows)
+    classes: Array  # int32 (3, classes + 1): those of two siblings, and of one candidate
+    total: Array  # int64 (2, classes), zero but for those siblings
+    is_met: Array  # bool (classes), false between uses
+    cells: Array  # int64: a histogram of samples for each class, zero between uses
+
+    def start(self, rows: Array, settings: Settings) -> int:
+        """Prepare for a tree on these rows. Returns its weight."""
+        weight = 0
+        for row in rows:
+            self.sample[row] = i64(self.counts[row]) << 32 | self.counts[row]
+            weight += self.counts[row] * (self.weights[row] if len(self.weights) else 1)
+        return weight
+
+    def measure(self, rows: Array, sibling: int, settings: Settings, least: float) -> Measured:
+        """`least` is the tree's smallest weight of a leaf."""
+        weight = _shift_weights(self, rows) if len(self.weights) else 0
+        classes, total, n_classes = self.classes[sibling], self.total[sibling], 0
+        for i in range(len(rows)):
+            label, sample = u(self.labels[rows[u(i)]]), self.sample[rows[u(i)]]
+            before, classes[u(n_classes)] = total[label], label
+            total[label], n_classes = before + sample, n_classes + (before == 0)
+        whole, terms = 0, 0
+        for label in classes[:n_classes]:
+            whole += total[u(label)]
+            terms += self.criterion.term(total[u(label)] & LOW_HALF)
+        shifted = whole & LOW_HALF
+        weight = weight or shifted
+        limits = scores.node_limits(whole >> 32, weight, shifted, settings.min_leaf, least, 0.0)
+        summary = Summary(classes[:n_classes], total, terms)
+        return Measured(weight, limits, n_classes > 1, 0.0, summary)
+
+    def forget(self, node: Node) -> None:
+        """Called when a node is done with."""
+        for label in node.summary.classes:
+            node.summary.total[u(label)] = 0
+
+    def decrease(self, node: Node, score: float) -> float:
+        terms = node.summary.terms
+        return scores.class_decrease(self.criterion.number(), score, terms, node.limits.weight)
+
+    def leaf_values(self, node: Node, column: Array, value: Array) -> int:
+        """Write what a leaf predicts. Returns the number of values."""
+        classes = node.summary.classes
+        for i in range(1, len(classes)):  # an insertion sort: they are mostly in order
+            while i and classes[i - 1] > classes[i]:
+                classes[i - 1], classes[i], i = classes[i], classes[i - 1], i - 1
+        for i, label in enumerate(classes):
+            column[i] = self.columns[label]
+            value[i] = div(node.summary.total[label] & LOW_HALF, node.limits.weight)
+        return len(classes)
+
+    def pivot(self, node: Node) -> tuple[int, int]:
+        """The node's first largest class, and its weight."""
+        pivot, most = 0, 0
+        for label in node.summary.classes:
+            weight = node.summary.total[label] & LOW_HALF
+            if weight > most or (weight == most and label < pivot):
+                pivot, most = label, weight
+        return pivot, most
+
+    def share_of(self, node: Node, row: int, pivot: int) -> tuple[int, int]:
+        """A row's weight, and its part of the pivot's total."""
+        weight = self.sample[row] & LOW_HALF
+        return weight, weight * (self.labels[row] == pivot)
+
+    def longest_short_list(self, node: Node) -> int:
+        return self.criterion.longest_short_list(node)
+
+    def search_short_lists(self, node: Node, lists: ShortLists, size: int, best: Split) -> Split:
+        return self.criterion.scan_short_lists(self.labels, self.sample, node, lists, size, best)
+
+    def search_histogram(
+        self, node: Node, candidate: int, items: Array, default: int, best: Split
+    ) -> Split:
+        """The better of `best` and a candidate's splits. Rows without an item are in `default`."""
+        cells, occupied = self.cells, histograms.occupied_by(items)
+        for i in range(len(items)):
+            item = items[u(i)]
+            label, sample = self.labels[u(item & LOW_HALF)], self.sample[u(item & LOW_HALF)]
+            cells[u(label * WIDTH + bin_of_item(item))] += sample
+            self.is_met[u(label)] = True
+
+        met, n_met, n_missing = self.classes[2], 0, 0
+        for label in node.summary.classes:
+            met[u(n_met)], n_met = label, n_met + (self.is_met[u(label)] | (default > 0))
+            self.is_met[u(label)] = False
+        met = met[:n_met]
+        if default:
+            for label in met:
+                total = node.summary.total[u(label)]
+                histograms.fill_default(cells, label, occupied, default, total)
+            occupied |= histograms.vector_of(default)
+        if occupied & histograms.vector_of(MISSING):
+            for label in met:
+                n_missing |= cells[u(label * WIDTH + MISSING)]
+
+        for missing_left in range(i64(n_missing != 0), -1, -1):
+            for label in met:
+                missing = cells[u(label * WIDTH + MISSING)] if missing_left else 0
+                cells[u(label * WIDTH + RUNNING)] = -missing
+            key = split_key(candidate, missing_left)
+            best = self.criterion.scan(cells, met, occupied, node, key, not missing_left, best)
+        return best
+
+    def values_per_row(self) -> int:
+        """The most that a tree's leaves can have."""
+        return 1
+
+
+@inlined
+def _shift_weights(statistics: Classes, rows: Array) -> int:
+    """Set the samples of a node's rows. Returns their weight before the shift."""
+    counts, weights, total = statistics.counts, statistics.weights, 0
+    for row in rows:
+        total += counts[row] * weights[row]
+    shift = scores.weight_shift(total)
+    for row in rows:
+        weight = scores.shifted_weight(counts[row] * weights[row], shift)
+        statistics.sample[row] = i64(counts[row]) << 32 | weight
+    return total
+
+
+def scratch(n_rows: int, n_classes: int) -> tuple[Array, ...]:
+    """The fields of `Classes` from `sample` on."""
+    return (
+        np.empty(n_rows, "i8"),
+        np.empty((3, n_classes + 1), "i4"),
+        np.zeros((2, n_classes), "i8"),
+        np.zeros(n_classes, bool),
+        histograms.zeros(n_classes * WIDTH),
+    )

@@ -1,0 +1,108 @@
+"""Grow batches of trees on one matrix, and keep what the next batch can use."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+
+from gpuforest_kernels import timing
+from gpuforest_kernels.cpu import drafts, layouts, strategy
+from gpuforest_kernels.cpu.jit import read_only
+from gpuforest_kernels.cpu.team import new_team
+from gpuforest_kernels.cpu.threads import Threads, together
+from gpuforest_kernels.cpu.workspace import Shape, Workspace
+from gpuforest_kernels.tables import (
+    SQUARED_ERROR,
+    Batch,
+    Binned,
+    Grown,
+    Task,
+    is_weighted,
+    n_rows_of,
+)
+
+
+class Grower:
+    """Several threads may ask it for trees at once."""
+
+    def __init__(self, binned: Binned, n_rows: int, threads: Threads) -> None:
+        self.binned, self.n_rows, self.threads = binned, n_rows, threads
+        self.columns = layouts.columns_of(binned)
+        self.sizes = strategy.Sizes(
+            n_features=len(binned.location),
+            n_values=len(binned.stored),
+            n_cells=int(layouts.cell_starts(self.columns)[-1]),
+            by_feature_bytes=12 * binned.bitmap.size + len(binned.stored),
+            by_row_bytes=layouts.by_row_bytes(binned, n_rows),
+        )
+        self._lock, self._n_trees = threading.Lock(), 0
+        self._by_row = layouts.NO_ROWS
+        self._by_cell: layouts.ByCell | None = None
+        self._idle: list[Workspace] = []
+
+    def grow(self, task: Task, batch: Batch, free_bytes: int) -> Iterator[Grown]:
+        task, trees = read_only(task), range(len(batch.seed))
+        how = strategy.choose(
+            self.sizes, task, batch, self._n_trees, self.threads.count, free_bytes
+        )
+        self._n_trees += len(trees)
+        self._make_layouts(how)
+        shape = Shape(
+            n_rows=n_rows_of(task),
+            n_drawn=min(self.n_rows, int(task.sampling.draw_start[-1])),
+            is_regression=task.criterion == SQUARED_ERROR,
+            n_columns=len(task.columns),
+            category_words=task.category_words,
+            return_leaves=bool(task.return_leaves),
+            must_count=strategy.must_count(task, batch),
+            strategy=how,
+        )
+        interrupt, timer = np.zeros(1, np.int64), timing.current()
+        stop = partial(interrupt.fill, 1)
+
+        def grow(tree: int) -> Grown:
+            with self._workspaces(shape) as spaces:
+                draft, team = spaces[0].draft, new_team(len(spaces), interrupt)
+                draft.leaves.fill(-1)
+                together(
+                    lambda i: spaces[i].grow(task, batch, tree, team[i], draft, timer),
+                    len(team),
+                    stop,
+                )
+                if interrupt[0]:
+                    raise InterruptedError("The tree was given up.")
+                return self._finished(task, draft)
+
+        return self.threads.map(grow, trees, stop, how.n_teams) if how.n_teams else map(grow, trees)
+
+    def _make_layouts(self, how: strategy.Strategy) -> None:
+        columns, each = self.columns, self.threads.each
+        with self._lock, timing.phase("transpose"):
+            if how.by_row_rows and self._by_row is layouts.NO_ROWS:
+                self._by_row = layouts.by_row(columns.binned, self.n_rows, each)
+            if how.n_slots and self._by_cell is None:
+                self._by_cell = layouts.by_cell(columns, self.n_rows, how.team_size, each)
+
+    @contextmanager
+    def _workspaces(self, shape: Shape) -> Iterator[list[Workspace]]:
+        """One for each member of a team. Those of a tree that failed are not used again."""
+        how = shape.strategy
+        with self._lock:
+            usable = [space for space in self._idle if space.shape == shape]
+            spaces, self._idle = usable[: how.team_size], usable[how.team_size :]
+        while len(spaces) < how.team_size:
+            by_row = self._by_row._replace(most_rows=how.by_row_rows)
+            by_cell = self._by_cell if how.n_slots else None
+            spaces.append(Workspace(shape, self.columns, by_row, by_cell))
+        yield spaces
+        with self._lock:
+            self._idle += spaces
+
+    def _finished(self, task: Task, draft: drafts.Draft) -> Grown:
+        tree = drafts.packed(draft, task.criterion == SQUARED_ERROR, is_weighted(task))
+        leaves = np.empty((1, len(draft.leaves)), np.int32)
+        if task.return_leaves:
+            drafts.find_leaves(self.columns.binned, draft, tree, leaves[0])
+        return Grown(tree, leaves)

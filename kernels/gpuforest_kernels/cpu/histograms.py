@@ -1,0 +1,62 @@
+"""What the criteria's histograms share.
+
+A histogram is read eight bins at a time, from the top down, with running sums for the right side.
+The lowest bin is never on the right, so the usual default bin needs no entry. Bit i of a mask of
+*occupied* vectors stands for bins 8i to 8i + 7, and the other vectors are skipped.
+"""
+
+import numpy as np
+
+from gpuforest_kernels.cpu.jit import inlined, lowest_bit, u
+from gpuforest_kernels.cpu.lanes import LANES, lane_sum, load, splat, store
+from gpuforest_kernels.rules.primitives import bit_length
+from gpuforest_kernels.tables import N_BINS, Array
+
+# Several histograms are the rows of a table. The cell after the bins holds a running sum, and the
+# odd width keeps one bin of all rows out of the same set of the cache.
+RUNNING, WIDTH = N_BINS, N_BINS + LANES
+
+
+def zeros(size: int) -> Array:
+    """int64, starting at a line of the cache, so that no vector lies across two."""
+    cells = np.zeros(size + LANES, np.int64)
+    first = -cells.ctypes.data // 8 % LANES
+    return cells[first : first + size]
+
+
+@inlined
+def vector_of(number: int) -> int:
+    """A bin's bit in a mask of vectors."""
+    return 1 << (number >> 3 & 31)
+
+
+@inlined
+def occupied_by(items: Array) -> int:
+    occupied = 0
+    for i in range(len(items)):
+        occupied |= vector_of(items[u(i)] >> 32)
+    return occupied
+
+
+@inlined
+def take_highest(occupied: int) -> tuple[int, int]:
+    """The first bin of the highest vector, and the mask without it."""
+    vector = bit_length(occupied) - 1
+    return vector * LANES, occupied ^ 1 << vector
+
+
+@inlined
+def fill_default(cells: Array, row: int, occupied: int, default: int, total: int) -> None:
+    """Give the default bin of a row of the table what the others lack of the total."""
+    sums = splat(0)
+    while occupied:
+        sums += load(cells, row * WIDTH + LANES * lowest_bit(occupied))
+        occupied &= occupied - 1
+    cells[u(row * WIDTH + default)] += total - lane_sum(sums)
+
+
+@inlined
+def clear(cells: Array, row: int, occupied: int) -> None:
+    while occupied:
+        store(cells, row * WIDTH + LANES * lowest_bit(occupied), 0)
+        occupied &= occupied - 1

@@ -1,0 +1,280 @@
+"""Vectors of eight numbers, for kernels.
+
+Operators and the primitives of `rules` act lane by lane, and a scalar stands for itself in every
+lane. So a rule scores eight splits at once, with the very operations that it uses for one. LLVM
+turns a vector into whatever registers the processor has.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import boolean, float64, int64, types, void
+from numba.extending import (
+    intrinsic,
+    lower_builtin,
+    models,
+    overload,
+    register_model,
+    type_callable,
+)
+
+from gpuforest_kernels.cpu.jit import address, call
+from gpuforest_kernels.rules import primitives
+
+Lanes: TypeAlias = Any
+LANES = 8
+
+_ELEMENTS = {int64: ir.IntType(64), float64: ir.DoubleType(), boolean: ir.IntType(1)}
+
+
+class LanesType(types.Type):
+    def __init__(self, element: Any) -> None:
+        self.element = element
+        super().__init__(f"Lanes({element})")
+
+
+@register_model(LanesType)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: LanesType) -> None:
+        super().__init__(manager, kind, _vector(kind.element))
+
+
+def _vector(element: Any, length: int = LANES) -> Any:
+    return ir.VectorType(_ELEMENTS[element], length)
+
+
+INTS, FLOATS, MASK = map(LanesType, (int64, float64, boolean))
+
+
+def _shuffle(builder: Any, a: Any, b: Any, picks: Any) -> Any:
+    """Lane i of the result is lane picks[i] of a and b, put end to end."""
+    picks = list(picks)
+    return builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), len(picks))(picks))
+
+
+def _common(*kinds: Any) -> LanesType:
+    elements = [getattr(kind, "element", kind) for kind in kinds]
+    if any(isinstance(element, types.Float) for element in elements):
+        return FLOATS
+    return MASK if all(isinstance(element, types.Boolean) for element in elements) else INTS
+
+
+def _converted(context: Any, builder: Any, value: Any, kind: Any, wanted: LanesType) -> Any:
+    vector = _vector(wanted.element)
+    if kind == wanted:
+        return value
+    if isinstance(kind, LanesType):
+        return builder.sitofp(value, vector) if kind == INTS else builder.zext(value, vector)
+    scalar = context.cast(builder, value, kind, wanted.element)
+    first = builder.insert_element(vector(ir.Undefined), scalar, ir.IntType(32)(0))
+    return _shuffle(builder, first, first, [0] * LANES)
+
+
+# Operators
+
+
+def _define(function: Any, emit: Callable[..., Any], result: LanesType | None = None) -> None:
+    """`emit(builder, is_float, a, b)` gets both operands as vectors of their common type."""
+
+    @type_callable(function)
+    def typer(context: Any) -> Any:
+        def result_of(a: Any, b: Any) -> Any:
+            has_lanes = isinstance(a, LanesType) or isinstance(b, LanesType)
+            return (result or _common(a, b)) if has_lanes else None
+
+        return result_of
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        common, pairs = _common(*signature.args), zip(operands, signature.args, strict=True)
+        vectors = [_converted(context, builder, *pair, common) for pair in pairs]
+        return emit(builder, common == FLOATS, *vectors)
+
+    lower_builtin(function, LanesType, LanesType)(generate)
+    for scalar in types.Number, types.Boolean:
+        lower_builtin(function, LanesType, scalar)(generate)
+        lower_builtin(function, scalar, LanesType)(generate)
+
+
+def _arithmetic(instruction: str) -> Callable[..., Any]:
+    return lambda builder, is_float, a, b: getattr(builder, "f" * is_float + instruction)(a, b)
+
+
+def _comparison(sign: str) -> Callable[..., Any]:
+    def emit(builder: Any, is_float: bool, a: Any, b: Any) -> Any:
+        return (builder.fcmp_ordered if is_float else builder.icmp_signed)(sign, a, b)
+
+    return emit
+
+
+def is_within(a: Lanes, most: Lanes) -> Lanes:
+    """0 <= a <= most, in one comparison."""
+    return (a >= 0) & (a <= most)
+
+
+_define(is_within, lambda builder, _, a, b: builder.icmp_unsigned("<=", a, b), MASK)
+for _name, _instruction in {
+    **{name: name for name in ("add", "sub", "mul", "xor")},
+    **{"and": "and_", "or": "or_", "lshift": "shl", "rshift": "ashr"},
+}.items():
+    for _prefix in "", "i":
+        _define(getattr(operator, f"__{_prefix}{_name}__"), _arithmetic(_instruction))
+for _name, _sign in {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}.items():
+    _define(getattr(operator, _name), _comparison(_sign), MASK)
+
+
+# The primitives of `rules`
+
+
+def _in_floats(instruction: str) -> Any:
+    @intrinsic
+    def operation(context: Any, a: Any, b: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+            pairs = zip(operands, signature.args, strict=True)
+            vectors = [_converted(context, builder, *pair, FLOATS) for pair in pairs]
+            return getattr(builder, instruction)(*vectors)
+
+        return FLOATS(a, b), generate
+
+    return lambda a, b: operation(a, b)
+
+
+@intrinsic
+def _select(context: Any, condition: Any, a: Any, b: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        pairs = zip(operands[1:], (a, b), strict=True)
+        vectors = [_converted(context, builder, *pair, _common(a, b)) for pair in pairs]
+        return builder.select(operands[0], *vectors)
+
+    return _common(a, b)(condition, a, b), generate
+
+
+def _with_lanes(primitive: Any, form: Callable[..., Any]) -> None:
+    @overload(primitive, target="cpu", strict=False, jit_options={"forceinline": True})
+    def choose(*kinds: Any) -> Any:
+        return form if isinstance(kinds[0], LanesType) else None
+
+
+_with_lanes(primitives.mul, _in_floats("fmul"))
+_with_lanes(primitives.div, _in_floats("fdiv"))
+_with_lanes(primitives.as_float64, lambda a: a * 1.0)
+_with_lanes(primitives.select, lambda condition, a, b: _select(condition, a, b))
+
+
+# Across the lanes
+
+
+@intrinsic
+def splat(context: Any, value: Any) -> Any:
+    """A scalar in every lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        return _converted(context, builder, operands[0], value, _common(value))
+
+    return _common(value)(value), generate
+
+
+@intrinsic
+def lane_numbers(context: Any) -> Any:
+    """0 to 7."""
+    return INTS(), lambda *_: _vector(int64)(list(range(LANES)))
+
+
+@intrinsic
+def lane_bits(context: Any, mask: Any) -> Any:
+    """An integer whose bit i is lane i of a mask."""
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        return builder.zext(builder.bitcast(operands[0], ir.IntType(LANES)), ir.IntType(64))
+
+    return int64(MASK), generate
+
+
+@intrinsic
+def first_lane(context: Any, a: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        return builder.extract_element(operands[0], ir.IntType(32)(0))
+
+    return a.element(a), generate
+
+
+def _reduction(instruction: str, kind: LanesType) -> Any:
+    name = f"llvm.vector.reduce.{instruction}.v{LANES}{'f' if kind == FLOATS else 'i'}64"
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        return call(builder, name, _ELEMENTS[kind.element], *operands)
+
+    return intrinsic(lambda context, a: (kind.element(kind), generate))
+
+
+lane_sum, lane_min = _reduction("add", INTS), _reduction("smin", INTS)
+lane_max = _reduction("fmax", FLOATS)
+
+
+@intrinsic
+def suffix_sums(context: Any, a: Any) -> Any:
+    """Lane i becomes the sum of lanes i to 7."""
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        (sums,) = operands
+        for step in 1, 2, 4:
+            higher = _shuffle(builder, sums, sums.type(None), range(step, step + LANES))
+            sums = builder.add(sums, higher)
+        return sums
+
+    return INTS(INTS), generate
+
+
+# Memory. Arrays are contiguous int64, indices are flat, and no bounds are checked.
+
+
+def _pointer(context: Any, builder: Any, kind: Any, operands: Any, length: int) -> Any:
+    """The first two operands are the array and the index."""
+    element = address(context, builder, kind, operands[0], operands[1])
+    return builder.bitcast(element, _vector(int64, length).as_pointer())
+
+
+@intrinsic
+def load(context: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        return builder.load(_pointer(context, builder, array, operands, LANES), align=8)
+
+    return INTS(array, int64), generate
+
+
+@intrinsic
+def store(context: Any, array: Any, index: Any, value: Any) -> Any:
+    """`value` may be a scalar."""
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> None:
+        vector = _converted(context, builder, operands[2], value, INTS)
+        builder.store(vector, _pointer(context, builder, array, operands, LANES), align=8)
+
+    return void(array, int64, value), generate
+
+
+@intrinsic
+def load_pairs(context: Any, array: Any, index: Any) -> Any:
+    """Of eight adjacent pairs, the first members and the second members."""
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        both = builder.load(_pointer(context, builder, array, operands, 2 * LANES), align=8)
+        members = [_shuffle(builder, both, both, range(i, 2 * LANES, 2)) for i in (0, 1)]
+        return context.make_tuple(builder, signature.return_type, members)
+
+    return types.UniTuple(INTS, 2)(array, int64), generate
+
+
+@intrinsic
+def add_pair(context: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
+    """Add to two adjacent elements with one instruction."""
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> None:
+        pair = _vector(int64, 2)(ir.Undefined)
+        for lane, member in enumerate(operands[2:]):
+            pair = builder.insert_element(pair, member, ir.IntType(32)(lane))
+        pointer = _pointer(context, builder, array, operands, 2)
+        builder.store(builder.add(builder.load(pointer, align=8), pair), pointer, align=8)
+
+    return void(array, int64, int64, int64), generate

@@ -1,0 +1,184 @@
+"""A binned matrix in the forms that growing reads. Those by row are made if a job repays them."""
+
+from collections.abc import Callable, Iterable
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuforest_kernels.cpu.bitmaps import Bitmaps
+from gpuforest_kernels.cpu.jit import inlined, kernel, lowest_bit, read_only, u
+from gpuforest_kernels.cpu.lanes import LANES
+from gpuforest_kernels.host import starts
+from gpuforest_kernels.rules.bins import first_at_least
+from gpuforest_kernels.rules.primitives import i64, popcount
+from gpuforest_kernels.tables import MISSING, Array, Binned
+
+ForEach = Callable[[Callable[[Any], Any], Iterable[Any]], object]
+
+_BLOCK_ROWS = 512  # that are turned at a time: a line of the cache in each feature's bitmap
+BLOCK_CELLS = 1 << 14  # of a histogram that is filled at a time
+
+_UNORDERED = 2  # a `kind` of feature. That of the others is whether a bin lies under the default
+
+
+class Columns(NamedTuple):
+    binned: Binned
+    bitmaps: Bitmaps
+    top: Array  # uint8 (features): the highest bin that occurs
+    kind: Array  # uint8 (features): see `fewest_for_short_list`
+
+
+class ByRow(NamedTuple):
+    """The transpose: a line for each row, whose positions are the features."""
+
+    bitmaps: Bitmaps
+    start: Array  # int64 (rows + 1): in `bitmaps.stored`
+    most_rows: int  # of a node that reads it
+    longest: int  # the most values in a row
+
+
+_NO_BITMAPS = Bitmaps(np.empty(0, "u8"), np.empty(0, "u4"), np.empty(0, "u1"), 0)
+NO_ROWS = read_only(ByRow(_NO_BITMAPS, np.empty(0, "i8"), 0, 0))
+
+
+class ByCell(NamedTuple):
+    """Each row's stored values, as the cells that they add to in a histogram of all features.
+
+    Features come in blocks, so that the part being filled stays in cache.
+    """
+
+    block_start: Array  # int64 (blocks + 1): features
+    cell_start: Array  # int64 (features + 1): multiples of a vector's length
+    start: Array  # int64 (blocks, rows + 1): in `cell`
+    cell: Array  # uint16: counted from the block's first
+
+
+def columns_of(binned: Binned) -> Columns:
+    bins, (filled,) = binned.bins, np.nonzero(np.diff(binned.start))
+    top = bins.default.copy()
+    if len(filled):
+        stored_top = np.maximum.reduceat(binned.stored, binned.start[filled])
+        top[filled] = np.maximum(top[filled], stored_top)
+    kind = np.where(bins.categorical | (top == MISSING), _UNORDERED, bins.default > 0).astype("u1")
+    words = binned.bitmap.reshape(-1), binned.prefix_count.reshape(-1)
+    bitmaps = Bitmaps(*words, binned.stored, binned.bitmap.shape[1])
+    return read_only(Columns(binned, bitmaps, top, kind))
+
+
+@inlined
+def fewest_for_short_list(columns: Columns, feature: int, n_rows: int) -> int:
+    """The items that a candidate must have, if all its splits are to be those of its items.
+
+    That fails with categories, missing values, or rows in a default bin that is not the lowest.
+    """
+    return max(columns.kind[u(feature)] * n_rows, 1)
+
+
+def by_row_bytes(binned: Binned, n_rows: int) -> int:
+    return n_rows * (8 + 12 * -(-len(binned.location) // 64)) + len(binned.stored)
+
+
+def by_row(binned: Binned, n_rows: int, for_each: ForEach) -> ByRow:
+    n_words, start = -(-len(binned.location) // 64), np.full(n_rows + 1, len(binned.stored))
+    size = n_rows * n_words
+    bitmaps = Bitmaps(np.zeros(size, "u8"), np.empty(size, "u4"), binned.stored.copy(), n_words)
+
+    def turn(first: int) -> None:
+        stop, scratch = min(first + _BLOCK_ROWS, n_rows), np.empty(_BLOCK_ROWS, "u4")
+        _turn_rows(binned, first, stop, scratch, bitmaps, start)
+
+    for_each(turn, range(0, n_rows, _BLOCK_ROWS))
+    return read_only(ByRow(bitmaps, start, n_rows, int(np.diff(start).max())))
+
+
+def cell_starts(columns: Columns) -> Array:
+    """`ByCell.cell_start`. A feature that stores nothing cannot be split, and has no cells."""
+    n_vectors = (columns.top // LANES + 1) * (np.diff(columns.binned.start) > 0)
+    return starts(np, n_vectors) * LANES
+
+
+def by_cell(columns: Columns, n_rows: int, n_threads: int, for_each: ForEach) -> ByCell:
+    """With a number of blocks that `n_threads` can share equally."""
+    binned, cell_start = columns.binned, cell_starts(columns)
+    n_blocks = -(-cell_start[-1] // ((BLOCK_CELLS - MISSING - 1) * n_threads)) * n_threads
+    shares = np.arange(1, n_blocks) * cell_start[-1] // n_blocks
+    block_start = np.unique([0, *np.searchsorted(cell_start, shares), len(binned.location)])
+    start = np.zeros((len(block_start) - 1, n_rows + 1), "i8")
+    cell = np.empty(len(binned.stored), "u2")
+
+    def turn(block: tuple[int, tuple[int, int]]) -> None:
+        number, (first, stop) = block
+        _list_cells(binned, first, stop, cell_start, np.empty(n_rows, "u4"), start[number], cell)
+
+    for_each(turn, enumerate(pairwise(block_start.tolist())))
+    return read_only(ByCell(block_start, cell_start, start, cell))
+
+
+@inlined
+def _stored_rows(binned: Binned, feature: int, first: int, stop: int, rows: Array) -> tuple:
+    """List which of the rows first to stop a feature stores. `first` is a multiple of 64.
+
+    Returns their number, and how many it stores before them.
+    """
+    location, n_rows = binned.location[feature], 0
+    if location < 0:
+        listed = binned.rows[~location:][: binned.start[feature + 1] - binned.start[feature]]
+        before = first_at_least(listed, 0, len(listed), first)
+        while before + n_rows < len(listed) and listed[u(before + n_rows)] < stop:
+            rows[u(n_rows)], n_rows = listed[u(before + n_rows)], n_rows + 1
+        return n_rows, before
+    for word in range(first >> 6, (stop + 63) >> 6):
+        bits = binned.bitmap[u(location), u(word)]
+        while bits:
+            rows[u(n_rows)], n_rows, bits = (
+                word * 64 + lowest_bit(bits),
+                n_rows + 1,
+                bits & bits - u(1),
+            )
+    return n_rows, i64(binned.prefix_count[location, first >> 6])
+
+
+@kernel
+def _turn_rows(
+    binned: Binned, first: int, stop: int, rows: Array, lines: Bitmaps, start: Array
+) -> None:
+    """Fill in some rows of the transpose: first their bits, and then their bins, from the last."""
+    n_features, n_words, total = len(binned.location), lines.n_words, 0
+    for feature in range(n_features):
+        n_rows, before = _stored_rows(binned, feature, first, stop, rows)
+        total += before
+        for row in rows[:n_rows]:
+            lines.bitmap[u(row * n_words + (feature >> 6))] |= u(1) << u(feature & 63)
+    for row in range(first, stop):
+        count = 0
+        for at in range(row * n_words, (row + 1) * n_words):
+            lines.prefix_count[u(at)], count = count, count + popcount(lines.bitmap[u(at)])
+        start[row] = total = total + count
+    for feature in range(n_features - 1, -1, -1):
+        n_rows, before = _stored_rows(binned, feature, first, stop, rows)
+        bins = binned.stored[binned.start[feature] + before :]
+        for i in range(n_rows):
+            start[rows[u(i)]] = at = start[rows[u(i)]] - 1
+            lines.stored[u(at)] = bins[u(i)]
+
+
+@kernel
+def _list_cells(
+    binned: Binned, first: int, stop: int, cell_start: Array, rows: Array, start: Array, cell: Array
+) -> None:
+    """Fill in one block of a `ByCell`, whose `start` is zero."""
+    for feature in range(first, stop):
+        for row in rows[: _stored_rows(binned, feature, 0, len(rows), rows)[0]]:
+            start[row] += 1
+    total = binned.start[first]
+    for row in range(len(start)):
+        start[u(row)] = total = total + start[u(row)]
+    for feature in range(stop - 1, first - 1, -1):
+        bins, offset = (
+            binned.stored[binned.start[feature] :],
+            cell_start[feature] - cell_start[first],
+        )
+        for i in range(_stored_rows(binned, feature, 0, len(rows), rows)[0]):
+            start[rows[u(i)]] = at = start[rows[u(i)]] - 1
+            cell[u(at)] = offset + bins[u(i)]

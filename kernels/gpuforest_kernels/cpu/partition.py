@@ -1,0 +1,116 @@
+"""Divide a node's rows between its children, and work out where its split lies."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuforest_kernels.cpu import recoding
+from gpuforest_kernels.cpu.bitmaps import bin_in_line, bin_of_item
+from gpuforest_kernels.cpu.jit import LOW_HALF, inlined, u
+from gpuforest_kernels.cpu.layouts import ByRow, Columns
+from gpuforest_kernels.cpu.splits import Node, Settings, Split, candidate_of, sides_of
+from gpuforest_kernels.rules.bins import bin_at, first_at_least
+from gpuforest_kernels.rules.primitives import i64, remainder
+from gpuforest_kernels.rules.random import feature_at, feature_order, feature_walk
+from gpuforest_kernels.rules.thresholds import split_threshold
+from gpuforest_kernels.tables import MISSING, Array
+
+
+class Parted(NamedTuple):
+    feature: int
+    threshold: float
+    missing_left: bool
+    n_left: int  # rows, which now stand first
+
+
+@inlined
+def partition(
+    columns: Columns,
+    by_row: ByRow,
+    statistics: Any,
+    settings: Settings,
+    node: Node,
+    split: Split,
+    items: Array,
+    categories: Any,
+    left_categories: Array,
+) -> Parted:
+    """Both children's rows stay in order. A categorical split also fills in `left_categories`."""
+    bins, rows, candidate = columns.binned.bins, node.rows, candidate_of(split)
+    offset, stride = feature_walk(node.key, settings.n_usable, settings.primes)
+    order = feature_order(settings.seed, len(columns.top), settings.barred_feature)
+    feature = feature_at(order, remainder(offset + candidate * stride, settings.n_usable))
+    items = items[: len(rows)]
+    _list_bins(columns, by_row, feature, rows, items)
+    recoding.recode_categories(
+        categories, statistics, bins, settings, node, candidate, feature, items, -1
+    )
+    drawn: Any = np.float32(np.nan)
+    if settings.random_thresholds:
+        drawn, _ = recoding.draw_threshold(bins, feature, node.key, candidate, items, -1)
+
+    first_right, missing_left, is_left_heavier = sides_of(split)
+    below, above, highest = 0, MISSING, 0
+    for i in range(len(items)):
+        number = bin_of_item(items[u(i)])
+        below = max(below, number if number < first_right else 0)
+        above = min(above, number if number >= first_right else MISSING)
+        highest = max(highest, number)
+    n_left, n_right, n_right_bins = 0, 0, u(MISSING + 1 - missing_left - first_right)
+    for i in range(len(items)):
+        item = items[u(i)]
+        is_right = u(bin_of_item(item) - first_right) < n_right_bins
+        rows[u(n_left)], items[u(n_right)] = item & LOW_HALF, item
+        n_left, n_right = n_left + (not is_right), n_right + is_right
+    for i in range(n_right):
+        rows[u(n_left + i)] = items[u(i)] & LOW_HALF
+
+    missing_left = missing_left if highest == MISSING else is_left_heavier
+    _note_categories(categories, bins.categorical[feature], below, missing_left, left_categories)
+    threshold = split_threshold(bins, feature, below, above, drawn)
+    return Parted(feature, threshold, missing_left, n_left)
+
+
+@inlined
+def _list_bins(columns: Columns, by_row: ByRow, feature: int, rows: Array, items: Array) -> None:
+    """An item for every row."""
+    binned = columns.binned
+    location, first = binned.location[feature], binned.start[feature]
+    default, n_stored = i64(binned.bins.default[feature]), binned.start[feature + 1] - first
+    if len(rows) <= by_row.most_rows:
+        lines = by_row.bitmaps
+        for i in range(len(rows)):
+            row = rows[u(i)]
+            number = bin_in_line(lines, row * lines.n_words, by_row.start[row], feature, default)
+            items[u(i)] = number << 32 | row
+    elif location >= 0:
+        lines = columns.bitmaps
+        for i in range(len(rows)):
+            number = bin_in_line(lines, location * lines.n_words, first, i64(rows[u(i)]), default)
+            items[u(i)] = number << 32 | rows[u(i)]
+    elif n_stored > len(rows):
+        for i in range(len(rows)):
+            items[u(i)] = bin_at(binned, feature, i64(rows[u(i)])) << 32 | rows[u(i)]
+    else:
+        for i in range(len(rows)):
+            items[u(i)] = default << 32 | rows[u(i)]
+        at = 0
+        for i in range(n_stored):
+            row = binned.rows[~location + i]
+            at = first_at_least(rows, at, len(rows) - 1, row)
+            if rows[at] == row:
+                items[at] = i64(binned.stored[first + i]) << 32 | row
+
+
+@inlined
+def _note_categories(
+    categories: Any, is_categorical: bool, last_left: int, missing_left: bool, left: Array
+) -> None:
+    """A category that the node does not hold goes where missing values go."""
+    if categories is not None:
+        for word in range(len(left)):
+            bits = u(0)
+            for bit in range(64 * is_categorical):
+                place = categories.place[word * 64 + bit]
+                bits |= u(place <= last_left if 0 <= place < MISSING else missing_left) << u(bit)
+            left[word] = bits

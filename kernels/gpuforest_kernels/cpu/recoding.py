@@ -1,0 +1,123 @@
+"""Give a candidate's items new bins, so that the usual search tries the right splits.
+
+Each function takes the bin of the rows that have no item, or -1 if there are none, and returns
+their new one.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuforest_kernels.cpu.bitmaps import bin_of_item
+from gpuforest_kernels.cpu.jit import LOW_HALF, inlined, u
+from gpuforest_kernels.cpu.splits import Node, Settings
+from gpuforest_kernels.rules.primitives import Float, div
+from gpuforest_kernels.rules.random import random_category_key, random_threshold
+from gpuforest_kernels.tables import MISSING, N_BINS, Array, Bins
+
+
+class Categories(NamedTuple):
+    """Scratch space, with an entry for each category."""
+
+    weight: Array  # int64
+    pivot: Array  # int64
+    key: Array  # float64
+    present: Array  # int64: a list
+    place: Array  # int64: in the order of splitting, or -1 if the node does not hold it
+
+
+def allocate() -> Categories:
+    weight, pivot, present, place = np.empty((4, N_BINS), "i8")
+    return Categories(weight, pivot, np.empty(N_BINS), present, place)
+
+
+@inlined
+def _order_categories(
+    statistics: Any,
+    node: Node,
+    candidate: int,
+    at_random: bool,
+    items: Array,
+    default: int,
+    space: Categories,
+) -> int:
+    """Number the categories by their mean of the node's largest class or output, or at random."""
+    weight, pivots, key, present, place = space
+    for category in range(N_BINS):
+        weight[category], pivots[category], place[category] = 0, 0, -1
+    pivot, pivot_left = statistics.pivot(node)
+    weight_left, n_present = node.limits.weight, 0
+    for item in items:
+        own_weight, own_pivot = statistics.share_of(node, item & LOW_HALF, pivot)
+        weight[u(bin_of_item(item))] += own_weight
+        pivots[u(bin_of_item(item))] += own_pivot
+        weight_left, pivot_left = weight_left - own_weight, pivot_left - own_pivot
+    if default >= 0:
+        weight[default], pivots[default] = weight_left, pivot_left
+
+    for category in range(MISSING):
+        if weight[category]:
+            own = div(pivots[category], weight[category])
+            own = random_category_key(node.key, candidate, category) if at_random else own
+            present[n_present], key[n_present], n_present = category, own, n_present + 1
+    for i in range(n_present):
+        n_before = 0
+        for j in range(n_present):
+            n_before += (key[u(j)] < key[u(i)]) | (key[u(j)] == key[u(i)]) & (j < i)
+        place[present[i]] = n_before
+    place[MISSING] = MISSING
+    for i in range(len(items)):
+        items[u(i)] = place[u(bin_of_item(items[u(i)]))] << 32 | items[u(i)] & LOW_HALF
+    return place[default] if default >= 0 else -1
+
+
+@inlined
+def draw_threshold(
+    bins: Bins, feature: int, key: int, candidate: int, items: Array, default: int
+) -> tuple[Float, int]:
+    """The random threshold of extra trees, and the lowest bin above it."""
+    lowest, highest = default & MISSING, default if default < MISSING else -1
+    for i in range(len(items)):
+        number = bin_of_item(items[u(i)])
+        lowest, highest = min(lowest, number), max(highest, number if number < MISSING else -1)
+    if highest < 0:
+        return np.float32(np.nan), MISSING
+    high = bins.high[bins.start[feature] :]
+    drawn = random_threshold(key, candidate, high[lowest], high[highest])
+    while lowest < highest:
+        middle = (lowest + highest) >> 1
+        lowest, highest = (middle + 1, highest) if high[middle] <= drawn else (lowest, middle)
+    return drawn, lowest + (high[lowest] <= drawn)
+
+
+@inlined
+def keep_one_split(items: Array, default: int, above: int) -> int:
+    """Merge the bins under `above`, and those from it on. Missing values stay apart."""
+
+    def merged(number: int) -> int:
+        return MISSING if number == MISSING else above * (number >= above)
+
+    for i in range(len(items)):
+        items[u(i)] = merged(bin_of_item(items[u(i)])) << 32 | items[u(i)] & LOW_HALF
+    return merged(default)
+
+
+@inlined
+def recode_categories(
+    categories: Any,
+    statistics: Any,
+    bins: Bins,
+    settings: Settings,
+    node: Node,
+    candidate: int,
+    feature: int,
+    items: Array,
+    default: int,
+) -> int:
+    """Put a categorical feature's categories in order. Compiled only if there are such features."""
+    if categories is None:
+        return default
+    if not bins.categorical[feature]:
+        return default
+    at_random = settings.random_thresholds
+    return _order_categories(statistics, node, candidate, at_random, items, default, categories)

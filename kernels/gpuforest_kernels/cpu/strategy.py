@@ -1,0 +1,86 @@
+"""How a batch of trees is best grown. Every choice here gives the same trees.
+
+The constants are fits to `python -m benchmarks cpu`. *Work* counts pairs of a row and a candidate.
+"""
+
+from math import log2
+from typing import NamedTuple
+
+from gpuforest_kernels.host import trees_that_fit
+from gpuforest_kernels.tables import SQUARED_ERROR, Batch, Task, is_weighted, n_rows_of
+
+_WORK_FOR_A_THREAD = 100_000  # of a batch. Less is done before a thread would have started
+_WORK_FOR_A_MEMBER = 1_000_000  # of a tree, for each member of its team
+_NEAR_BYTES = 600_000  # that stay in a core's own cache
+_CACHED_BYTES = 6 << 20  # that stay in the shared one
+_SLOT_BYTES = 1 << 29  # of one tree's histograms
+_CELLS_FOR_A_VALUE = 8  # that a histogram is cleared, subtracted and scanned in the same time
+
+
+class Sizes(NamedTuple):
+    """Of a binned matrix."""
+
+    n_features: int
+    n_values: int
+    n_cells: int  # in a histogram of all features
+    by_feature_bytes: int
+    by_row_bytes: int
+
+
+class Strategy(NamedTuple):
+    n_teams: int  # trees at a time, or 0 to grow them on the calling thread
+    team_size: int
+    by_row_rows: int  # the most of a node that reads `layouts.ByRow`
+    n_slots: int  # for `subtraction`, or 0
+    slot_rows: int  # the fewest of a node that uses one
+
+
+def choose(
+    sizes: Sizes, task: Task, batch: Batch, n_earlier: int, n_threads: int, free_bytes: int
+) -> Strategy:
+    """`n_earlier` trees have been grown on this matrix, which suggests that as many will follow."""
+    n_rows, n_trees = n_rows_of(task), len(batch.seed)
+    max_depth, max_features = int(batch.max_depth.max()), int(batch.max_features.max())
+    tree_bytes = n_rows * (160 + 32 * task.n_outputs)
+    n_threads = min(n_threads, trees_that_fit(tree_bytes, free_bytes))
+    work = int(n_rows * min(max_depth, 2 * log2(n_rows + 1)) * max_features)
+    team_size = max(min(n_threads // n_trees, work // _WORK_FOR_A_MEMBER), 1)
+    n_teams = n_threads // team_size if work * n_trees >= _WORK_FOR_A_THREAD else 0
+
+    room, share = free_bytes - n_threads * tree_bytes, max_features / sizes.n_features
+    n_slots, slot_rows = _slots(sizes, task, batch, share, room // n_threads)
+    is_deep, n_passes = max_depth > log2(n_rows) - 4, share * (n_trees + n_earlier)
+    repays = is_deep and n_passes >= 1 / 12 and sizes.by_row_bytes < room // 2
+    by_row_rows = _by_row_rows(sizes, n_rows, share) if repays else 0
+    return Strategy(n_teams, team_size, by_row_rows, n_slots, slot_rows)
+
+
+def must_count(task: Task, batch: Batch) -> bool:
+    """Whether a regression's weights fail to tell if a side has enough samples."""
+    return is_weighted(task) and int(batch.min_leaf.max()) > 1
+
+
+def can_subtract(sizes: Sizes, task: Task) -> bool:
+    """`subtraction` takes one target, numeric features and every threshold."""
+    is_plain = not task.random_thresholds and not task.category_words and task.n_outputs == 1
+    return task.criterion == SQUARED_ERROR and is_plain and sizes.n_values > 0
+
+
+def _by_row_rows(sizes: Sizes, n_rows: int, share: float) -> int:
+    """Rows are the better lines if features miss the cache, or if one word has many candidates."""
+    is_sparse = sizes.by_row_bytes > 1.5 * sizes.n_values
+    is_better = sizes.by_feature_bytes > _CACHED_BYTES or (is_sparse and share > 1 / 16)
+    is_small = sizes.by_row_bytes < 9 * sizes.n_values
+    n_near = min(max(_NEAR_BYTES * n_rows // sizes.by_row_bytes, 16), n_rows)
+    return n_near if is_better and is_small else 0
+
+
+def _slots(sizes: Sizes, task: Task, batch: Batch, share: float, room: int) -> tuple[int, int]:
+    """A histogram of all features repays if a good share of them are candidates."""
+    if not can_subtract(sizes, task) or share < 1 / 4:
+        return 0, 0
+    n_rows, slot_bytes = n_rows_of(task), 8 * (2 + must_count(task, batch)) * sizes.n_cells
+    n_slots = min(_SLOT_BYTES, (room - 4 * sizes.n_values) // 4) // slot_bytes
+    n_slots = min(n_slots, int(batch.max_depth.max()) + 1, n_rows.bit_length() + 1)
+    fewest = int(sizes.n_cells * n_rows / (_CELLS_FOR_A_VALUE * share * sizes.n_values)) + 2
+    return (n_slots, fewest) if n_slots >= 2 and 4 * fewest <= n_rows else (0, 0)

@@ -1,0 +1,159 @@
+"""Search all features of a regression node at once, in a histogram that is filled row by row.
+
+Of two siblings only the smaller one's rows are read. The larger one's histogram is their parent's
+less that. Histograms are kept in numbered *slots*: the larger sibling takes over its parent's, and
+the smaller one takes the next, which is free because smaller children are finished first.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest_kernels.cpu import gathering, histograms
+from gpuforest_kernels.cpu.gathering import Candidates
+from gpuforest_kernels.cpu.jit import inlined, prefetch, u
+from gpuforest_kernels.cpu.lanes import LANES, add_pair, load, store
+from gpuforest_kernels.cpu.layouts import BLOCK_CELLS, ByCell, Columns
+from gpuforest_kernels.cpu.splits import Node, Settings, Split, no_split
+from gpuforest_kernels.cpu.target_histograms import Extra, fill_default_pair, scan
+from gpuforest_kernels.cpu.targets import Targets
+from gpuforest_kernels.cpu.team import Team, is_interrupted
+from gpuforest_kernels.tables import Array
+
+_AHEAD = 8  # rows, whose cells are asked for before they are needed
+
+
+class Slots(NamedTuple):
+    by_cell: ByCell
+    fewest_rows: int  # of a node whose values repay a pass over every cell
+    # A slot has the pairs of all cells, and then their samples if those must be counted.
+    kept: Array  # int64 (slots, cells * 2 or 3)
+    spare: Array  # int64: the same for one block, which is not kept
+    candidate: Array  # int32 (2, features): its number in each sibling, or -1
+    running: Array  # int64 (1)
+
+
+def allocate(by_cell: ByCell, fewest_rows: int, n_slots: int, must_count: bool) -> Slots:
+    size = (2 + must_count) * int(by_cell.cell_start[-1])
+    kept = histograms.zeros(n_slots * size).reshape(n_slots, size)
+    spare = histograms.zeros(3 * BLOCK_CELLS * (n_slots > 0))
+    candidate = np.empty((2, len(by_cell.cell_start) - 1), "i4")
+    return Slots(by_cell, fewest_rows, kept, spare, candidate, np.empty(1, "i8"))
+
+
+@inlined
+def search_siblings(
+    statistics: Targets,
+    columns: Columns,
+    slots: Slots,
+    settings: Settings,
+    team: Team,
+    candidates: Candidates,
+    nodes: tuple[Node, Node],
+    wanted: tuple[bool, bool],
+    slot: int,
+    keep: bool,
+) -> tuple[Split, Split]:
+    """The best splits of the `wanted` siblings, in this member's share of the features.
+
+    Those must have the root's scale. The root's own sibling has no rows.
+    With `keep`, the histograms are left in their slots.
+    """
+    sums, counts = statistics.sums[0], statistics.counts
+    by_cell, must_count = slots.by_cell, nodes[0].summary.must_count
+    for sibling in range(2):
+        if wanted[sibling]:
+            _number_candidates(settings, nodes[sibling].key, candidates, slots.candidate[sibling])
+    read = 1 if len(nodes[1].rows) else 0  # the sibling whose rows are read
+    rows, larger, smaller = nodes[read].rows, no_split(), no_split()
+    weight = target = n_samples = 0
+    for row in rows:
+        weight, target, n_samples = (
+            weight + sums[row, 0],
+            target + sums[row, 1],
+            n_samples + counts[row],
+        )
+
+    for block in range(team.member, len(by_cell.block_start) - 1, team.size):
+        if is_interrupted(team):
+            break
+        features = range(by_cell.block_start[block], by_cell.block_start[block + 1])
+        first = by_cell.cell_start[features.start]
+        n_cells, width = by_cell.cell_start[features.stop] - first, 2 + must_count
+        parent = slots.kept[slot, width * first :]
+        own = slots.kept[slot + read, width * first :] if keep else slots.spare
+        for at in range(width * n_cells):
+            own[u(at)] = 0
+        _fill(by_cell.start[block], by_cell.cell, rows, sums, own)
+        if must_count:
+            _count(by_cell.start[block], by_cell.cell, rows, counts, own[2 * n_cells :])
+        for feature in features:
+            at, occupied = _cells_of(by_cell, feature, first)
+            default = columns.binned.bins.default[u(feature)]
+            if default and occupied:
+                fill_default_pair(own[2 * at :], occupied, default, weight, target)
+                if must_count:
+                    histograms.fill_default(
+                        own[2 * n_cells + at :], 0, occupied, default, n_samples
+                    )
+
+        for sibling in range(read, -1, -1):
+            if sibling < read:
+                rest = parent if keep else own
+                _subtract(parent, own, rest, width * n_cells * (wanted[0]))
+                own = rest
+            best, node = smaller if sibling else larger, nodes[sibling]
+            for feature in range(features.start, features.stop * wanted[sibling]):
+                at, occupied = _cells_of(by_cell, feature, first)
+                candidate = slots.candidate[sibling, u(feature)]
+                if candidate >= 0:
+                    extra = Extra(own[2 * n_cells + at :], slots.running, 1 - must_count, 1)
+                    best = scan(own[2 * at :], extra, occupied, node, candidate, best)
+            larger, smaller = (larger, best) if sibling else (best, smaller)
+    return larger, smaller
+
+
+@inlined
+def _number_candidates(settings: Settings, key: int, candidates: Candidates, number: Array) -> None:
+    for feature in range(len(number)):
+        number[u(feature)] = -1
+    n_done = 0
+    while n_done < settings.max_features:
+        n_listed = gathering.list_candidates(
+            settings, key, n_done, settings.max_features, 1, candidates
+        )
+        for i in range(n_listed):
+            number[u(candidates.feature[u(i)])] = n_done + i
+        n_done += n_listed
+
+
+@inlined
+def _cells_of(by_cell: ByCell, feature: int, block_first: int) -> tuple[int, int]:
+    """A feature's first cell in its block, and the mask of its vectors."""
+    first, stop = by_cell.cell_start[u(feature)], by_cell.cell_start[u(feature + 1)]
+    return first - block_first, (1 << (stop - first) // LANES) - 1
+
+
+@inlined
+def _fill(start: Array, cell: Array, rows: Array, sums: Array, pairs: Array) -> None:
+    for i in range(len(rows)):
+        row, later = rows[u(i)], rows[u(min(i + _AHEAD, len(rows) - 1))]
+        prefetch(cell, start[later])
+        weight, target = sums[row, 0], sums[row, 1]
+        for at in range(start[row], start[row + u(1)]):
+            add_pair(pairs, 2 * cell[u(at)], weight, target)
+
+
+@inlined
+def _count(start: Array, cell: Array, rows: Array, counts: Array, samples: Array) -> None:
+    for row in rows:
+        count = counts[row]
+        for at in range(start[row], start[row + u(1)]):
+            samples[cell[u(at)]] += count
+
+
+@inlined
+def _subtract(parent: Array, smaller: Array, larger: Array, size: int) -> None:
+    """`larger` is one of the other two."""
+    for at in range(0, size, LANES):
+        store(larger, at, load(parent, at) - load(smaller, at))

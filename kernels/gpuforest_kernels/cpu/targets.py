@@ -1,0 +1,200 @@
+"""The statistics of a regression tree. The methods are as those of `classes.Classes`."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest_kernels.cpu import histograms
+from gpuforest_kernels.cpu.bitmaps import bin_of_item
+from gpuforest_kernels.cpu.histograms import WIDTH
+from gpuforest_kernels.cpu.jit import LOW_HALF, inlined, u, with_methods
+from gpuforest_kernels.cpu.lanes import LANES, add_pair, load
+from gpuforest_kernels.cpu.short_lists import ShortLists, sums_from
+from gpuforest_kernels.cpu.splits import Measured, Node, Settings, Split, improved
+from gpuforest_kernels.cpu.target_histograms import Extra, clear_pairs, fill_default_pair, scan
+from gpuforest_kernels.rules import scores
+from gpuforest_kernels.rules.primitives import as_float64, i64, maximum, minimum
+from gpuforest_kernels.tables import MISSING, N_BINS, Array
+
+_LONGEST_SHORT_LIST = 40
+_ROOT = np.dtype([("span", "f8"), ("weight", "i8"), ("unit", "f8"), ("shift", "i8")])
+
+
+class Summary(NamedTuple):
+    sums: Array  # int64 (rows, 1 + outputs): each row's weight and scaled targets
+    total: Array  # int64 (outputs)
+    origin: Array  # float64 (outputs)
+    scale: scores.Scale
+    terms: float
+    has_root_scale: bool
+    must_count: bool  # whether the weights fail to tell if a side has enough samples
+
+
+@with_methods
+class Targets(NamedTuple):
+    y: Array  # float64 (outputs, rows)
+    weights: Array  # int64 (rows), or empty for plain counts
+    columns: Array  # as in `Task`
+    counts: Array  # int32 (rows): bootstrap counts
+
+    sums: Array  # int64 (2, rows, 1 + outputs): at the root's scale, and at a node's own
+    total: Array  # int64 (2, outputs): of two siblings
+    origin: Array  # float64 (3, outputs): of two siblings, and of the root
+    root: Array  # _ROOT (1)
+    pairs: Array  # int64 (bins * 2): a histogram of weight and first target, zero between uses
+    cells: Array  # int64: one of samples, and one of each further target, likewise
+    running: Array  # int64 (outputs)
+
+    def start(self, rows: Array, settings: Settings) -> int:
+        sums, weight = self.sums[0], 0
+        for row in rows:
+            sums[row, 0] = self.counts[row] * (self.weights[row] if len(self.weights) else 1)
+            weight += sums[row, 0]
+        self.root[0].weight = 0
+        return weight
+
+    def measure(self, rows: Array, sibling: int, settings: Settings, least: float) -> Measured:
+        """The first node after `start` is the root."""
+        at_root, root, l2, weight, n_samples = self.sums[0], self.root[0], settings.l2, 0, 0
+        for i in range(len(rows)):
+            weight += at_root[rows[u(i)], 0]
+            n_samples += self.counts[rows[u(i)]]
+        span, reach = _extent(self.y, rows, l2, self.origin[sibling])
+        scale, is_root = scores.target_scale(reach, weight), root.weight == 0
+        if is_root:
+            root.span, root.weight, root.unit, root.shift = span, weight, scale.unit, scale.shift
+            for output in range(len(self.y)):
+                self.origin[2, output] = self.origin[sibling, output]
+        is_own = not is_root and scores.needs_own_scale(span, weight, root.span, root.weight, l2)
+        scale = scale if is_own else scores.Scale(root.unit, root.shift)
+        sums, origin = self.sums[i64(is_own)], self.origin[sibling if is_own else 2]
+
+        terms, squares, must_write = 0.0, 0.0, span > 0 and (is_own or is_root)
+        for output in range(len(self.y)):
+            y, own_origin, total, total_squared = self.y[output], origin[output], 0, 0
+            for i in range(len(rows)):
+                row = rows[u(i)]
+                own = at_root[row, 0]
+                scaled, squared = scores.scaled_target(y[row], own_origin, scale, own)
+                if must_write:
+                    sums[row, 0], sums[row, u(1 + output)] = own, scaled
+                total, total_squared = total + scaled, total_squared + squared
+            self.total[sibling, output] = total
+            terms, squares = terms + scores.target_term(total), squares + as_float64(total_squared)
+
+        if not len(self.weights):  # each sample weighs 1
+            least = max(least, settings.min_leaf)
+        limits = scores.node_limits(n_samples, weight, weight, settings.min_leaf, least, l2)
+        must_count = len(self.weights) > 0 and settings.min_leaf > 1
+        summary = Summary(sums, self.total[sibling], origin, scale, terms, not is_own, must_count)
+        impurity = scores.target_impurity(squares, terms, weight, scale, len(self.y))
+        return Measured(weight, limits, span > 0, impurity, summary)
+
+    def forget(self, node: Node) -> None:
+        pass
+
+    def decrease(self, node: Node, score: float) -> float:
+        limits, summary = node.limits, node.summary
+        return scores.target_decrease(
+            score, summary.terms, limits.weight, limits.l2, summary.scale, len(self.y)
+        )
+
+    def leaf_values(self, node: Node, column: Array, value: Array) -> int:
+        summary = node.summary
+        for output in range(len(self.y)):
+            total, origin = summary.total[output], summary.origin[output]
+            column[output] = self.columns[output]
+            value[output] = scores.mean_target(total, node.limits.weight, origin, summary.scale)
+        return len(self.y)
+
+    def pivot(self, node: Node) -> tuple[int, int]:
+        total, pivot = node.summary.total, 0
+        for output in range(len(total)):
+            pivot = output if total[output] > total[pivot] else pivot
+        return pivot, total[pivot]
+
+    def share_of(self, node: Node, row: int, pivot: int) -> tuple[int, int]:
+        return node.summary.sums[row, 0], node.summary.sums[row, 1 + pivot]
+
+    def longest_short_list(self, node: Node) -> int:
+        return _LONGEST_SHORT_LIST
+
+    def search_short_lists(self, node: Node, lists: ShortLists, size: int, best: Split) -> Split:
+        sums, total, terms = node.summary.sums, node.summary.total, lists.terms
+        samples, weights, targets, further = terms[0], terms[1], terms[2], terms[3]
+        for i in range(size):
+            row = u(lists.row[u(i)])
+            samples[u(i)], weights[u(i)] = self.counts[row], sums[row, 0]
+            targets[u(i)] = sums[row, 1]
+        for at in range(0, size, LANES):
+            first_three = samples, weights, targets
+            n_samples, weight, target = sums_from(lists, size, at, lists.key, MISSING, first_three)
+            left, right = scores.target_term(total[0] - target), scores.target_term(target)
+            for output in range(1, len(total)):
+                for i in range(lists.first[at], lists.stop[min(at + LANES, size) - 1]):
+                    further[u(i)] = sums[u(lists.row[u(i)]), u(1 + output)]
+                target = sums_from(
+                    lists, size, at, lists.key, MISSING, (further, further, further)
+                )[0]
+                left += scores.target_term(total[output] - target)
+                right += scores.target_term(target)
+            best = improved(best, node.limits, load(lists.key, at), left, right, n_samples, weight)
+        return best
+
+    def search_histogram(
+        self, node: Node, candidate: int, items: Array, default: int, best: Split
+    ) -> Split:
+        summary, pairs, cells = node.summary, self.pairs, self.cells
+        sums, occupied = summary.sums, histograms.occupied_by(items)
+        for i in range(len(items)):
+            row = u(items[u(i)] & LOW_HALF)
+            add_pair(pairs, 2 * bin_of_item(items[u(i)]), sums[row, 0], sums[row, 1])
+        extra = Extra(cells, self.running, 1 - summary.must_count, len(self.y))
+        for table_row in range(extra.first, extra.stop):
+            for item in items:
+                row = u(item & LOW_HALF)
+                own = sums[row, u(1 + table_row)] if table_row else self.counts[row]
+                cells[u(table_row * WIDTH + bin_of_item(item))] += own
+            if default:
+                total = summary.total[table_row] if table_row else node.limits.n_samples
+                histograms.fill_default(cells, table_row, occupied, default, total)
+        if default:
+            fill_default_pair(pairs, occupied, default, node.limits.weight, summary.total[0])
+            occupied |= histograms.vector_of(default)
+
+        best = scan(pairs, extra, occupied, node, candidate, best)
+        clear_pairs(pairs, occupied)
+        for table_row in range(extra.first, extra.stop):
+            histograms.clear(cells, table_row, occupied)
+        return best
+
+    def values_per_row(self) -> int:
+        return len(self.y)
+
+
+@inlined
+def _extent(y: Array, rows: Array, l2: float, origin: Array) -> tuple[float, float]:
+    """The span and the reach of some rows' targets. Fills in the origin of each output."""
+    span, reach = 0.0, 0.0
+    for output in range(len(y)):
+        column, lowest, highest = y[output], np.inf, -np.inf
+        for i in range(len(rows)):
+            value = column[rows[u(i)]]
+            lowest, highest = minimum(lowest, value), maximum(highest, value)
+        origin[output] = scores.target_origin(lowest, l2)
+        reach = max(reach, scores.target_reach(lowest, highest, origin[output]))
+        span = max(span, highest - lowest)
+    return span, reach
+
+
+def scratch(n_rows: int, n_outputs: int) -> tuple[Array, ...]:
+    """The fields of `Targets` from `sums` on."""
+    return (
+        np.empty((2, n_rows, 1 + n_outputs), "i8"),
+        np.empty((2, n_outputs), "i8"),
+        np.empty((3, n_outputs)),
+        np.empty(1, _ROOT),
+        histograms.zeros(2 * N_BINS),
+        histograms.zeros(n_outputs * WIDTH),
+        np.empty(n_outputs, "i8"),
+    )

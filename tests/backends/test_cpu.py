@@ -1,0 +1,143 @@
+"""The cpu backend has several ways to grow a tree, and each gives the one that numpy does."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.base import clone
+
+import gpuforest as gf
+from gpuforest_kernels import timing
+from gpuforest_kernels.cpu import gathering, layouts, strategy
+from gpuforest_kernels.cpu.workspace import Workspace
+from tests.backends.cases import CASES, awkward, counts, small_fits, weights
+
+# For `Strategy`: the most rows to read by row, the slots, and the size of a team.
+WAYS = {
+    "by feature": (0, 0, 1),
+    "by row": (10**9, 0, 1),
+    "subtraction": (0, 40, 1),
+    "a bit of each": (30, 3, 1),
+    "a team": (0, 0, 3),
+    "a team with a bit of each": (30, 3, 2),
+}
+
+
+def forced(patch, by_row_rows, n_slots, team_size):
+    def choose(sizes, task, batch, *_):
+        n_rows, can_subtract = task.labels.shape[1], strategy.can_subtract(sizes, task)
+        rows = min(by_row_rows, n_rows)
+        return strategy.Strategy(1, team_size, rows, n_slots * can_subtract, 20 * (n_slots < 9))
+
+    patch.setattr(strategy, "choose", choose)
+
+
+def assert_all_ways_equal_numpy(model, X, y, sample_weight, ways=WAYS):
+    def grown(backend):
+        fitted = clone(model).set_params(random_state=0, backend=backend, n_jobs=2)
+        return fitted.fit(X, y, sample_weight).forest_
+
+    expected = grown("numpy")
+    for name in ways:
+        with pytest.MonkeyPatch.context() as patch:
+            forced(patch, *WAYS[name])
+            assert grown("cpu") == expected, name
+
+
+def rare_features(scale):
+    rng, shape = np.random.default_rng(0), (500 * scale, 90)
+    X = rng.normal(1, 1, shape) * (rng.random(shape) < np.geomspace(2e-4, 0.06, 90))
+    X[::97, 20:30] = np.nan
+    return gf.RandomForestRegressor(2, max_features=0.3), X, np.nansum(X, axis=1) ** 3, None
+
+
+def rare_features_of_classes(scale):
+    _, X, y, _ = rare_features(scale)
+    return gf.RandomForestClassifier(2), sp.csr_array(X), np.digitize(y, [0, 1, 9]), None
+
+
+def boosted_with_large_leaves(scale):
+    X, y = awkward(300 * scale)
+    model = gf.GradientBoostingClassifier(3, max_depth=5, min_samples_leaf=9, subsample=0.4)
+    return model, X, y > 0, None
+
+
+def all_features_and_a_heavy_tail(scale):
+    X, y = awkward(200 * scale)
+    model = gf.BaggedTreesRegressor(3, min_samples_leaf=[1, 4], max_features=[None, 0.5])
+    return model, X, np.exp(4 * y), weights(len(y)) ** 0.2
+
+
+def plain_counts_with_limits(scale):
+    X, y = awkward(200 * scale)
+    return gf.BaggedTreesRegressor(2, min_samples_leaf=7, min_weight_fraction_leaf=0.01), X, y, None
+
+
+def many_candidates(scale):
+    X, y = counts(60 * scale, 700, 9)
+    return gf.BaggedTreesClassifier(1), X, np.roll(y, 1), None
+
+
+OWN_CASES = [
+    rare_features,
+    rare_features_of_classes,
+    boosted_with_large_leaves,
+    all_features_and_a_heavy_tail,
+    plain_counts_with_limits,
+    many_candidates,
+]
+
+
+@pytest.mark.parametrize("case", [*CASES, *OWN_CASES])
+def test_every_way_equals_numpy(case):
+    assert_all_ways_equal_numpy(*case(6))
+
+
+@settings(max_examples=150)
+@given(small_fits(), st.sampled_from(list(WAYS)))
+def test_any_small_fit_equals_numpy_in_any_way(fit, way):
+    assert_all_ways_equal_numpy(*fit, ways=[way])
+
+
+def test_blocks_of_features_change_nothing(monkeypatch):
+    monkeypatch.setattr(layouts, "BLOCK_CELLS", 600)
+    assert_all_ways_equal_numpy(*boosted_with_large_leaves(3))
+
+
+def test_more_candidates_than_are_listed_at_once():
+    X = sp.random_array((60, gathering.MOST_CANDIDATES + 999), density=0.01, format="csr", rng=0)
+    assert_all_ways_equal_numpy(gf.DecisionTreeRegressor(max_depth=3), X, np.arange(60) % 7, None)
+
+
+def test_a_member_that_fails_does_not_leave_its_team_waiting(monkeypatch):
+    grow = Workspace.grow
+
+    def second_fails(space, task, batch, tree, team, *others):
+        if team.member == 1:
+            raise MemoryError("no room for the second")
+        grow(space, task, batch, tree, team, *others)
+
+    forced(monkeypatch, *WAYS["a team"])
+    monkeypatch.setattr(Workspace, "grow", second_fails)
+    with pytest.raises(MemoryError, match="the second"):
+        gf.DecisionTreeClassifier(backend="cpu").fit(*counts(500))
+
+
+def test_one_large_tree_gets_a_team_and_a_forest_does_not(monkeypatch):
+    choose, chosen = strategy.choose, []
+    monkeypatch.setattr(strategy, "choose", lambda *a: chosen.append(choose(*a)) or chosen[-1])
+    X, y = counts(3000, 100)
+    gf.DecisionTreeClassifier(n_jobs=2, backend="cpu").fit(X, y)
+    gf.BaggedTreesClassifier(4, n_jobs=2, backend="cpu").fit(X, y)
+    gf.DecisionTreeClassifier(n_jobs=2, backend="cpu").fit(X[:20], y[:20])
+    assert [(how.n_teams, how.team_size) for how in chosen] == [(1, 2), (2, 1), (0, 1)]
+
+
+def test_phases_are_timed_only_on_request():
+    with timing.phases() as seconds:
+        gf.RandomForestClassifier(3, backend="cpu").fit(*counts(500))
+    before = dict(seconds)
+    gf.RandomForestClassifier(3, backend="cpu").fit(*counts(500))
+    assert seconds == before
+    assert {"bin", "grow: measure", "grow: gather", "grow: score"} <= seconds.keys()
