@@ -6,7 +6,6 @@ device. tests/ptx/metering.py defines the counts. They rank designs, and are not
 
 import argparse
 import json
-import math
 import sys
 from ast import literal_eval
 from collections import defaultdict
@@ -61,8 +60,7 @@ def measure(
     import cupy
 
     device: Any = MeteredDevice(Device(cupy))
-    share = {"busy_warps": math.ceil(Tuning().busy_warps * workload.device_share)}
-    with using(_AfterBinning(device, Tuning(**share | (tuning or {})))):
+    with using(_AfterBinning(device, Tuning(**tuning or {}))):
         if workload.y is None:
             workload._replace(X=workload.X[:1]).run()
             device.reset()

@@ -15,7 +15,7 @@ from benchmarks.atlas import atlas
 from benchmarks.workloads import by_variance, read_h5ad
 
 N_CELLS = 20_000
-FOREST_TREES = 100  # One tree of a forest stands for this many, which would share the device.
+FOREST_TREES = 100  # of the forest that predicts
 
 
 class Workload(NamedTuple):
@@ -24,7 +24,6 @@ class Workload(NamedTuple):
     model: Any
     X: Any
     y: np.ndarray | None
-    device_share: float = 1.0  # of the GPU that the job would have to itself
 
     def run(self) -> Any:
         """The fitted forest, or the bytes of the prediction."""
@@ -62,7 +61,7 @@ def _gene_on_genes(n_cells: int, n_genes: int) -> tuple[sp.csr_matrix, np.ndarra
 def _tree_of_a_forest(X: Any, y: np.ndarray) -> Workload:
     is_regression = y.dtype.kind == "f"
     kind = gpuforest.RandomForestRegressor if is_regression else gpuforest.RandomForestClassifier
-    return Workload(kind(1, max_features="sqrt", random_state=0), X, y, 1 / FOREST_TREES)
+    return Workload(kind(1, max_features="sqrt", random_state=0), X, y)
 
 
 def _cell_types(n_cells: int) -> Workload:

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -71,8 +72,18 @@ def releasing(backend: Backend) -> Iterator[Backend]:
     """Afterwards, the backend gives back the memory that it would keep for the next call."""
     try:
         yield backend
+    except BaseException as error:
+        _clear_frames(error)
+        raise
     finally:
         backend.release()
+
+
+def _clear_frames(error: BaseException | None) -> None:
+    """A traceback holds the arrays of all the calls in it, and a notebook keeps the last one."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
 
 
 def no_room(backend: Backend, needed: int, advice: str = "Use fewer rows or features.") -> str:

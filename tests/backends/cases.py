@@ -1,5 +1,7 @@
 """Fits on which every backend must equal cpu. `scale` multiplies their rows."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
@@ -105,6 +107,15 @@ def nothing_stored(scale):
     return gf.RandomForestClassifier(2), sp.csr_array((40, 3)), np.arange(40) % 2, None
 
 
+def rare_features(scale):
+    """Most features have too few values for a bitmap."""
+    rng = np.random.default_rng(0)
+    X = sp.random_array((700 * scale, 3000), density=0.002 / scale, format="lil", rng=rng)
+    y = rng.integers(3, size=X.shape[0])
+    X[np.flatnonzero(y == 1)[:50], 5] = np.nan
+    return gf.RandomForestClassifier(4, max_features=0.3, max_depth=3), X, y, None
+
+
 def random_thresholds(scale):
     X, y = awkward(150 * scale)
     model = gf.ExtraTreesClassifier(3, max_samples=0.8, max_samples_per_class=30 * scale)
@@ -116,17 +127,17 @@ def random_thresholds_in_regression(scale):
     return model, *awkward(100 * scale), None
 
 
-def levels_of_classes(scale):
+def categories_of_classes(scale):
     X, y = table(150 * scale)
     return gf.RandomForestClassifier(2, max_features=2), X, y.astype(int), None
 
 
-def levels_in_regression(scale):
+def categories_in_regression(scale):
     X, y = table(100 * scale)
     return gf.DecisionTreeRegressor(min_samples_leaf=4), X, np.c_[y % 1, y], weights(len(y)) ** 0.1
 
 
-def random_levels(scale):
+def random_categories(scale):
     X, y = table(80 * scale)
     return gf.ExtraTreesClassifier(2), X, y > 1.2, None
 
@@ -159,11 +170,12 @@ CASES = [
     depth_over_one_hundred,
     one_gene_among_zeros,
     nothing_stored,
+    rare_features,
     random_thresholds,
     random_thresholds_in_regression,
-    levels_of_classes,
-    levels_in_regression,
-    random_levels,
+    categories_of_classes,
+    categories_in_regression,
+    random_categories,
     boosted_classes,
     boosted_regression,
     adaboost_classes,
@@ -171,8 +183,16 @@ CASES = [
 ]
 
 
+# The family, the criterion, whether rows are weighted, and whether a feature is categorical.
+KINDS = list(
+    product(
+        ["RandomForest", "ExtraTrees"], ["gini", "entropy", "squared_error"], *[[False, True]] * 2
+    )
+)
+
+
 @st.composite
-def small_fits(draw):
+def small_fits(draw, kinds=KINDS):
     """Any mix of options, on a few rows with many ties."""
     rng, n_rows = np.random.default_rng(draw(st.integers(0, 999))), draw(st.integers(1, 70))
     values = [0, 0, 0, 0, 1, 2, -1, 1e-45, 3e38, -3e38, np.nan, *rng.normal(size=8)]
@@ -184,12 +204,11 @@ def small_fits(draw):
         "min_samples_leaf": draw(st.integers(1, 3)),
         "min_weight_fraction_leaf": draw(st.sampled_from([0, 0.1])),
     }
-    family = draw(st.sampled_from(["RandomForest", "ExtraTrees"]))
-    criterion = draw(st.sampled_from(["gini", "entropy", "squared_error"]))
+    family, criterion, is_weighted, is_categorical = draw(st.sampled_from(kinds))
     kind = "Regressor" if criterion == "squared_error" else "Classifier"
-    if draw(st.booleans()):
+    if is_categorical:
         X = pd.DataFrame(X).astype({0: "category"})
-    sample_weight = 10 ** rng.uniform(-6, 6, n_rows) if draw(st.booleans()) else None
+    sample_weight = 10 ** rng.uniform(-6, 6, n_rows) if is_weighted else None
     model = getattr(gf, family + kind)(2, criterion=criterion, **options)
     return model, X, rng.integers(4, size=n_rows), sample_weight
 

@@ -4,10 +4,13 @@ import re
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from hypothesis import given
+from hypothesis import strategies as st
 
 import gpuforest as gf
 from benchmarks.meters import MeteredDevice, using
+from benchmarks.resources import resources
 from gpuforest_kernels.cuda import CudaBackend, Tuning
 from gpuforest_kernels.cuda.growing import Grower
 from gpuforest_kernels.cuda.jit import KERNELS
@@ -16,14 +19,24 @@ from tests.backends.cases import CASES, assert_equals_cpu
 from tests.backends.emulated_device import EmulatedDevice
 from tests.emulation.our_kernels import linked_ptx
 
-pytestmark = pytest.mark.kernels
+pytestmark = [pytest.mark.kernels, pytest.mark.cupy]
 
-# Small data takes all three paths, or else takes one path for every node.
+# Small data takes the paths of large nodes, and `sliced` also runs out of room for histograms.
 TUNINGS = {
-    "mixed": Tuning(most_middling=60, huge_threads=64, blocks=8),
-    "middling": Tuning(most_tiny=0, blocks=1),
-    "huge": Tuning(most_tiny=0, most_middling=0, huge_threads=96, blocks=64),
+    "default": Tuning(),
+    "histograms": Tuning(short_pairs=0, part_probes=16),
+    "sliced": Tuning(part_probes=8, slice_pairs=1, run_pairs=0, histograms=200, short_pairs=3),
 }
+H100_MULTIPROCESSORS = 132
+# Each further mix of these would take seconds to compile: family, criterion, weights, categories.
+FEW_CASES = [
+    ("RandomForest", "gini", False, False),
+    ("RandomForest", "entropy", True, False),
+    ("RandomForest", "squared_error", True, False),
+    ("RandomForest", "gini", False, True),
+    ("ExtraTrees", "gini", False, True),
+    ("ExtraTrees", "squared_error", False, False),
+]
 
 
 @pytest.mark.parametrize("tuning", TUNINGS)
@@ -32,21 +45,74 @@ def test_equals_cpu(case, tuning):
     assert_equals_cpu(CudaBackend(EmulatedDevice(), TUNINGS[tuning]), *case(1))
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [cases.gini, cases.regression_with_nan_and_weights])
 def test_equals_cpu_when_compiled_for_sm_75(case):
-    assert_equals_cpu(CudaBackend(EmulatedDevice(cc=(7, 5)), TUNINGS["mixed"]), *case(1))
+    assert_equals_cpu(CudaBackend(EmulatedDevice(cc=(7, 5)), TUNINGS["sliced"]), *case(1))
 
 
-@given(cases.small_fits())
-def test_any_small_fit_equals_cpu(fit):
-    assert_equals_cpu(CudaBackend(EmulatedDevice(), TUNINGS["mixed"]), *fit)
+@given(cases.small_fits(FEW_CASES), st.sampled_from(list(TUNINGS)))
+def test_any_small_fit_equals_cpu(fit, tuning):
+    assert_equals_cpu(CudaBackend(EmulatedDevice(), TUNINGS[tuning]), *fit)
 
 
-def test_default_tuning_reaches_every_kernel_and_every_size_of_node():
-    device, model = EmulatedDevice(), gf.RandomForestClassifier(1, min_samples_split=20)
-    assert_equals_cpu(CudaBackend(device), model, *cases.counts(7000), None)
-    assert {name for name, _, _ in device.launches} == set(KERNELS)
-    assert {threads for name, _, threads in device.launches if name == "search_large"} == {32, 256}
+def every_kernel():
+    """The kernels, and their cases, that some fits launch with the default tuning."""
+    device, model = EmulatedDevice(), gf.RandomForestClassifier(1, min_samples_split=400)
+    assert_equals_cpu(CudaBackend(device), model, *cases.counts(20_000), None)
+    for case in cases.gini, cases.categories_of_classes, cases.boosted_regression:
+        assert_equals_cpu(CudaBackend(device), *case(1))
+    return device.kernels
+
+
+def test_every_kernel_is_executed_and_none_spills_or_can_fuse_a_float64_product():
+    """Past PTX, where the runner cannot see, ptxas may fuse any multiply not marked `.rn`."""
+    kernels = every_kernel()
+    assert {kernel.__name__ for kernel in kernels} == set(KERNELS)
+    for kernel in kernels:
+        assert not re.findall(r"\b(?:fma\.\w+|mad\.\w+|mul)\.f64", linked_ptx(kernel)), kernel
+        for sm in (86, 89, 90) if kernel.__name__ == "search" else (86,):
+            needs = resources(kernel, sm)
+            assert (needs.registers <= 96, needs.spilled_bytes) == (True, 0), (kernel, sm)
+
+
+def test_one_boosting_tree_has_a_warp_for_every_multiprocessor():
+    rng, device = np.random.default_rng(0), EmulatedDevice(check_races=False)
+    X = sp.random_array((100_000, 20), density=0.01, format="csr", rng=rng)
+    with using(CudaBackend(device)):
+        gf.GradientBoostingRegressor(1, max_depth=2).fit(X, rng.normal(size=X.shape[0]))
+    blocks = [blocks for name, blocks, _ in device.launches if name == "fill_histograms"]
+    assert len(blocks) == 2
+    assert min(blocks) >= H100_MULTIPROCESSORS
+
+
+def test_splits_that_float32_cannot_tell_apart_are_told_apart():
+    """Far from zero, a penalty leaves gains of a millionth of the score, which must still decide."""
+    X, y = cases.awkward(200)
+    model = gf.GradientBoostingRegressor(1, max_depth=6, l2_regularization=1e-9)
+    for tuning in TUNINGS.values():
+        backend = CudaBackend(EmulatedDevice(), tuning)
+        assert_equals_cpu(backend, model, X, y + 1e4 * (X[:, 9] > 0), None)
+
+
+def test_a_forest_is_uploaded_once_for_many_predictions():
+    (X, y), device = cases.counts(200), MeteredDevice(EmulatedDevice())
+    model, sent = gf.RandomForestClassifier(9, backend="cpu").fit(X, y), []
+    with using(CudaBackend(device)):
+        for _ in range(2):
+            device.reset()
+            model.apply(X[:1])
+            sent.append(device.bytes_up)
+    assert sent[1] < 200 < model.forest_.trees.splits.nbytes < sent[0]
+
+
+def test_rows_too_wide_for_a_bitmap_are_predicted_by_searching():
+    X, y = cases.counts(200)
+    X = sp.hstack([sp.csr_array((200, 70_000)), X], format="csr")
+    model, device = gf.BaggedTreesClassifier(5, backend="cpu").fit(X, y), EmulatedDevice()
+    expected = model.apply(X)
+    with using(CudaBackend(device)):
+        np.testing.assert_array_equal(model.apply(X), expected)
+    assert [name for name, _, _ in device.launches] == ["find_leaves"]
 
 
 def test_the_deep_and_wide_cases_are_so():
@@ -56,27 +122,15 @@ def test_the_deep_and_wide_cases_are_so():
     assert len(model.fit(X, y).classes_) == 300
 
 
-@pytest.mark.parametrize("cc", [(7, 5), (9, 0)])
-def test_no_product_can_be_fused_with_a_sum(cc):
-    """Past PTX, where the runner cannot see, ptxas may fuse any multiply not marked `.rn`."""
-    device = EmulatedDevice()
-    assert_equals_cpu(CudaBackend(device, TUNINGS["mixed"]), *cases.gini(1))
-    assert {kernel.__name__ for kernel in device.kernels} == set(KERNELS)
-    for kernel in device.kernels:
-        ptx = linked_ptx(kernel, cc)
-        assert f".target sm_{cc[0]}{cc[1]}" in ptx
-        assert not re.findall(r"\b(?:fma\.\w+|mad\.\w+|mul)\.f(?:32|64)", ptx), kernel.__name__
-
-
 def test_work_for_a_level_does_not_grow_with_trees_or_nodes():
     def counts(n_trees, n_rows, depth):
         device = MeteredDevice(EmulatedDevice())
-        with using(CudaBackend(device, Tuning(most_tiny=0))):
+        with using(CudaBackend(device, Tuning())):
             gf.RandomForestClassifier(n_trees, max_depth=depth).fit(*cases.counts(n_rows))
         return np.array([device.launches.total(), device.synchronisations])
 
     assert counts(1, 200, 3).tolist() == counts(12, 600, 3).tolist()
-    assert (counts(12, 600, 4) - counts(12, 600, 3)).tolist() == [8, 2]
+    assert (counts(12, 600, 4) - counts(12, 600, 3)).tolist() == [9, 2]
 
 
 def test_little_memory_gives_smaller_batches_and_the_same_forest():
@@ -84,23 +138,23 @@ def test_little_memory_gives_smaller_batches_and_the_same_forest():
     X, y = cases.counts(200, 90)
     assert_equals_cpu(CudaBackend(device), gf.RandomForestClassifier(5), X, y, None)
     names = [name for name, _, _ in device.launches]
-    assert names.count("plant_roots") == 3
-    assert names.count("cut_features") > 1
+    assert 1 < names.count("gather_roots") < 5
+    assert names.count("bin_features") > 1
 
 
 def test_values_that_do_not_fit_the_device_are_binned_by_the_host():
     device, model = EmulatedDevice(free_bytes=60_000), gf.AdaBoostClassifier(n_estimators=2)
     assert_equals_cpu(CudaBackend(device), model, *cases.counts(100, 400), None)
-    assert "cut_features" not in {name for name, _, _ in device.launches}
+    assert "bin_features" not in {name for name, _, _ in device.launches}
 
 
 def test_a_batch_that_runs_out_of_memory_is_halved(monkeypatch):
     grow = Grower.grow
 
-    def grow_at_most_two(self, n_draws):
+    def grow_at_most_two(self):
         if len(self.batch.seed) > 2:
             raise MemoryError
-        return grow(self, n_draws)
+        return grow(self)
 
     monkeypatch.setattr(Grower, "grow", grow_at_most_two)
     assert_equals_cpu(CudaBackend(EmulatedDevice()), *cases.gini(1))

@@ -88,13 +88,9 @@ def test_memory_goes_back_after_a_fit(name, model):
         model.set_params(backend=name).fit(X, y)
 
 
-def test_a_fit_that_fails_holds_nothing_once_its_error_is_dropped(name):
-    import cupy
-
-    before = cupy.get_default_memory_pool().used_bytes()
-    with pytest.raises(MemoryError), only(20_000):
+def test_a_fit_that_fails_gives_its_memory_back(name):
+    with nothing_kept(), pytest.raises(MemoryError), only(20_000):
         forest(name).fit(X, y)
-    assert cupy.get_default_memory_pool().used_bytes() == before
 
 
 def test_prediction_keeps_no_more_than_the_forest_and_only_while_it_lives(name):
@@ -123,11 +119,6 @@ def test_a_binned_matrix_that_cannot_be_uploaded_is_named(name, starve):
         forest(name).fit(X, y)
 
 
-@pytest.mark.xfail(
-    reason="`grow` uploads its task outside `in_batches`, so CuPy's own error escapes",
-    raises=MemoryError,
-    strict=True,
-)
 def test_any_amount_of_memory_gives_cpus_forest_or_a_clear_error(name):
     expected, n_errors, amounts = forest("cpu").fit(X, y).forest_, 0, np.geomspace(1e6, 1e3, 19)
     for n_bytes in amounts:

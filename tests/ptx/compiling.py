@@ -44,7 +44,7 @@ def compile_ptx(kernel, argtypes: Sequence, cc: tuple[int, int] = (9, 0)) -> str
 @contextmanager
 def _stand_in_device(cc: tuple[int, int]) -> Iterator[None]:
     """Let device functions compile with no driver to ask, and give them line information."""
-    from numba.cuda import dispatcher
+    from numba.cuda import debuginfo, dispatcher
 
     device = SimpleNamespace(compute_capability=cc)
     compile_cuda = dispatcher.compile_cuda
@@ -52,7 +52,12 @@ def _stand_in_device(cc: tuple[int, int]) -> Iterator[None]:
     def compile_with_lines(*args, **options):
         return compile_cuda(*args, **options | {"lineinfo": True})
 
-    with mock.patch.multiple(
-        dispatcher, get_current_device=lambda: device, compile_cuda=compile_with_lines
+    # Lines need no notes on variables, and some of those make the linker reject a symbol's name.
+    no_notes = dict.fromkeys(["mark_variable", "update_variable"], mock.DEFAULT)
+    with (
+        mock.patch.multiple(debuginfo.CUDADIBuilder, **no_notes),
+        mock.patch.multiple(
+            dispatcher, get_current_device=lambda: device, compile_cuda=compile_with_lines
+        ),
     ):
         yield

@@ -1,6 +1,7 @@
 """The whole method in vectorised NumPy or CuPy: the fallback, and the version to read first."""
 
 from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -51,10 +52,10 @@ class ArrayBackend:
 
     def grow(self, binned: binning.BinnedEntries, task: Task, batch: Batch) -> Iterator[Grown]:
         n_rows = n_rows_of(task)
-        task = mapped(self.xp.asarray, task)
+        loaded = cache(partial(mapped, self.xp.asarray, task))  # where a lack of room is met
 
         def grow(part: Batch) -> Grown:
-            grown = growing.grow(self.xp, binned, task, mapped(self.xp.asarray, part))
+            grown = growing.grow(self.xp, binned, loaded(), mapped(self.xp.asarray, part))
             return mapped(self.to_host, grown)
 
         tree_bytes = n_rows * _ROW_BYTES * task.n_outputs

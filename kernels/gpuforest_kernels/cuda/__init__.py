@@ -5,12 +5,14 @@
 
 import weakref
 from collections.abc import Iterator
+from functools import cache, partial
 
 import numpy as np
 
 from gpuforest_kernels.cuda import binning, routing
 from gpuforest_kernels.cuda.device import Device
 from gpuforest_kernels.cuda.growing import Grower, job_of
+from gpuforest_kernels.cuda.roots import most_draws
 from gpuforest_kernels.cuda.scheduling import Tuning
 from gpuforest_kernels.host import binned_bytes, in_batches, mapped, release_device_memory
 from gpuforest_kernels.tables import (
@@ -60,14 +62,14 @@ class CudaBackend:
         return mapped(self.device.upload, binned)
 
     def grow(self, binned: Binned, task: Task, batch: Batch) -> Iterator[Grown]:
-        job, n_rows = job_of(self.device, binned, task), n_rows_of(task)
+        job = cache(partial(job_of, self.device, binned, task))  # where a lack of room is met
 
         def grow(part: Batch) -> Grown:
-            return Grower(self.device, self.tuning, job, part).grow()
+            return Grower(self.device, self.tuning, job(), part).grow()
 
-        n_targets = task.n_outputs * (task.criterion == SQUARED_ERROR)
+        n_rows, n_targets = n_rows_of(task), task.n_outputs * (task.criterion == SQUARED_ERROR)
         sample_bytes = _SAMPLE_BYTES + 100 * n_targets + 32 * task.category_words
-        tree_bytes = (8 + 8 * n_targets) * n_rows + sample_bytes * min(n_rows, job.most_draws)
+        tree_bytes = (8 + 8 * n_targets) * n_rows + sample_bytes * min(n_rows, most_draws(task))
         most = _MOST_SAMPLES // (n_rows * task.n_outputs)
         return in_batches(batch, grow, tree_bytes, self.device.free_bytes(), most)
 

@@ -9,10 +9,12 @@ from gpuforest_kernels.cuda.histograms import (
     clear,
     own_bin,
     read,
+    sliced_histogram,
     sum_of_higher_bins,
     weight_plane,
     write,
 )
+from gpuforest_kernels.cuda.integers import rolled
 from gpuforest_kernels.cuda.jit import cuda, device_function
 from gpuforest_kernels.cuda.level import KEY, N_TOTALS, WEIGHT, Case, Node, total_of
 from gpuforest_kernels.cuda.warps import WARP, lane_number
@@ -26,7 +28,7 @@ ABSENT = 2**63 - 1  # the key of a category that the node does not have
 @device_function
 def keep_order(histogram: Histogram) -> None:
     cuda.syncwarp()
-    for number in range(lane_number(), N_BINS, WARP):
+    for number in range(lane_number(), rolled(N_BINS), WARP):
         histogram.places[number] = number
     cuda.syncwarp()
 
@@ -34,7 +36,6 @@ def keep_order(histogram: Histogram) -> None:
 @device_function
 def order_categories(
     case: Case,
-    is_random: bool,
     columns: Columns,
     column: Column,
     node: Node,
@@ -52,18 +53,18 @@ def order_categories(
 
     clear(case, planes)
     for which in range(node.facts[N_TOTALS]):
-        add_total(case, columns, column, node, histogram, candidate, which)
+        add_total(case, columns, column, node, histogram, sliced_histogram(node, candidate), which)
         if which == largest:
             sum_of_higher_bins(case, planes, AMOUNT, total_of(node, which), default, False)
-        for i in range(LANE_BINS):
+        for i in range(rolled(LANE_BINS)):
             if which == largest:
                 keys[own_bin(i)] = read(case, planes, AMOUNT, i)
             write(case, planes, AMOUNT, i, 0)
     sum_of_higher_bins(case, planes, weight_plane(case), node.facts[WEIGHT], default, False)
-    for i in range(LANE_BINS):
+    for i in range(rolled(LANE_BINS)):
         category, weight = i64(own_bin(i)), read(case, planes, weight_plane(case), i)
         key = div(keys[category], weight)
-        if is_random:
+        if case.random_thresholds:
             key = random.random_category_key(node.facts[KEY], i64(candidate), category)
         keys[category] = float64_key(key) if weight else ABSENT
     cuda.syncwarp()

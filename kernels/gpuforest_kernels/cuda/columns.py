@@ -10,7 +10,7 @@ from gpuforest_kernels.cuda.integers import (
     u64,
 )
 from gpuforest_kernels.cuda.jit import device_function
-from gpuforest_kernels.rules.bins import rare_word
+from gpuforest_kernels.rules.bins import first_at_least
 from gpuforest_kernels.tables import Array, Binned
 
 
@@ -25,7 +25,6 @@ class Column(NamedTuple):
     is_rare: bool
     words: Array  # its rows of the bitmap and of `prefix_count`, unless it is rare
     prefix_count: Array
-    start: int  # in `Binned.stored`
 
 
 @device_function
@@ -44,26 +43,37 @@ def column_at(columns: Columns, feature: int, may_be_rare: bool) -> Column:
         may_be_rare and location < 0,
         columns.words[u32(location)],
         binned.prefix_count[u32(location)],
-        u64(binned.start[feature]),
     )
+
+
+@device_function
+def _rare_rows(binned: Binned, column: Column, word: int) -> tuple[Array, int]:
+    """A rare feature's stored rows, and how many of them come before a word."""
+    first = ~binned.location[column.feature]
+    count = binned.start[add32(column.feature, 1)] - binned.start[column.feature]
+    rows = binned.rows[first : first + count]
+    return rows, u32(first_at_least(rows, 0, len(rows), word << 5))
 
 
 @device_function
 def stored_rows(binned: Binned, column: Column, word: int) -> int:
     """Which of a word's rows have a stored bin."""
-    if column.is_rare:
-        return u32(rare_word(binned, column.feature, word >> 1)[0] >> u64(32 * (word & 1)))
-    return column.words[word]
+    if not column.is_rare:
+        return column.words[word]
+    (rows, at), bits = _rare_rows(binned, column, word), u32(0)
+    while at < len(rows) and rows[at] >> 5 == word:
+        bits, at = u32(bits | 1 << (rows[at] & 31)), add32(at, 1)
+    return bits
 
 
 @device_function
 def first_stored(binned: Binned, column: Column, word: int) -> int:
     """Where the first of those bins is in `binned.stored`."""
+    start = u64(binned.start[column.feature])
     if column.is_rare:
-        both, first = rare_word(binned, column.feature, word >> 1)
-        return u64(first + count_bits(both) * (word & 1))
+        return start + _rare_rows(binned, column, word)[1]
     skipped = u32(count_bits(column.words[u32(word & ~1)]) * (word & 1))
-    return column.start + add32(column.prefix_count[u32(word >> 1)], skipped)
+    return start + add32(column.prefix_count[u32(word >> 1)], skipped)
 
 
 @device_function

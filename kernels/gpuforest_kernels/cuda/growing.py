@@ -9,9 +9,9 @@ from gpuforest_kernels.cuda.columns import Columns
 from gpuforest_kernels.cuda.device import Device
 from gpuforest_kernels.cuda.level import Case, Frontier, Level, Samples
 from gpuforest_kernels.cuda.measuring import Extent, measure
-from gpuforest_kernels.cuda.roots import AllRows, all_rows, empty_frontier, plant
+from gpuforest_kernels.cuda.roots import AllRows, all_rows, empty_frontier, most_draws, plant
 from gpuforest_kernels.cuda.scheduling import Tuning, Work, schedule
-from gpuforest_kernels.cuda.scoring import Goal, Proposals
+from gpuforest_kernels.cuda.scoring import Proposals
 from gpuforest_kernels.cuda.search import fill_histograms, search
 from gpuforest_kernels.cuda.warps import WARP
 from gpuforest_kernels.host import mapped
@@ -34,18 +34,17 @@ class Job(NamedTuple):
     columns: Columns
     task: Task
     rows: AllRows
-    most_draws: int  # of a tree
+    n_draws: int  # the most of any tree
 
 
 def job_of(device: Device, binned: Binned, task: Task) -> Job:
     """`binned` is on the device already, and `task` is not."""
-    outputs = int(task.criterion), is_weighted(task), bool(task.n_outputs > 1)
-    case = Case(*outputs, bool(task.category_words), bool(len(binned.rows)))
-    draws = np.diff(task.sampling.draw_start[task.sampling.stratum_start])
+    flags = is_weighted(task), task.n_outputs > 1, task.random_thresholds, task.category_words
+    case = Case(int(task.criterion), *map(bool, flags), rare=len(binned.rows) > 0)
     columns = Columns(binned, binned.bitmap.view(np.uint32))
     rows = mapped(device.upload, all_rows(task))
-    task = task._replace(labels=task.labels[:0])  # the pairs carry them
-    return Job(case, columns, mapped(device.upload, task), rows, int(draws.max()))
+    unlabelled = task._replace(labels=task.labels[:0])  # the pairs carry the labels
+    return Job(case, columns, mapped(device.upload, unlabelled), rows, most_draws(task))
 
 
 class Grower:
@@ -55,9 +54,7 @@ class Grower:
         self.max_features = int(batch.max_features.max())
         self.has_spare_features = bool((batch.max_features < batch.n_usable).any())
 
-        self.case = job.case._replace(
-            categorical=False, rare=False
-        )  # for kernels that read no bins
+        self.case = Case(*job.case[:3])  # for the kernels that read no bins
 
         task, n_trees = job.task, len(batch.seed)
         n_targets = n_trees * task.n_outputs * (task.criterion == SQUARED_ERROR)
@@ -66,8 +63,8 @@ class Grower:
         self.samples = Samples(draws, task.weights, self.batch.weighting, scaled, task.n_outputs)
 
     def grow(self) -> Grown:
-        device, batch, (_, columns, task, rows, most_draws) = self.device, self.batch, self.job
-        front, roots = plant(device, task, batch, rows, self.samples, most_draws), None
+        device, batch, (_, columns, task, rows, n_draws) = self.device, self.batch, self.job
+        front, roots = plant(device, task, batch, rows, self.samples, n_draws), None
         depths: list[Nodes] = []
         while len(front.tree):
             level, extent = measure(device, self.case, task, batch, self.samples, front, roots)
@@ -94,8 +91,8 @@ class Grower:
             launch(fill_histograms(case), len(work.slices) * self.max_features, WARP, *inputs)
         proposals = Proposals(*(self.xp.empty(n_parts, kind) for kind in ("f8", "i8", "f4")))
         for first_usable in (False, True)[: 1 + self.has_spare_features] if n_parts else ():
-            goal = Goal(bool(self.job.task.random_thresholds), first_usable)
-            launch(search(case), n_parts, WARP, goal, self.tuning.short_pairs, *inputs, proposals)
+            settings = first_usable, self.tuning.short_pairs
+            launch(search(case), n_parts, WARP, *settings, *inputs, proposals)
         return proposals
 
     def _choose(
@@ -127,16 +124,15 @@ class Grower:
         device.for_each(splitting.choose_splits(self.case), n_nodes, *inputs)
         if case.categorical:
             tables = columns, self.samples, front, level, work.histograms, nodes, splits
-            is_random = bool(task.random_thresholds)
-            device.launch(splitting.choose_categories(case), n_nodes, WARP, is_random, *tables)
+            device.launch(splitting.choose_categories(case), n_nodes, WARP, *tables)
         return nodes, splits
 
     def _split(
         self, front: Frontier, level: Level, extent: Extent, nodes: Nodes, splits: splitting.Splits
     ) -> tuple[Nodes, Frontier]:
-        xp, device, (_, columns, task, *_) = self.xp, self.device, self.job
+        xp, device, (case, columns, task, *_) = self.xp, self.device, self.job
         n_nodes, n_pairs = len(front.tree), len(front.pairs)
-        device.for_each(splitting.split_pairs, n_pairs, columns, front, nodes, splits)
+        device.for_each(splitting.split_pairs(case), n_pairs, columns, front, nodes, splits)
         splits = splits._replace(before=xp.cumsum(splits.before))
         of_nodes, of_all = device.download(splits.before[n_nodes::n_pairs]).tolist()
         n_splits, n_values = divmod(of_nodes, splitting.SECOND)

@@ -9,7 +9,7 @@ the node's total. Lane i reads the eight bins from 255 - 8i down.
 from typing import Any, NamedTuple
 
 from gpuforest_kernels.cuda.columns import Column, Columns, first_stored, stored_bin, stored_rows
-from gpuforest_kernels.cuda.integers import add, add32, bits_below, top_bit, u32, u64
+from gpuforest_kernels.cuda.integers import add, add32, bits_below, i32, rolled, top_bit, u32, u64
 from gpuforest_kernels.cuda.jit import cuda, device_function
 from gpuforest_kernels.cuda.level import (
     FIRST_HISTOGRAM,
@@ -58,7 +58,7 @@ def is_wide(case: Case, plane: int) -> bool:
 
 @device_function
 def _slot(number: int) -> int:
-    return u32(number + (number >> 5))
+    return add32(number, number >> 5)
 
 
 @device_function
@@ -148,9 +148,15 @@ def add_pairs(
 
 
 @device_function
-def _sliced_rows(case: Case, node: Node, candidate: int, which: int) -> tuple[int, int, int]:
+def sliced_histogram(node: Node, candidate: int) -> int:
+    """The number of a candidate's first histogram in global memory, or -1 if it has none."""
+    first = node.facts[FIRST_HISTOGRAM] + candidate * node.facts[N_TOTALS]
+    return i32(first if candidate < node.facts[N_SLICED] else -1)
+
+
+@device_function
+def _sliced_rows(case: Case, number: int) -> tuple[int, int, int]:
     """The rows of `Histogram.sliced` with the samples, weights and amounts. Equal ones are one."""
-    number = node.facts[FIRST_HISTOGRAM] + candidate * node.facts[N_TOTALS] + which
     samples = number * (1 + case.weighted + is_regression(case))
     return (
         u32(samples),
@@ -160,9 +166,9 @@ def _sliced_rows(case: Case, node: Node, candidate: int, which: int) -> tuple[in
 
 
 @device_function
-def add_slice(case: Case, node: Node, histogram: Histogram, candidate: int, which: int) -> None:
+def add_slice(case: Case, histogram: Histogram, number: int) -> None:
     """Add a slice's histogram of one class or output to the whole node's, in global memory."""
-    samples, weights, amounts = _sliced_rows(case, node, candidate, which)
+    samples, weights, amounts = _sliced_rows(case, number)
     planes, sliced = histogram.planes, histogram.sliced
     for i in range(LANE_BINS):
         n_samples, amount = read(case, planes, SAMPLES, i), read(case, planes, AMOUNT, i)
@@ -181,15 +187,15 @@ def add_total(
     column: Column,
     node: Node,
     histogram: Histogram,
-    candidate: int,
+    first_sliced: int,
     which: int,
 ) -> bool:
     """Add one of the node's classes or outputs, and say whether it has any stored value."""
     cuda.syncwarp()
-    if candidate < node.facts[N_SLICED]:
-        samples, weights, amounts = _sliced_rows(case, node, candidate, which)
+    if first_sliced >= 0:
+        samples, weights, amounts = _sliced_rows(case, first_sliced + which)
         sliced, number, any_stored = histogram.sliced, lane_number(), True
-        while number < N_BINS:
+        while number < rolled(N_BINS):
             sums = sliced[samples, number], sliced[weights, number], sliced[amounts, number]
             _add_to_bin(case, histogram, which, number, sums)
             number = u32(number + WARP)

@@ -46,6 +46,11 @@ def add_product(context: Any, a: Any, b: Any, total: Any) -> Any:
 
 
 @intrinsic
+def _shifted(context: Any, bits: Any, by: Any) -> Any:
+    return _instruction(uint32(uint32, uint32), "shl.b32")
+
+
+@intrinsic
 def top_bit(context: Any, bits: Any) -> Any:
     """The number of the highest of 32 bits that is set, or 2^32 - 1 if none is."""
     return _instruction(uint32(uint32), "bfind.u32")
@@ -57,11 +62,17 @@ def add(a: int, b: int, wide: bool) -> int:
 
 
 @device_function
+def rolled(n_steps: int) -> int:
+    """A loop's length, hidden from the compiler. Unrolled, a loop would hold more registers."""
+    return add32(n_steps, 0)
+
+
+@device_function
 def count_bits(bits: int) -> int:
     return u32(cuda.popc(u32(bits)))
 
 
 @device_function
 def bits_below(bit: int) -> int:
-    """A mask of the bits under `bit`, which is at most 31."""
-    return u32(u32(1 << (bit & 31)) - 1)
+    """A mask of the bits under `bit`."""
+    return u32(~_shifted(0xFFFFFFFF, bit))

@@ -50,6 +50,7 @@ class Case(NamedTuple):
     criterion: int
     weighted: bool
     several_outputs: bool
+    random_thresholds: bool = False
     categorical: bool = False  # whether any feature is
     rare: bool = False  # whether any feature that has a value has no bitmap
 

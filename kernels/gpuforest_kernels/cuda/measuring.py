@@ -30,7 +30,7 @@ from gpuforest_kernels.cuda.level import (
     scale_of,
     word_and_mask,
 )
-from gpuforest_kernels.cuda.warps import LOWEST, add_to, lane_number, raise_to, thread_number
+from gpuforest_kernels.cuda.warps import LOWEST, add_to, lane_number, raise_both, thread_number
 from gpuforest_kernels.rules import scores
 from gpuforest_kernels.rules.primitives import (
     bits_of_float64,
@@ -130,8 +130,8 @@ def weigh_pairs(case: Case) -> Any:
             rest, row = u32(rest & bits_below(bit)), row_of(word, bit)
             n_samples += draws[row]
             weight += draws[row] * (samples.weights[weighting, row] if case.weighted else 1)
-        add_to(level.facts, (number, N_SAMPLES), n_samples)
-        add_to(level.facts, (number, FULL_WEIGHT), weight)
+        add_to(level.facts[:, N_SAMPLES], number, n_samples)
+        add_to(level.facts[:, FULL_WEIGHT], number, weight)
 
         for output in range(samples.n_outputs if is_regression(case) else 0):
             values, lowest, highest, rest = targets[target[tree] + output], LOWEST, LOWEST, mask
@@ -139,8 +139,7 @@ def weigh_pairs(case: Case) -> Any:
                 bit = top_bit(rest)
                 rest, key = u32(rest & bits_below(bit)), float64_key(values[row_of(word, bit)])
                 lowest, highest = max(lowest, ~key), max(highest, key)
-            raise_to(extent.extremes, (number * samples.n_outputs + output, 0), lowest)
-            raise_to(extent.extremes, (number * samples.n_outputs + output, 1), highest)
+            raise_both(extent.extremes, number * samples.n_outputs + output, lowest, highest)
 
     return weigh_pairs
 
@@ -208,8 +207,8 @@ def sum_targets(case: Case) -> Any:
                 _, weight = draws_and_weight(case, node, row)
                 amount, square = scores.scaled_target(values[row], origin, scale, weight)
                 scaled[row], total, squares = amount, total + amount, squares + square
-            add_to(level.totals, (0, at), total)
-            add_to(level.totals, (1, at), squares)
+            add_to(level.totals[0], at, total)
+            add_to(level.totals[1], at, squares)
 
     return sum_targets
 
@@ -228,7 +227,7 @@ def sum_classes(case: Case) -> Any:
             rest = u32(rest & bits_below(bit))
             total += draws_and_weight(case, node, row_of(word, bit))[1]
         run = u32(level.runs_through[pair] - 1)
-        add_to(level.totals, (0, run), total)
+        add_to(level.totals[0], run, total)
         if thread_number() == 0:
             level.run_start[0] = 0
         is_last = pair + 1 == len(front.pairs) or level.runs_through[u32(pair + 1)] != run + 1

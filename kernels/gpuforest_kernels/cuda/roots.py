@@ -23,6 +23,11 @@ class AllRows(NamedTuple):
     label: Array  # int32, of the same shape
 
 
+def most_draws(task: Task) -> int:
+    """Of any one tree. On the host."""
+    return int(np.diff(task.sampling.draw_start[task.sampling.stratum_start]).max())
+
+
 def all_rows(task: Task) -> AllRows:
     """On the host."""
     if not len(task.labels):
@@ -46,11 +51,11 @@ def _pairs_by_class(labels: Array) -> tuple[Array, Array]:
 
 
 def plant(
-    device: Device, task: Task, batch: Batch, rows: AllRows, samples: Samples, most_draws: int
+    device: Device, task: Task, batch: Batch, rows: AllRows, samples: Samples, n_draws: int
 ) -> Frontier:
-    """Fill in `samples.draws`, and return the roots. All is on the device."""
+    """Fill in `samples.draws`, and return the roots. `n_draws` is `most_draws`."""
     xp, n_trees = device.xp, len(batch.seed)
-    device.for_each(draw_rows, n_trees * most_draws, task.sampling, batch, most_draws, samples)
+    device.for_each(draw_rows, n_trees * n_draws, task.sampling, batch, n_draws, samples)
     shape = n_trees, rows.pairs.shape[1]
     pairs, is_kept = xp.empty(shape, xp.uint64), xp.empty(shape[0] * shape[1], xp.int64)
     device.for_each(keep_drawn_rows, pairs.size, rows, batch, samples, pairs, is_kept)
@@ -66,14 +71,14 @@ def empty_frontier(device: Device, n_nodes: int, n_pairs: int) -> Frontier:
 
 
 @kernel
-def draw_rows(sampling: Sampling, batch: Batch, most_draws: int, samples: Samples) -> None:
+def draw_rows(sampling: Sampling, batch: Batch, n_draws: int, samples: Samples) -> None:
     """A thread owns one draw of one tree."""
-    tree = quotient(thread_number(), most_draws)
+    tree = quotient(thread_number(), n_draws)
     if tree >= len(batch.seed):
         return
     population = batch.population[tree]
     first, stop = sampling.stratum_start[population], sampling.stratum_start[population + 1]
-    draw = sampling.draw_start[first] + thread_number() - tree * most_draws
+    draw = sampling.draw_start[first] + thread_number() - tree * n_draws
     if draw >= sampling.draw_start[stop]:
         return
     stratum = first_at_least(sampling.draw_start, first + 1, stop, draw + 1) - 1

@@ -115,7 +115,7 @@ def find_leaves_by_bitmap(matrix: Matrix, trees: Trees, step: int, leaves: Array
             feature = u32(feature_of(trees, at))
             word, value = u32(row * n_words + (feature >> 5)), as_float32(0.0)
             if marks[word] & u32(1 << (feature & 31)):
-                earlier = count_bits(marks[word] & bits_below(feature))
+                earlier = count_bits(marks[word] & bits_below(feature & 31))
                 value = matrix.data[first + u32(starts[word] + earlier)]
             at, arrived = _step(trees, root, at, value)
         leaves[first_row + row, tree] = at

@@ -5,14 +5,14 @@ estimate so far, by more than rounding could explain, so no split under it can b
 lane keeps its best split above the floor, and `rules.scores` decides only between those.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest_kernels.cuda.integers import add_product, f32, u32
+from gpuforest_kernels.cuda.integers import add_product, count_bits, f32, u32
 from gpuforest_kernels.cuda.jit import cuda, device_function
 from gpuforest_kernels.cuda.level import L2, TERMS, WEIGHT, Case, is_regression
-from gpuforest_kernels.cuda.warps import LOWEST, lane_number, warp_max
+from gpuforest_kernels.cuda.warps import LOWEST, ballot, lane_number, warp_max
 from gpuforest_kernels.rules import scores
 from gpuforest_kernels.rules.primitives import (
     bits_of_float32,
@@ -25,8 +25,8 @@ from gpuforest_kernels.rules.primitives import (
 )
 from gpuforest_kernels.tables import ENTROPY, GINI, MISSING, Array
 
-NO_FLOOR = np.float32(-np.inf)
-NOT_DRAWN = np.float32(np.nan)
+NO_FLOOR: Any = np.float32(-np.inf)
+NOT_DRAWN: Any = np.float32(np.nan)
 _TOLERANCE = np.float32(2.0**-19)  # four times the greatest relative error of an estimate
 
 _ESTIMATE, _LEFT, _RIGHT, _WEIGHT, _CHOICE, _DRAWN = range(6)
@@ -42,19 +42,13 @@ class Split(NamedTuple):
     drawn: float  # the random threshold, or NaN
 
 
-class Goal(NamedTuple):
-    """What a search is to find."""
-
-    random_thresholds: bool
-    first_usable: bool  # the first candidate that can be split, and not the best one
-
-
 class Basis(NamedTuple):
-    """What an estimate needs of the node."""
+    """What an estimate needs of the node and the candidate."""
 
     terms: int
     weight: int
     l2: float  # float32
+    precedence: float  # if not 0, it stands in for all of a candidate's estimates
 
 
 class Proposals(NamedTuple):
@@ -116,13 +110,17 @@ def exact_score(case: Case, facts: Array, left: int, right: int, weight: int) ->
 
 
 @device_function
-def basis_of(case: Case, facts: Array) -> Basis:
+def basis_of(case: Case, facts: Array, candidate: int, first_usable: bool) -> Basis:
+    """With `first_usable`, any split of one of 32 candidates beats those of the later ones."""
     l2 = f32(float64_of_bits(facts[L2])) if is_regression(case) else f32(0)
-    return Basis(facts[TERMS], facts[WEIGHT], l2)
+    precedence = f32(u32(32 - (candidate & 31) if first_usable else 0))
+    return Basis(facts[TERMS], facts[WEIGHT], l2, precedence)
 
 
 @device_function
 def estimate(case: Case, facts: Array, basis: Basis, left: int, right: int, weight: int) -> float:
+    if basis.precedence:
+        return basis.precedence
     divide = cuda.libdevice.fast_fdividef
     if case.criterion == GINI:
         rest = f32(u32(basis.weight - weight))
@@ -134,12 +132,6 @@ def estimate(case: Case, facts: Array, basis: Basis, left: int, right: int, weig
     return divide(staying * staying, f32(basis.weight - weight) + basis.l2) + divide(
         moved * moved, f32(weight) + basis.l2
     )
-
-
-@device_function
-def precedence(candidate: int) -> float:
-    """In place of an estimate, where the first usable one of 32 candidates is wanted."""
-    return f32(u32(32 - (candidate & 31)))
 
 
 @device_function
@@ -182,8 +174,10 @@ def propose(
     if float32_of_bits(best[_ESTIMATE, lane]) >= floor:
         score = exact_score(case, facts, best[_LEFT, lane], best[_RIGHT, lane], best[_WEIGHT, lane])
         key, choice = float64_key(score), best[_CHOICE, lane]
-    is_top = key == warp_max(key)
-    first = warp_max(-choice if is_top else LOWEST)
-    if is_top and choice == -first:
+    is_best = key != LOWEST
+    if count_bits(ballot(is_best)) > 1:
+        is_best = key == warp_max(key)
+        is_best = -choice == warp_max(-choice if is_best else LOWEST) and is_best
+    if is_best:
         proposals.score[part], proposals.choice[part] = float64_of_key(key), choice
         proposals.drawn[part] = float32_of_bits(best[_DRAWN, lane])

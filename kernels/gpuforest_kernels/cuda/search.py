@@ -6,8 +6,15 @@ import numpy as np
 
 from gpuforest_kernels.cuda.categories import keep_order
 from gpuforest_kernels.cuda.columns import Columns, column_at, is_constant
-from gpuforest_kernels.cuda.histograms import Histogram, add_pairs, add_slice, clear, shared_sizes
-from gpuforest_kernels.cuda.integers import bits_below, top_bit, u32
+from gpuforest_kernels.cuda.histograms import (
+    Histogram,
+    add_pairs,
+    add_slice,
+    clear,
+    shared_sizes,
+    sliced_histogram,
+)
+from gpuforest_kernels.cuda.integers import add32, bits_below, top_bit, u32
 from gpuforest_kernels.cuda.jit import cuda, device_function, specialised
 from gpuforest_kernels.cuda.level import (
     FIRST_PART,
@@ -28,7 +35,6 @@ from gpuforest_kernels.cuda.scheduling import Work
 from gpuforest_kernels.cuda.scoring import (
     N_BEST_FIELDS,
     NO_FLOOR,
-    Goal,
     Proposals,
     forget_best,
     propose,
@@ -84,22 +90,46 @@ def fill_histograms(case: Case) -> Any:
                 any_stored = add_pairs(case, columns, column, node, histogram, which, begin, end)
                 cuda.syncwarp()
                 if ballot(any_stored):
-                    add_slice(case, node, histogram, candidate, which)
+                    add_slice(case, histogram, sliced_histogram(node, candidate) + which)
 
     return fill_histograms
+
+
+@device_function
+def _own_node(work: Work) -> int:
+    return u32(work.part_node[u32(cuda.blockIdx.x)])
+
+
+@device_function
+def _candidates(
+    first_usable: bool, batch: Batch, front: Frontier, level: Level, work: Work
+) -> tuple[int, int]:
+    """The range of them that this block is to search."""
+    facts, tree = level.facts[_own_node(work)], u32(front.tree[_own_node(work)])
+    part, n_candidates = cuda.blockIdx.x - facts[FIRST_PART], batch.max_features[tree]
+    if first_usable:
+        return u32(n_candidates), u32(0 if part or facts[HAS_SPLIT] else batch.n_usable[tree])
+    first, stop = n_candidates * part, n_candidates * (part + 1)
+    return u32(quotient(first, facts[N_PARTS])), u32(quotient(stop, facts[N_PARTS]))
+
+
+@device_function
+def _next_group(first: int, first_usable: bool) -> int:
+    """Where the candidates that are taken together end. `scoring.basis_of` needs them aligned."""
+    return u32((first | 31) + 1 if first_usable else first + WARP)
 
 
 @specialised(max_registers=MAX_REGISTERS)
 def search(case: Case) -> Any:
     """A warp owns a part, and takes its candidates 32 at a time.
 
-    With `goal.first_usable`, a node that has found no split tries its other features, in the warp
+    With `first_usable`, a node that has found no split tries its other features, in the warp
     of its first part.
     """
     shape, n_places = shared_sizes(case)
 
     def search(
-        goal: Goal,
+        first_usable: bool,
         short_pairs: int,
         columns: Columns,
         batch: Batch,
@@ -109,18 +139,9 @@ def search(case: Case) -> Any:
         work: Work,
         proposals: Proposals,
     ) -> None:
-        part = u32(cuda.blockIdx.x)
-        number = u32(work.part_node[part])
-        facts, tree = level.facts[number], u32(front.tree[number])
-        own, n_candidates = part - facts[FIRST_PART], batch.max_features[tree]
-        if goal.first_usable:
-            if own or facts[HAS_SPLIT]:
-                return
-            first, stop = u32(n_candidates), u32(batch.n_usable[tree])
-        else:
-            first = u32(quotient(n_candidates * own, facts[N_PARTS]))
-            stop = u32(quotient(n_candidates * (own + 1), facts[N_PARTS]))
-
+        first, stop = _candidates(first_usable, batch, front, level, work)
+        if first >= stop:
+            return
         best = cuda.shared.array((N_BEST_FIELDS, WARP), np.int64)
         lists = Lists(
             cuda.shared.array(WARP, np.uint32),
@@ -134,41 +155,44 @@ def search(case: Case) -> Any:
             cuda.shared.array(n_places, np.int64),
             work.histograms,
         )
-        node, floor = node_at(case, samples, front, level, number), NO_FLOOR
+        floor, n_features = NO_FLOOR, len(columns.binned.location)
         forget_best(best)
-        while first < stop and not (goal.first_usable and floor > NO_FLOOR):
-            count = min(u32(stop - first), u32(WARP - (first & 31 if goal.first_usable else 0)))
+        while first < stop and not (first_usable and floor > NO_FLOOR):
+            end = min(stop, _next_group(first, first_usable))
             cuda.syncwarp()
-            varies = False
-            if lane_number() < count:
-                n_features, candidate = len(columns.binned.location), u32(first + lane_number())
-                feature = u32(candidate_feature(batch, tree, n_features, facts, candidate))
+            number, varies = _own_node(work), False  # read anew, so as not to hold registers
+            node, candidate = (
+                node_at(case, samples, front, level, number),
+                add32(first, lane_number()),
+            )
+            if candidate < end:
+                feature = candidate_feature(
+                    batch, front.tree[number], n_features, node.facts, candidate
+                )
                 lists.feature[lane_number()], varies = feature, not is_constant(columns, feature)
             cuda.syncwarp()
+
             long = ballot(varies)
             is_small = node.stop_pair - node.first_pair <= min(short_pairs, MOST_PAIRS)
-            if is_small and first >= facts[N_SLICED]:
+            if is_small and first >= node.facts[N_SLICED]:
                 floor, long = search_short_lists(
-                    case, goal, columns, node, lists, first, long, best, floor
+                    case, first_usable, columns, node, lists, first, long, best, floor
                 )
             while long:
                 i = top_bit(long)
-                long, feature, candidate = (
-                    u32(long & bits_below(i)),
-                    lists.feature[i],
-                    u32(first + i),
-                )
+                long, own = u32(long & bits_below(i)), lists.feature[i]
                 floor = search_histogram(
-                    case, goal, columns, node, histogram, feature, candidate, best, floor
+                    case, first_usable, columns, node, histogram, own, add32(first, i), best, floor
                 )
-            first = u32(first + count)
+            first = _next_group(first, first_usable)
 
+        facts, part = level.facts[_own_node(work)], u32(cuda.blockIdx.x)
         if floor > NO_FLOOR:
             propose(case, facts, best, floor, proposals, part)
         if lane_number() == 0:
             if floor == NO_FLOOR:
                 proposals.score[part] = -np.inf
-            elif not goal.first_usable:
+            elif not first_usable:
                 cuda.atomic.max(facts, HAS_SPLIT, 1)
 
     return search

@@ -38,7 +38,6 @@ from gpuforest_kernels.cuda.level import (
 from gpuforest_kernels.cuda.scoring import (
     NO_FLOOR,
     NOT_DRAWN,
-    Goal,
     Split,
     add_terms,
     basis_of,
@@ -46,7 +45,6 @@ from gpuforest_kernels.cuda.scoring import (
     estimate,
     floor_under,
     keep_if_better,
-    precedence,
 )
 from gpuforest_kernels.cuda.warps import (
     WARP,
@@ -89,7 +87,7 @@ class Place(NamedTuple):
 @device_function
 def search_short_lists(
     case: Case,
-    goal: Goal,
+    first_usable: bool,
     columns: Columns,
     node: Node,
     lists: Lists,
@@ -109,7 +107,7 @@ def search_short_lists(
         stop = from_lane(end, top_bit(ballot(end <= u32(done + WARP))))
         place = _place_in_tile(end, length, done, stop)
         floor, missing = _search_tile(
-            case, goal, columns, node, lists, first_candidate, place, best, floor
+            case, first_usable, columns, node, lists, first_candidate, place, best, floor
         )
         while missing:
             lane = top_bit(missing)
@@ -139,7 +137,8 @@ def _list_candidate(
 ) -> None:
     """A list that is too long is given up, and so is a categorical feature's."""
     column = column_at(columns, lists.feature[candidate], case.rare)
-    if case.categorical and columns.binned.bins.categorical[column.feature]:
+    is_long = column.default != 0 and node.stop_pair - node.first_pair > WARP
+    if is_long or (case.categorical and columns.binned.bins.categorical[column.feature]):
         cuda.atomic.add(lists.length, candidate, u32(WARP + 1))
         return
     unstored = add32(0xFFFFFFFF, column.default == 0)
@@ -225,7 +224,7 @@ def _sides(
 @device_function
 def _search_tile(
     case: Case,
-    goal: Goal,
+    first_usable: bool,
     columns: Columns,
     node: Node,
     lists: Lists,
@@ -247,7 +246,7 @@ def _search_tile(
     is_valid = place.in_use & (number != below) & (highest != MISSING)
     is_valid &= scores.allowed(limits_of(node.facts), n_samples, weight)
     drawn = NOT_DRAWN
-    if goal.random_thresholds:
+    if case.random_thresholds:
         last = u32(start + place.length - 1)
         lowest, n_listed = from_lane(number, last), from_lane(n_samples, last)
         if is_valid:
@@ -257,10 +256,9 @@ def _search_tile(
             drawn = random.random_threshold(node.facts[KEY], candidate, bounds[0], bounds[1])
             is_valid = is_drawn_split(bins, feature, i64(below), i64(number), drawn)
 
-    basis, guess = basis_of(case, node.facts), NO_FLOOR
+    basis, guess = basis_of(case, node.facts, candidate, first_usable), NO_FLOOR
     if is_valid:
         guess = estimate(case, node.facts, basis, left, right, weight)
-        guess = precedence(candidate) if goal.first_usable else guess
     if ballot(is_valid & (guess >= floor)):
         floor = max(floor, floor_under(warp_max(guess)))
         if guess >= floor:

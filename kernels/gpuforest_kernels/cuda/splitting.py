@@ -35,7 +35,7 @@ from gpuforest_kernels.cuda.level import (
 from gpuforest_kernels.cuda.measuring import is_spare_warp, own_pair
 from gpuforest_kernels.cuda.scoring import Proposals, chosen
 from gpuforest_kernels.cuda.search import MAX_REGISTERS, candidate_feature
-from gpuforest_kernels.cuda.warps import WARP, ballot, lane_number, raise_to, thread_number
+from gpuforest_kernels.cuda.warps import WARP, ballot, lane_number, raise_both, thread_number
 from gpuforest_kernels.nodes import Nodes
 from gpuforest_kernels.rules import random, scores
 from gpuforest_kernels.rules.primitives import as_float64, div, i64, mul
@@ -130,7 +130,6 @@ def choose_categories(case: Case) -> Any:
     shape, n_places = shared_sizes(case)
 
     def choose_categories(
-        is_random: bool,
         columns: Columns,
         samples: Samples,
         front: Frontier,
@@ -150,7 +149,7 @@ def choose_categories(case: Case) -> Any:
             node_at(case, samples, front, level, number),
             column_at(columns, feature, case.rare),
         )
-        order_categories(case, is_random, columns, column, node, histogram, u32(candidate))
+        order_categories(case, columns, column, node, histogram, u32(candidate))
         for word in range(nodes.left_categories.shape[1]):
             bits = u64(0)
             for half in range(2):
@@ -164,37 +163,45 @@ def choose_categories(case: Case) -> Any:
     return choose_categories
 
 
-@kernel
-def split_pairs(columns: Columns, front: Frontier, nodes: Nodes, splits: Splits) -> None:
+@specialised
+def split_pairs(case: Case) -> Any:
     """A thread owns a pair, finds its rows that go left, and narrows the gap between the sides."""
-    if is_spare_warp(front):
-        return
-    pair, word, mask = own_pair(front)
-    number = u32(front.node[pair])
-    feature, left, below, above = nodes.feature[number], u32(0), i32(0), i32(MISSING)
-    if feature != LEAF:
-        column, sets = column_at(columns, feature, True), nodes.left_categories
-        categorical = columns.binned.bins.categorical[u32(feature)]
-        _, first_right, missing_left = chosen(splits.choice[number])
-        stored = stored_rows(columns.binned, column, word)
-        start = first_stored(columns.binned, column, word)
-        rest = mask
-        while rest:  # each stored row, and then all those in the default bin at once
-            rows, own = rest, column.default
-            if rest & stored:
-                bit = top_bit(rest & stored)
-                rows, own = u32(1 << bit), stored_bin(columns.binned, stored, start, bit)
-            rest = u32(rest ^ rows)
-            if bin_goes_left(i64(own), first_right - 1, categorical, missing_left, sets, number):
-                left, below = u32(left | rows), below if own == MISSING else max(below, i32(own))
-            else:
-                above = min(above, i32(own))
-    raise_to(splits.gap, (number, 0), below)
-    raise_to(splits.gap, (number, 1), i32(MISSING - above))
-    if pair == thread_number():
-        splits.left_mask[pair] = left
-        sides = (left != 0) + SECOND * (left != mask)
-        splits.before[1 + len(front.tree) + pair] = 0 if feature == LEAF else sides
+
+    def split_pairs(columns: Columns, front: Frontier, nodes: Nodes, splits: Splits) -> None:
+        if is_spare_warp(front):
+            return
+        pair, word, mask = own_pair(front)
+        number = u32(front.node[pair])
+        feature, left, below, above = nodes.feature[number], u32(0), i32(0), i32(MISSING)
+        if feature != LEAF:
+            column, sets = column_at(columns, feature, case.rare), nodes.left_categories
+            categorical = case.categorical and columns.binned.bins.categorical[u32(feature)]
+            _, first_right, missing_left = chosen(splits.choice[number])
+            stored = stored_rows(columns.binned, column, word)
+            start = first_stored(columns.binned, column, word)
+            rest = mask
+            while rest:  # each stored row, and then all those in the default bin at once
+                rows, own = rest, column.default
+                if rest & stored:
+                    bit = top_bit(rest & stored)
+                    rows, own = u32(1 << bit), stored_bin(columns.binned, stored, start, bit)
+                rest = u32(rest ^ rows)
+                if bin_goes_left(
+                    i64(own), first_right - 1, categorical, missing_left, sets, number
+                ):
+                    left, below = (
+                        u32(left | rows),
+                        below if own == MISSING else max(below, i32(own)),
+                    )
+                else:
+                    above = min(above, i32(own))
+        raise_both(splits.gap, number, below, i32(MISSING - above))
+        if pair == thread_number():
+            splits.left_mask[pair] = left
+            sides = (left != 0) + SECOND * (left != mask)
+            splits.before[1 + len(front.tree) + pair] = 0 if feature == LEAF else sides
+
+    return split_pairs
 
 
 @device_function

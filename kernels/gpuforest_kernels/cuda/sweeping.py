@@ -1,7 +1,7 @@
 """Score every threshold of one candidate from its histograms, one class or output after another."""
 
 from gpuforest_kernels.cuda.categories import order_categories
-from gpuforest_kernels.cuda.columns import Column, Columns, column_at
+from gpuforest_kernels.cuda.columns import Columns, column_at
 from gpuforest_kernels.cuda.histograms import (
     AMOUNT,
     LANE_BINS,
@@ -12,6 +12,7 @@ from gpuforest_kernels.cuda.histograms import (
     is_wide,
     own_bin,
     read,
+    sliced_histogram,
     sum_of_higher_bins,
     weight_plane,
     write,
@@ -20,6 +21,7 @@ from gpuforest_kernels.cuda.integers import (
     add,
     bits_below,
     i32,
+    rolled,
     top_bit,
     u32,
 )
@@ -37,7 +39,6 @@ from gpuforest_kernels.cuda.level import (
 from gpuforest_kernels.cuda.scoring import (
     NO_FLOOR,
     NOT_DRAWN,
-    Goal,
     Split,
     add_terms,
     basis_of,
@@ -45,18 +46,24 @@ from gpuforest_kernels.cuda.scoring import (
     estimate,
     floor_under,
     keep_if_better,
-    precedence,
 )
 from gpuforest_kernels.cuda.warps import ballot, warp_max, wide_from_lane
 from gpuforest_kernels.rules import random, scores
 from gpuforest_kernels.rules.primitives import i64
-from gpuforest_kernels.tables import MISSING, Array
+from gpuforest_kernels.tables import ENTROPY, MISSING, Array
+
+
+@device_function
+def _lane_bins(case: Case) -> int:
+    """Where registers are scarce, a lane's sums stay in memory."""
+    is_crowded = case.criterion == ENTROPY or case.several_outputs or case.categorical
+    return rolled(LANE_BINS) if is_crowded else LANE_BINS
 
 
 @device_function
 def search_histogram(
     case: Case,
-    goal: Goal,
+    first_usable: bool,
     columns: Columns,
     node: Node,
     histogram: Histogram,
@@ -69,30 +76,44 @@ def search_histogram(
     column, planes = column_at(columns, feature, case.rare), histogram.planes
     default = i64(column.default)
     if case.categorical:
-        order_categories(case, goal.random_thresholds, columns, column, node, histogram, candidate)
+        order_categories(case, columns, column, node, histogram, candidate)
         default = i64(histogram.places[column.default])
     default = default if default else -1  # bin 0 is left of every threshold, so it needs no sums
 
     left, right = cuda.local.array(LANE_BINS, i64), cuda.local.array(LANE_BINS, i64)
     n_totals = u32(node.facts[N_TOTALS] if case.several_outputs or not is_regression(case) else 1)
-    missing_left = False
+    first_sliced, missing_left = sliced_histogram(node, candidate), False
     while True:
+        column = column_at(columns, feature, case.rare)  # anew, to free registers for scoring
         clear(case, planes)
         for i in range(LANE_BINS):
             left[i] = right[i] = 0
         which = u32(0)
         while which < n_totals:
-            if add_total(case, columns, column, node, histogram, candidate, which) or default > 0:
+            if (
+                add_total(case, columns, column, node, histogram, first_sliced, which)
+                or default > 0
+            ):
                 total = total_of(node, which)
                 amount = sum_of_higher_bins(case, planes, AMOUNT, total, default, missing_left)
-                for i in range(LANE_BINS):
+                for i in range(_lane_bins(case)):
                     amount = add(amount, read(case, planes, AMOUNT, i), is_wide(case, AMOUNT))
                     write(case, planes, AMOUNT, i, 0)
                     left[i], right[i] = add_terms(case, left[i], right[i], total, amount)
             which = u32(which + 1)
         sweep = candidate, default, missing_left
         floor, has_missing = _score_bins(
-            case, goal, columns, column, node.facts, planes, sweep, left, right, best, floor
+            case,
+            first_usable,
+            columns,
+            feature,
+            node.facts,
+            planes,
+            sweep,
+            left,
+            right,
+            best,
+            floor,
         )
         if missing_left or not has_missing:
             return floor
@@ -102,9 +123,9 @@ def search_histogram(
 @device_function
 def _score_bins(
     case: Case,
-    goal: Goal,
+    first_usable: bool,
     columns: Columns,
-    column: Column,
+    feature: int,
     facts: Array,
     planes: Array,
     sweep: tuple[int, int, bool],
@@ -114,9 +135,9 @@ def _score_bins(
     floor: float,
 ) -> tuple[float, bool]:
     """Try the split under each bin. Returns the new floor, and whether any value is missing."""
-    (candidate, default, missing_left), basis = sweep, basis_of(case, facts)
+    (candidate, default, missing_left), basis = sweep, basis_of(case, facts, sweep[0], first_usable)
     weights, wide = weight_plane(case), is_wide(case, weight_plane(case))
-    if goal.random_thresholds:  # which must know whether bin 0 has rows
+    if case.random_thresholds:  # which must know whether bin 0 has rows
         default = max(default, 0)
     weight = sum_of_higher_bins(case, planes, weights, basis.weight, default, missing_left)
     n_samples = weight
@@ -126,55 +147,53 @@ def _score_bins(
         )
     missing = wide_from_lane(read(case, planes, weights, 0), 0, wide)
     heaviest = basis.weight - missing * missing_left  # the left side needs a known value
-    limits, drawn, drawn_bin = limits_of(facts), NOT_DRAWN, 0
-    if goal.random_thresholds:
-        drawn, drawn_bin = _draw_threshold(case, columns, column, facts, planes, candidate)
+    drawn, drawn_bin = NOT_DRAWN, 0
+    if case.random_thresholds:
+        drawn, drawn_bin = _draw_threshold(case, columns, feature, facts, planes, candidate)
 
     # Until the lanes have compared estimates, each only marks the splits that are its best so far.
     marked, top, higher = u32(0), NO_FLOOR, weight
-    for i in range(LANE_BINS):
+    for i in range(_lane_bins(case)):
         own = read(case, planes, weights, i)
-        weight, n_samples = (
-            add(weight, own, wide),
-            add(n_samples, read(case, planes, SAMPLES, i), False),
-        )
+        weight = add(weight, own, wide)
+        n_samples = add(n_samples, read(case, planes, SAMPLES, i), False)
         if own == 0:
             continue
         guess = estimate(case, facts, basis, left[i], right[i], weight)
-        guess = precedence(candidate) if goal.first_usable else guess
         if guess >= floor:
             number = own_bin(i)
-            is_tried = (not goal.random_thresholds) | (number == drawn_bin) | (number == MISSING)
-            if is_tried & scores.allowed(limits, n_samples, weight) & (weight < heaviest):
+            is_tried = (not case.random_thresholds) | (number == drawn_bin) | (number == MISSING)
+            if is_tried & scores.allowed(limits_of(facts), n_samples, weight) & (weight < heaviest):
                 floor = max(floor, floor_under(guess))
                 marked, top = u32((marked if top >= floor else 0) | 1 << i), max(top, guess)
 
     if ballot(marked != 0):
-        floor = warp_max(floor)
+        # Copies in memory free the registers for exact scores.
+        lefts, rights = cuda.local.array(LANE_BINS, i64), cuda.local.array(LANE_BINS, i64)
+        floor, moved = warp_max(floor), cuda.local.array(LANE_BINS, i64)
+        for i in range(_lane_bins(case)):
+            higher = add(higher, read(case, planes, weights, i), wide)
+            lefts[i], rights[i], moved[i] = left[i], right[i], higher
         while marked and top >= floor:
-            at, weight, sums = top_bit(marked), higher, (0, 0)
-            marked = u32(marked & bits_below(at))
-            for i in range(LANE_BINS):  # an index that is not a constant would leave the registers
-                if i <= at:
-                    weight, sums = weight + read(case, planes, weights, i), (left[i], right[i])
-            guess = estimate(case, facts, basis, sums[0], sums[1], weight)
-            guess = precedence(candidate) if goal.first_usable else guess
+            at = top_bit(marked)
+            marked, weight = u32(marked & bits_below(at)), moved[at]
+            guess = estimate(case, facts, basis, lefts[at], rights[at], weight)
             if guess >= floor:
                 goes_left = missing_left if missing else basis.weight - weight > weight
                 choice = choice_of(candidate, missing_left, i64(own_bin(at)), goes_left)
-                split = Split(guess, sums[0], sums[1], weight, choice, drawn)
+                split = Split(guess, lefts[at], rights[at], weight, choice, drawn)
                 keep_if_better(case, facts, best, floor, split)
     return floor, missing > 0
 
 
 @device_function
 def _draw_threshold(
-    case: Case, columns: Columns, column: Column, facts: Array, planes: Array, candidate: int
+    case: Case, columns: Columns, feature: int, facts: Array, planes: Array, candidate: int
 ) -> tuple[float, int]:
     """A random threshold among the node's known values, and their first bin above it."""
     bins = columns.binned.bins
-    tops, lowest, highest = bins.high[bins.start[column.feature] :], i32(MISSING), i32(0)
-    for i in range(LANE_BINS):
+    tops, lowest, highest = bins.high[bins.start[feature] :], i32(MISSING), i32(0)
+    for i in range(rolled(LANE_BINS)):
         if own_bin(i) != MISSING and read(case, planes, weight_plane(case), i):
             lowest, highest = i32(own_bin(i)), max(highest, i32(own_bin(i)))
     lowest, highest = i32(-warp_max(i32(-lowest))), warp_max(highest)
@@ -182,7 +201,7 @@ def _draw_threshold(
         return NOT_DRAWN, i64(MISSING)
     drawn = random.random_threshold(facts[KEY], i64(candidate), tops[lowest], tops[highest])
     above = highest
-    for i in range(LANE_BINS):
+    for i in range(rolled(LANE_BINS)):
         number = i32(own_bin(i))
         if number < highest and read(case, planes, weight_plane(case), i) and tops[number] > drawn:
             above = number

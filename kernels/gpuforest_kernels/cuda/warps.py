@@ -92,27 +92,26 @@ def warp_max(value: Any) -> Any:
 
 
 @device_function
-def _all_agree(index: tuple[int, int]) -> bool:
-    """Only one of the two numbers may differ from lane to lane."""
-    both = u32(index[0] + index[1])
-    return cuda.all_sync(EVERY_LANE, both == from_lane(both, 0))
+def _all_agree(index: int) -> bool:
+    return cuda.all_sync(EVERY_LANE, u32(index) == from_lane(index, 0))
 
 
 @device_function
-def add_to(totals: Array, index: tuple[int, int], value: int) -> None:
+def add_to(totals: Array, index: int, value: int) -> None:
     """Atomically. A warp that lies within one large node makes one addition, not 32."""
     if _all_agree(index):
         value = warp_sum(value)
         if lane_number():
             return
-    cuda.atomic.add(totals, (u32(index[0]), u32(index[1])), value)
+    cuda.atomic.add(totals, u32(index), value)
 
 
 @device_function
-def raise_to(maxima: Array, index: tuple[int, int], value: int) -> None:
-    """As `add_to`, for the maximum."""
-    if _all_agree(index):
-        value = warp_max(value)
+def raise_both(maxima: Array, row: int, first: int, second: int) -> None:
+    """As `add_to`, for the two maxima in a row."""
+    if _all_agree(row):
+        first, second = warp_max(first), warp_max(second)
         if lane_number():
             return
-    cuda.atomic.max(maxima, (u32(index[0]), u32(index[1])), value)
+    cuda.atomic.max(maxima[u32(row)], 0, first)
+    cuda.atomic.max(maxima[u32(row)], 1, second)
