@@ -87,8 +87,8 @@ def _command(step: Step, options: argparse.Namespace, folder: Path) -> list[str]
     command = [sys.executable, *emulation, "-m", "benchmarks.hardware_steps", *arguments]
     if step.sanitizer:
         # CuPy and NVIDIA's bindings find out what the driver can do by calls that fail.
-        flags = "--tool", step.sanitizer, "--error-exitcode", "1", "--report-api-errors", "no"
-        return ["compute-sanitizer", *flags, *command]
+        checks = "--tool", step.sanitizer, "--error-exitcode", "1", "--report-api-errors", "no"
+        return ["compute-sanitizer", *checks, *command]
     return command
 
 

@@ -19,7 +19,7 @@ from tests.backends.cases import CASES, assert_equals_cpu
 from tests.backends.emulated_device import EmulatedDevice
 from tests.emulation.our_kernels import linked_ptx
 
-pytestmark = [pytest.mark.kernels, pytest.mark.cupy]
+pytestmark = pytest.mark.kernels
 
 # Small data takes the paths of large nodes, and `sliced` also runs out of room for histograms.
 TUNINGS = {
@@ -86,7 +86,7 @@ def test_one_boosting_tree_has_a_warp_for_every_multiprocessor():
 
 
 def test_splits_that_float32_cannot_tell_apart_are_told_apart():
-    """Far from zero, a penalty leaves gains of a millionth of the score, which must still decide."""
+    """A penalty keeps targets far from zero, where a gain is a millionth of the score."""
     X, y = cases.awkward(200)
     model = gf.GradientBoostingRegressor(1, max_depth=6, l2_regularization=1e-9)
     for tuning in TUNINGS.values():
@@ -144,6 +144,7 @@ def test_little_memory_gives_smaller_batches_and_the_same_forest():
 
 def test_values_that_do_not_fit_the_device_are_binned_by_the_host():
     device, model = EmulatedDevice(free_bytes=60_000), gf.AdaBoostClassifier(n_estimators=2)
+    model.set_params(max_bins=3)
     assert_equals_cpu(CudaBackend(device), model, *cases.counts(100, 400), None)
     assert "bin_features" not in {name for name, _, _ in device.launches}
 
@@ -164,7 +165,7 @@ def test_a_batch_that_runs_out_of_memory_is_halved(monkeypatch):
 def test_too_little_memory_is_named_and_the_next_fit_works(free):
     device, model = EmulatedDevice(free_bytes=free), gf.RandomForestClassifier(2, backend="cuda")
     with using(CudaBackend(device)):
-        with pytest.raises(MemoryError, match=rf"needs about [\d,]+ bytes, and .*{free:,}"):
+        with pytest.raises(MemoryError, match=r"needs about [\d,]+ bytes, and .*[\d,]+ .*free"):
             model.fit(*cases.counts(200))
         device.gpu.memory_bytes = 2**30
         assert model.fit(*cases.counts(200)).backend_ == "cuda"

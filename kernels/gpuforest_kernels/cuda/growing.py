@@ -39,8 +39,14 @@ class Job(NamedTuple):
 
 def job_of(device: Device, binned: Binned, task: Task) -> Job:
     """`binned` is on the device already, and `task` is not."""
-    flags = is_weighted(task), task.n_outputs > 1, task.random_thresholds, task.category_words
-    case = Case(int(task.criterion), *map(bool, flags), rare=len(binned.rows) > 0)
+    case = Case(
+        criterion=int(task.criterion),
+        weighted=is_weighted(task),
+        several_outputs=bool(task.n_outputs > 1),
+        random_thresholds=bool(task.random_thresholds),
+        categorical=bool(task.category_words),
+        rare=len(binned.rows) > 0,
+    )
     columns = Columns(binned, binned.bitmap.view(np.uint32))
     rows = mapped(device.upload, all_rows(task))
     unlabelled = task._replace(labels=task.labels[:0])  # the pairs carry the labels
