@@ -41,9 +41,10 @@ def by_tree(xp: Any, depths: list[Nodes]) -> Nodes:
     """Regroup nodes from depth by depth to tree by tree. `depths` is emptied to save memory."""
     fields = dict(zip(Nodes._fields, zip(*depths, strict=True), strict=True))
     depths.clear()
-    tree, n_values = xp.concatenate(fields["tree"]), xp.concatenate(fields["n_values"])
+    tree, n_values = xp.concatenate(fields.pop("tree")), xp.concatenate(fields.pop("n_values"))
     order = xp.argsort(tree, kind="stable")
-    old_start, new_start = starts(xp, n_values), starts(xp, n_values[order])
+    ordered = {"tree": tree[order], "n_values": n_values[order]}
+    old_start, new_start = starts(xp, n_values), starts(xp, ordered["n_values"])
     value_order = xp.arange(int(new_start[-1]))
     owner = xp.searchsorted(new_start, value_order, side="right") - 1
     value_order += old_start[order[owner]] - new_start[owner]
@@ -52,7 +53,7 @@ def by_tree(xp: Any, depths: list[Nodes]) -> Nodes:
         column = xp.concatenate(fields.pop(name))
         return column[value_order if name.startswith("value") else order] if len(column) else column
 
-    return Nodes(*map(regrouped, Nodes._fields))
+    return Nodes(**ordered, **{name: regrouped(name) for name in list(fields)})
 
 
 def pack(xp: Any, nodes: Nodes, n_trees: int, criterion: int) -> Trees:

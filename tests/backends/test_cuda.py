@@ -134,8 +134,8 @@ def test_work_for_a_level_does_not_grow_with_trees_or_nodes():
 
 
 def test_little_memory_gives_smaller_batches_and_the_same_forest():
-    device = EmulatedDevice(free_bytes=130_000)
-    X, y = cases.counts(200, 90)
+    device = EmulatedDevice(free_bytes=330_000)
+    X, y = cases.counts(200, 200)
     assert_equals_cpu(CudaBackend(device), gf.RandomForestClassifier(5), X, y, None)
     names = [name for name, _, _ in device.launches]
     assert 1 < names.count("gather_roots") < 5
@@ -143,9 +143,9 @@ def test_little_memory_gives_smaller_batches_and_the_same_forest():
 
 
 def test_values_that_do_not_fit_the_device_are_binned_by_the_host():
-    device, model = EmulatedDevice(free_bytes=60_000), gf.AdaBoostClassifier(n_estimators=2)
+    device, model = EmulatedDevice(free_bytes=400_000), gf.AdaBoostClassifier(n_estimators=2)
     model.set_params(max_bins=3)
-    assert_equals_cpu(CudaBackend(device), model, *cases.counts(100, 400), None)
+    assert_equals_cpu(CudaBackend(device), model, *cases.counts(100, 2500), None)
     assert "bin_features" not in {name for name, _, _ in device.launches}
 
 

@@ -31,6 +31,7 @@ __all__ = ["CudaBackend", "Device", "Tuning"]
 
 _MOST_SAMPLES = 2**30  # in a batch, times the outputs: pairs and values are counted in 32 bits
 _SAMPLE_BYTES = 160  # a drawn row's share of a depth's tables and of the finished nodes
+_TREE_BYTES = 1 << 16  # for the many small arrays
 
 # Copies of the arrays of forests that have predicted, by device and by the `id` of the host's.
 _resident: dict[tuple[int, int], Array] = {}
@@ -62,16 +63,19 @@ class CudaBackend:
         return mapped(self.device.upload, binned)
 
     def grow(self, binned: Binned, task: Task, batch: Batch) -> Iterator[Grown]:
+        free = self.device.free_bytes()
+        tuning = self.tuning.within(free // 8)
         job = cache(partial(job_of, self.device, binned, task))  # where a lack of room is met
 
         def grow(part: Batch) -> Grown:
-            return Grower(self.device, self.tuning, job(), part).grow()
+            return Grower(self.device, tuning, job(), part).grow()
 
         n_rows, n_targets = n_rows_of(task), task.n_outputs * (task.criterion == SQUARED_ERROR)
         sample_bytes = _SAMPLE_BYTES + 100 * n_targets + 32 * task.category_words
         tree_bytes = (8 + 8 * n_targets) * n_rows + sample_bytes * min(n_rows, most_draws(task))
+        tree_bytes += _TREE_BYTES
         most = _MOST_SAMPLES // (n_rows * task.n_outputs)
-        return in_batches(batch, grow, tree_bytes, self.device.free_bytes(), most)
+        return in_batches(batch, grow, tree_bytes, free, most)
 
     def apply(self, matrix: Matrix, trees: Trees) -> Array:
         return self.device.download(routing.leaves_of(self.device, matrix, self._kept(trees)))

@@ -9,17 +9,7 @@ the node's total. Lane i reads the eight bins from 255 - 8i down.
 from typing import Any, NamedTuple
 
 from gpuforest_kernels.cuda.columns import Column, Columns, first_stored, stored_bin, stored_rows
-from gpuforest_kernels.cuda.integers import (
-    add,
-    add32,
-    bits_below,
-    i32,
-    rolled,
-    subtract,
-    top_bit,
-    u32,
-    u64,
-)
+from gpuforest_kernels.cuda.integers import add, add32, bits_below, i32, rolled, top_bit, u32, u64
 from gpuforest_kernels.cuda.jit import cuda, device_function
 from gpuforest_kernels.cuda.level import (
     FIRST_HISTOGRAM,
@@ -225,12 +215,13 @@ def sum_of_higher_bins(
     for i in range(LANE_BINS):
         own = add(own, read(case, planes, plane, i), wide)
     through = running_sum(own, lane, wide)
-    higher = subtract(through, own, wide)
+    higher = through - own
     if default >= 0:
-        rest = subtract(total, wide_from_lane(through, WARP - 1, wide), wide)
-        higher = add(higher, rest if own_bin(0) < default else 0, wide)
-        if own_bin(LANE_BINS - 1) <= default <= own_bin(0):
-            write(case, planes, plane, i64(own_bin(0)) - default, rest)
+        rest, i = total - wide_from_lane(through, WARP - 1, wide), i64(own_bin(0)) - default
+        if i < 0:
+            higher += rest
+        elif i < LANE_BINS:
+            write(case, planes, plane, i, rest)
     if missing_left:
-        higher = subtract(higher, wide_from_lane(read(case, planes, plane, 0), 0, wide), wide)
+        higher -= wide_from_lane(read(case, planes, plane, 0), 0, wide)
     return higher

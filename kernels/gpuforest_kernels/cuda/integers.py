@@ -40,11 +40,6 @@ def add32(context: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
-def _subtract32(context: Any, a: Any, b: Any) -> Any:
-    return _instruction(uint32(uint32, uint32), "sub.u32")
-
-
-@intrinsic
 def add_product(context: Any, a: Any, b: Any, total: Any) -> Any:
     """a * b + total, for factors of 32 bits."""
     return _instruction(int64(uint32, uint32, int64), "mad.wide.u32")
@@ -64,11 +59,6 @@ def top_bit(context: Any, bits: Any) -> Any:
 @device_function
 def add(a: int, b: int, wide: bool) -> int:
     return i64(a) + i64(b) if wide else i64(add32(a, b))
-
-
-@device_function
-def subtract(a: int, b: int, wide: bool) -> int:
-    return i64(a) - i64(b) if wide else i64(_subtract32(a, b))
 
 
 @device_function

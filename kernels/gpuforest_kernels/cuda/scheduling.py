@@ -47,6 +47,10 @@ class Tuning(NamedTuple):
     histograms: int = 1 << 15  # in global memory at once
     short_pairs: int = 2048  # the largest node in which `short_lists` are tried
 
+    def within(self, n_bytes: int) -> "Tuning":
+        """With no more histograms than fit in that much memory, at three planes each."""
+        return self._replace(histograms=min(self.histograms, n_bytes // (3 * 8 * N_BINS)))
+
 
 class Work(NamedTuple):
     part_node: Array  # int32 (parts). A node's parts stand together, in order of candidate

@@ -62,7 +62,7 @@ from gpuforest_kernels.rules.thresholds import is_drawn_split
 from gpuforest_kernels.tables import MISSING, Array
 
 MOST_PAIRS = 2048  # of a node, so that a listed row fits 16 bits
-_GROUP_BITS = 3  # at most 2^3 lanes probe one candidate together
+_GROUP_BITS = 2  # at most 2^2 lanes probe one candidate together
 
 
 class Lists(NamedTuple):

@@ -278,7 +278,7 @@ def move_pairs(front: Frontier, splits: Splits, children: Frontier) -> None:
     has_rows = _counts(splits, base + pair, base + pair + 1)
     if has_rows == (0, 0):
         return
-    start = _children_start(front, splits, number)
+    start, left_child = _children_start(front, splits, number), 2 * _counts(splits, 0, number)[1]
     earlier = _counts(splits, base + front.start[number], base + pair)
     both, left = front.pairs[pair], u64(splits.left_mask[pair])
     halves = (both >> u64(32) << u64(32) | left, both ^ left)
@@ -286,4 +286,4 @@ def move_pairs(front: Frontier, splits: Splits, children: Frontier) -> None:
         if has_rows[side]:
             at = u32(start[side] + earlier[side])
             children.pairs[at], children.label[at] = halves[side], front.label[pair]
-            children.node[at] = 2 * _counts(splits, 0, number)[1] + side
+            children.node[at] = left_child + side
