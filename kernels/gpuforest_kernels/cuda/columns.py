@@ -72,7 +72,7 @@ def first_stored(binned: Binned, column: Column, word: int) -> int:
     start = u64(binned.start[column.feature])
     if column.is_rare:
         return start + _rare_rows(binned, column, word)[1]
-    skipped = u32(count_bits(column.words[u32(word & ~1)]) * (word & 1))
+    skipped = u32(count_bits(column.words[u64(word) - u64(1)]) if word & 1 else 0)
     return start + add32(column.prefix_count[u32(word >> 1)], skipped)
 
 
