@@ -6,7 +6,7 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 
 import joblib
@@ -94,9 +94,22 @@ def no_room(backend: Backend, needed: int, advice: str = "Use fewer rows or feat
 
 
 def _for_job(name: str, n_jobs: int | None, job: Job) -> Backend:
-    if name == "auto" and not repays_a_gpu(job, n_threads(n_jobs), os.getpid() in _started):
+    repays = partial(repays_a_gpu, job, n_threads(n_jobs), os.getpid() in _started)
+    # The kernels are looked for only where they decide, since that needs slow imports.
+    if name == "auto" and not (repays(False) or (repays(True) and not _must_compile())):
         name = "cpu"
     return choose(name, n_jobs)
+
+
+def _must_compile() -> bool:
+    """Whether there is a GPU on which no tree has been grown since gpuforest was installed."""
+    if not gpu_is_present():
+        return False
+    try:
+        from gpuforest_kernels.cuda.search import is_compiled
+    except Exception:  # `_probe` reports the cause
+        return False
+    return not is_compiled()
 
 
 def why_unusable(name: str) -> str | None:

@@ -8,6 +8,7 @@ import math
 from typing import NamedTuple
 
 _START_SECONDS = 2.0  # to import CuPy and numba-cuda, start the driver and load the kernels
+_COMPILE_SECONDS = 20.0  # for the kernels of a first fit, which are then kept on disk
 _STEP_SECONDS = 2e-3  # for the launches and read-backs of one depth, or of one prediction
 _PROBE_SECONDS, _VALUE_SECONDS = 0.5e-9, 4e-9  # of a CPU thread, for a row and candidate
 _ROUTE_SECONDS = 100e-9  # of a CPU thread, to send a row down a tree
@@ -38,7 +39,8 @@ def of_predicting(n_rows: int, n_trees: int) -> Job:
     return Job(0, n_rows * n_trees * _ROUTE_SECONDS, 5)
 
 
-def repays_a_gpu(job: Job, n_threads: int, is_started: bool) -> bool:
+def repays_a_gpu(job: Job, n_threads: int, is_started: bool, is_compiled: bool) -> bool:
     """Whether the CPU would take longer than a GPU's delays alone."""
     delay = job.n_steps * _STEP_SECONDS + (0 if is_started else _START_SECONDS)
+    delay += 0 if is_compiled else _COMPILE_SECONDS
     return job.thread_seconds / n_threads > delay

@@ -11,9 +11,13 @@ from hypothesis import strategies as st
 import gpuforest as gf
 from benchmarks.meters import MeteredDevice, using
 from benchmarks.resources import resources
+from gpuforest.engine import backends, costs
 from gpuforest_kernels.cuda import CudaBackend, Tuning
 from gpuforest_kernels.cuda.growing import Grower
 from gpuforest_kernels.cuda.jit import KERNELS
+from gpuforest_kernels.cuda.level import Case
+from gpuforest_kernels.cuda.search import search
+from gpuforest_kernels.tables import GINI
 from tests.backends import cases
 from tests.backends.cases import CASES, assert_equals_cpu
 from tests.backends.emulated_device import EmulatedDevice
@@ -92,6 +96,16 @@ def test_splits_that_float32_cannot_tell_apart_are_told_apart():
     for tuning in TUNINGS.values():
         backend = CudaBackend(EmulatedDevice(), tuning)
         assert_equals_cpu(backend, model, X, y + 1e4 * (X[:, 9] > 0), None)
+
+
+def test_auto_counts_compiling_only_until_a_tree_has_been_grown(monkeypatch, tmp_path):
+    assert_equals_cpu(CudaBackend(EmulatedDevice()), *cases.gini(1))
+    seconds = costs.Job(n_bytes=0, thread_seconds=10, n_steps=50)
+    minutes = seconds._replace(thread_seconds=100)
+    assert backends.for_training("auto", 1, seconds).name == "cuda"
+    monkeypatch.setattr(search(Case(GINI, False, False))._cache, "_cache_path", str(tmp_path))
+    assert backends.for_training("auto", 1, seconds).name == "cpu"
+    assert backends.for_training("auto", 1, minutes).name == "cuda"
 
 
 def test_a_forest_is_uploaded_once_for_many_predictions():

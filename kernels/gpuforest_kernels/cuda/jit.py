@@ -7,6 +7,7 @@ import gc
 import hashlib
 from collections.abc import Callable, Sequence
 from functools import cache, partial, wraps
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,15 @@ vars(np).setdefault("row_stack", np.vstack)
 
 from numba import cuda  # noqa: E402
 
-__all__ = ["KERNELS", "compile_for", "cuda", "device_function", "kernel", "specialised"]
+__all__ = [
+    "KERNELS",
+    "compile_for",
+    "cuda",
+    "device_function",
+    "has_files",
+    "kernel",
+    "specialised",
+]
 
 KERNELS: dict[str, Any] = {}  # by name: each kernel, or the function that gives its cases
 
@@ -84,6 +93,12 @@ def specialised(define: Any = None, *, max_registers: int | None = None) -> Any:
 def device_function(function: Callable[..., Any]) -> Any:
     """Make `function` one that kernels can call. It is always inlined."""
     return cuda.jit(device=True, forceinline=True)(function)
+
+
+def has_files(kernel: Any) -> bool:
+    """Whether Numba has kept this version of a kernel on disk, in any of its cases."""
+    stamp = kernel.py_func.__qualname__.rpartition("_")[2]
+    return any(Path(kernel.stats.cache_path).glob(f"*.{kernel.__name__}_*{stamp}-*.nbi"))
 
 
 def compile_for(kernel: Any, arguments: Sequence[Any]) -> tuple[bytes, str]:

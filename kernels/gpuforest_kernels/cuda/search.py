@@ -15,7 +15,7 @@ from gpuforest_kernels.cuda.histograms import (
     sliced_histogram,
 )
 from gpuforest_kernels.cuda.integers import add32, bits_below, top_bit, u32
-from gpuforest_kernels.cuda.jit import cuda, device_function, specialised
+from gpuforest_kernels.cuda.jit import cuda, device_function, has_files, specialised
 from gpuforest_kernels.cuda.level import (
     FIRST_PART,
     HAS_SPLIT,
@@ -44,9 +44,14 @@ from gpuforest_kernels.cuda.sweeping import search_histogram
 from gpuforest_kernels.cuda.warps import WARP, ballot, lane_number
 from gpuforest_kernels.rules import random
 from gpuforest_kernels.rules.primitives import i64, quotient, remainder
-from gpuforest_kernels.tables import Array, Batch
+from gpuforest_kernels.tables import GINI, Array, Batch
 
 MAX_REGISTERS = 96
+
+
+def is_compiled() -> bool:
+    """Whether any case of `search`, which takes longest to compile, is on disk."""
+    return has_files(search(Case(GINI, False, False)))
 
 
 @device_function
