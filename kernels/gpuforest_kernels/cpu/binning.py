@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuforest_kernels.cpu.jit import inlined, kernel, lowest_bit, u
+from gpuforest_kernels.cpu.lanes import whole_vectors, zeros
 from gpuforest_kernels.host import empty_bins, locate_features, starts
 from gpuforest_kernels.rules.bins import find_bins, first_at_least, sort_key, value_of_key
 from gpuforest_kernels.rules.primitives import i64
@@ -48,10 +49,10 @@ class Binner:
         sizes = self._count(n_features)
         entry_start = starts(np, sizes)
         location, n_bitmaps, n_rare = locate_features(sizes, self.n_rows)
-        words = n_bitmaps, -(-self.n_rows // 64)
+        words = n_bitmaps, whole_vectors(-(-self.n_rows // 64))
         binned = Binned(
             location,
-            bitmap=np.zeros(words, np.uint64),
+            bitmap=zeros(words[0] * words[1], "u8").reshape(words),
             prefix_count=np.empty(words, np.uint32),
             rows=np.empty(n_rare, np.uint32),
             start=np.empty(n_features, np.int64),

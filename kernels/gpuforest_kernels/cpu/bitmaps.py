@@ -12,11 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest_kernels.cpu.jit import LOW_HALF, inlined, lowest_bit, prefetch, u
+from gpuforest_kernels.cpu.lanes import LANES, lane_bits, load, set_lanes, store
 from gpuforest_kernels.rules.primitives import i64, popcount
 from gpuforest_kernels.tables import MISSING, Array
 
 _HITS = 1024  # that are found before any is followed up
-_LEAD = 192  # words that are asked for before they are needed
+_LEAD = 48  # vectors that are asked for before they are needed
+_FULL = 5  # bits in a hit, from which a loop over them repays a wrong guess at its end
 _PIECE = 256  # hits that are spelled out together, which stay in the nearest cache
 
 # A word of a line that has some of the positions.
@@ -29,28 +31,28 @@ class Bitmaps(NamedTuple):
     bitmap: Array
     prefix_count: Array
     stored: Array
-    n_words: int  # of a line
+    n_words: int  # of a line: whole vectors
 
 
 class Query(NamedTuple):
-    """Lines, and a set of positions: word[i] * 64 + each set bit of mask[i]."""
+    """Lines, and a set of positions."""
 
     first_word: Array  # int64 (lines): in `Bitmaps.bitmap`
     first_place: Array  # int64 (lines): in `Bitmaps.stored`
-    word: Array  # uint32
-    mask: Array  # uint64
+    mask: Array  # uint64: a bit for each position. Zero between uses
+    vectors: Array  # uint32: the first word of each vector of the mask that is not zero
 
 
 class Hits(NamedTuple):
     """Scratch space."""
 
-    source: Array  # int64: line * 2^32 + the mask's number; later, the hit's own number
+    source: Array  # int64: line * 2^32 + word; later, the hit's own number
     bits: Array  # uint64: the positions that are still to be spelled out
     hit: Array  # _HIT
 
 
-def new_hits(n_masks: int) -> Hits:
-    size = _HITS + n_masks + 1
+def new_hits(n_words: int) -> Hits:
+    size = _HITS + n_words + LANES
     return Hits(np.empty(size, "i8"), np.empty(size, "u8"), np.empty(size, _HIT))
 
 
@@ -80,7 +82,7 @@ def bin_in_line(
 def intersect(
     bitmaps: Bitmaps,
     query: Query,
-    n_masks: int,
+    n_vectors: int,
     line: int,
     stop: int,
     enough: int,
@@ -95,30 +97,50 @@ def intersect(
     start[line] = 0
     while line < stop and start[line] < enough:
         first = line
-        line = _find_hits(bitmaps.bitmap, query, n_masks, first, stop, hits.source, start)
+        line = _find_hits(bitmaps, query, n_vectors, first, stop, hits.source, start)
         n_hits = start[line]
         _follow_hits(bitmaps, query, n_hits, start[first], hits)
         for later in range(first + 1, line + 1):
             start[u(later)] = hits.hit[u(start[u(later)])].output
         for piece in range(0, n_hits, _PIECE):
-            _spell_out(bitmaps.stored, hits, piece, min(piece + _PIECE, n_hits), items)
+            last = min(piece + _PIECE, n_hits)
+            if hits.hit[last].output - hits.hit[piece].output > _FULL * (last - piece):
+                _spell_out_full(bitmaps.stored, hits, piece, last, items)
+            else:
+                _spell_out(bitmaps.stored, hits, piece, last, items)
     return line
 
 
 @inlined
+def forget(query: Query, n_vectors: int) -> None:
+    for word in query.vectors[:n_vectors]:
+        store(query.mask, word, 0)
+
+
+@inlined
 def _find_hits(
-    bitmap: Array, query: Query, n_masks: int, line: int, stop: int, source: Array, start: Array
+    bitmaps: Bitmaps,
+    query: Query,
+    n_vectors: int,
+    line: int,
+    stop: int,
+    source: Array,
+    start: Array,
 ) -> int:
     """For now, `start` counts hits."""
-    lead, n_hits = 2 + _LEAD // n_masks, 0
+    lead, n_hits = 2 + _LEAD // n_vectors, 0
+    for early in range(1, min(lead, stop) if line == 0 else 0):
+        for word in query.vectors[:n_vectors]:
+            prefetch(bitmaps.bitmap, query.first_word[u(early)] + word)
     while line < stop and n_hits < _HITS:
-        words = bitmap[query.first_word[u(line)] :]
-        later = query.first_word[u(min(line + lead, stop - 1))]
-        for i in range(n_masks):
-            word = query.word[u(i)]
-            prefetch(bitmap, later + word)
-            source[u(n_hits)] = (line << 32) + i
-            n_hits += words[word] & query.mask[u(i)] != 0
+        first, later = query.first_word[u(line)], query.first_word[u(min(line + lead, stop - 1))]
+        for i in range(n_vectors):
+            word = query.vectors[u(i)]
+            prefetch(bitmaps.bitmap, later + word)
+            found = lane_bits(load(bitmaps.bitmap, first + word) & load(query.mask, word) != 0)
+            prefetch(bitmaps.prefix_count, first + word & -i64(found != 0))
+            store(source, n_hits, set_lanes(found) + ((line << 32) + word))
+            n_hits += popcount(found)
         line += 1
         start[u(line)] = n_hits
     return line
@@ -127,18 +149,38 @@ def _find_hits(
 @inlined
 def _follow_hits(bitmaps: Bitmaps, query: Query, n_hits: int, output: int, hits: Hits) -> None:
     for number in range(n_hits):
-        line, i = u(hits.source[u(number)] >> 32), u(hits.source[u(number)] & LOW_HALF)
-        prefetch(bitmaps.prefix_count, query.first_word[line] + query.word[i])
-    for number in range(n_hits):
-        line, i = hits.source[u(number)] >> 32, u(hits.source[u(number)] & LOW_HALF)
-        at, item = u(query.first_word[u(line)] + query.word[i]), line << 40 | query.word[i] * 64
-        word, place = bitmaps.bitmap[at], query.first_place[u(line)] + bitmaps.prefix_count[at]
+        source = hits.source[u(number)]
+        line, word = u(source >> 32), source & LOW_HALF
+        at = u(query.first_word[line] + word)
+        stored, place = bitmaps.bitmap[at], query.first_place[line] + bitmaps.prefix_count[at]
         prefetch(bitmaps.stored, place)
-        bits, hit = word & query.mask[i], hits.hit[u(number)]
-        hit.word, hit.place, hit.item, hit.output = word, place, item, output
+        bits, hit = stored & query.mask[u(word)], hits.hit[u(number)]
+        hit.word, hit.place, hit.item, hit.output = (
+            stored,
+            place,
+            i64(line) << 40 | word * 64,
+            output,
+        )
         hits.source[u(number)], hits.bits[u(number)] = number, bits
         output += popcount(bits)
     hits.hit[n_hits].output = output
+
+
+@inlined
+def _lowest_item(stored: Array, word: int, place: int, item: int, bits: int) -> int:
+    number = i64(stored[u(place + popcount(word & (bits ^ (bits - u(1)))) - 1)])
+    return item + (number << 32) + lowest_bit(bits)
+
+
+@inlined
+def _spell_out_full(stored: Array, hits: Hits, first: int, stop: int, items: Array) -> None:
+    output = hits.hit[first].output
+    for i in range(first, stop):
+        hit, bits = hits.hit[u(i)], hits.bits[u(i)]
+        word, place, item = hit.word, hit.place, hit.item
+        while bits:
+            items[u(output)] = _lowest_item(stored, word, place, item, bits)
+            output, bits = output + 1, bits & (bits - u(1))
 
 
 @inlined
@@ -152,8 +194,8 @@ def _spell_out(stored: Array, hits: Hits, first: int, stop: int, items: Array) -
         for i in range(first, stop):
             number, bits = hits.source[u(i)], hits.bits[u(i)]
             hit, rest = hits.hit[u(number)], bits & (bits - u(1))
-            own = i64(stored[u(hit.place + popcount(hit.word & (bits ^ (bits - u(1)))) - 1)])
-            items[u(hit.output + popcount(rest))] = hit.item + (own << 32) + lowest_bit(bits)
+            item = _lowest_item(stored, hit.word, hit.place, hit.item, bits)
+            items[u(hit.output + popcount(rest))] = item
             hits.source[u(n_left)], hits.bits[u(n_left)] = number, rest
             n_left += rest != 0
         stop = n_left

@@ -6,8 +6,9 @@ import numpy as np
 
 from gpuforest_kernels.cpu import histograms
 from gpuforest_kernels.cpu.bitmaps import bin_of_item
-from gpuforest_kernels.cpu.histograms import RUNNING, WIDTH
+from gpuforest_kernels.cpu.histograms import WIDTH
 from gpuforest_kernels.cpu.jit import LOW_HALF, inlined, u, with_methods
+from gpuforest_kernels.cpu.lanes import LANES, take_flags, zeros
 from gpuforest_kernels.cpu.short_lists import ShortLists
 from gpuforest_kernels.cpu.splits import Measured, Node, Settings, Split, split_key
 from gpuforest_kernels.rules import scores
@@ -32,10 +33,13 @@ class Classes(NamedTuple):
     counts: Array  # int32 (rows): bootstrap counts
 
     sample: Array  # int64 (rows)
-    classes: Array  # int32 (3, classes + 1): those of two siblings, and of one candidate
+    classes: Array  # int32 (2, classes + 1): those of two siblings
     total: Array  # int64 (2, classes), zero but for those siblings
-    is_met: Array  # bool (classes), false between uses
-    cells: Array  # int64: a histogram of samples for each class, zero between uses
+    met: Array  # int64: of the classes that a candidate has, class * 2^32 + its occupied vectors
+    # These are zero between uses.
+    cells: Array  # int64: a histogram of samples for each class
+    flags: Array  # bool: whether each vector of those is occupied
+    changes: Array  # int64: see `criteria`
 
     def start(self, rows: Array, settings: Settings) -> int:
         """Prepare for a tree on these rows. Returns its weight."""
@@ -107,33 +111,34 @@ class Classes(NamedTuple):
         self, node: Node, candidate: int, items: Array, default: int, best: Split
     ) -> Split:
         """The better of `best` and a candidate's splits. Rows without an item are in `default`."""
-        cells, occupied = self.cells, histograms.occupied_by(items)
+        cells, flags = self.cells, self.flags
         for i in range(len(items)):
-            item = items[u(i)]
-            label, sample = self.labels[u(item & LOW_HALF)], self.sample[u(item & LOW_HALF)]
-            cells[u(label * WIDTH + bin_of_item(item))] += sample
-            self.is_met[u(label)] = True
+            row, number = u(items[u(i)] & LOW_HALF), bin_of_item(items[u(i)])
+            cell = u(self.labels[row] * WIDTH + number)
+            cells[cell] += self.sample[row]
+            flags[cell >> u(3)] = True
 
-        met, n_met, n_missing = self.classes[2], 0, 0
+        met, n_met, occupied = self.met, 0, 0
         for label in node.summary.classes:
-            met[u(n_met)], n_met = label, n_met + (self.is_met[u(label)] | (default > 0))
-            self.is_met[u(label)] = False
-        met = met[:n_met]
-        if default:
-            for label in met:
-                total = node.summary.total[u(label)]
-                histograms.fill_default(cells, label, occupied, default, total)
-            occupied |= histograms.vector_of(default)
-        if occupied & histograms.vector_of(MISSING):
-            for label in met:
-                n_missing |= cells[u(label * WIDTH + MISSING)]
+            own = take_flags(flags, label * (WIDTH // LANES))
+            if default:
+                histograms.fill_default(cells, label, own, default, node.summary.total[u(label)])
+                own |= histograms.vector_of(default)
+            met[u(n_met)], n_met, occupied = label << 32 | own, n_met + (own != 0), occupied | own
+        n_missing = 0
+        for entry in met[: n_met if occupied & histograms.vector_of(MISSING) else 0]:
+            n_missing |= cells[u((entry >> 32) * WIDTH + MISSING)]
 
-        for missing_left in range(i64(n_missing != 0), -1, -1):
-            for label in met:
-                missing = cells[u(label * WIDTH + MISSING)] if missing_left else 0
-                cells[u(label * WIDTH + RUNNING)] = -missing
+        for missing_left in range(2 if n_missing else 1):
+            clear = missing_left or not n_missing
+            for entry in met[:n_met]:
+                label, own = entry >> 32, entry & LOW_HALF
+                if missing_left:
+                    cells[u(label * WIDTH + MISSING)] = 0
+                total = node.summary.total[u(label)] & LOW_HALF
+                self.criterion.add_class(cells[label * WIDTH :], own, total, clear, self.changes)
             key = split_key(candidate, missing_left)
-            best = self.criterion.scan(cells, met, occupied, node, key, not missing_left, best)
+            best = self.criterion.scan(self.changes, occupied, node, key, best)
         return best
 
     def values_per_row(self) -> int:
@@ -158,8 +163,10 @@ def scratch(n_rows: int, n_classes: int) -> tuple[Array, ...]:
     """The fields of `Classes` from `sample` on."""
     return (
         np.empty(n_rows, "i8"),
-        np.empty((3, n_classes + 1), "i4"),
+        np.empty((2, n_classes + 1), "i4"),
         np.zeros((2, n_classes), "i8"),
-        np.zeros(n_classes, bool),
-        histograms.zeros(n_classes * WIDTH),
+        np.empty(n_classes + 1, "i8"),
+        zeros(n_classes * WIDTH),
+        np.zeros(n_classes * WIDTH // LANES, bool),
+        zeros(3 * WIDTH),
     )

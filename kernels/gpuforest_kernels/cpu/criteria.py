@@ -1,14 +1,15 @@
 """How each criterion of classification goes through a candidate's splits.
 
-`scan` reads the histograms of some classes, whose `RUNNING` cells hold what the right side starts
-with. With `clear`, it leaves them zero.
+Most classes occupy few bins of a candidate, so each is taken alone. `add_class` notes what its
+part of each bin changes, on moving to the right side: that side's samples, and either side's terms.
+With `clear`, it leaves the class's histogram zero. `scan` then adds up those three histograms of
+*changes*, and leaves them zero.
 """
 
 from typing import NamedTuple
 
-from gpuforest_kernels.cpu import histograms
-from gpuforest_kernels.cpu.histograms import RUNNING, WIDTH, take_highest
-from gpuforest_kernels.cpu.jit import LOW_HALF, u, with_methods
+from gpuforest_kernels.cpu.histograms import WIDTH, take_highest
+from gpuforest_kernels.cpu.jit import LOW_HALF, inlined, u, with_methods
 from gpuforest_kernels.cpu.lanes import (
     LANES,
     Lanes,
@@ -27,9 +28,12 @@ from gpuforest_kernels.rules.primitives import as_float64, bit_length
 from gpuforest_kernels.tables import ENTROPY, GINI, MISSING, Array
 
 
+_SAMPLES, _LEFT, _RIGHT = 0, WIDTH, 2 * WIDTH
+
+
 @with_methods
 class Gini(NamedTuple):
-    """With weights r on the right, of a node's t, the left's terms are sum(t^2 - 2tr + r^2)."""
+    """Its terms are squares, which vectors can work out."""
 
     name: int = GINI
 
@@ -40,63 +44,80 @@ class Gini(NamedTuple):
         return scores.class_term(GINI, weight)
 
     def longest_short_list(self, node: Node) -> int:
-        return min(24 + 4 * len(node.summary.classes), LONGEST)
+        return min(24 + 2 * len(node.summary.classes), LONGEST)
 
     def scan_short_lists(
         self, labels: Array, sample: Array, node: Node, lists: ShortLists, size: int, best: Split
     ) -> Split:
-        """A value that joins a weight r of its class adds w * (2r + w) to the sum of squares."""
-        terms = lists.terms
-        samples, squares, products, by_class = terms[0], terms[1], terms[2], terms[3]
+        samples, left, right, by_class = (
+            lists.terms[0],
+            lists.terms[1],
+            lists.terms[2],
+            lists.terms[3],
+        )
         for i in range(size):
             row, key = u(lists.row[u(i)]), lists.key[u(i)]
-            label, own = labels[row], sample[row]
+            label = labels[row]
             # By candidate, class and bin, and then by any order in which the values differ.
             by_class[u(i)] = (key >> 8 << 15 | label) << 14 | (key & MISSING) << 6 | i & LONGEST - 1
-            samples[u(i)] = own
-            products[u(i)] = (own & LOW_HALF) * (node.summary.total[u(label)] & LOW_HALF)
+            samples[u(i)], left[u(i)] = sample[row], node.summary.total[u(label)]
         for at in range(0, size, LANES):
-            joined = (
-                sums_from(lists, size, at, by_class, 2**14 - 1, (samples, samples, samples))[0]
-                & LOW_HALF
-            )
-            weight = load(samples, at) & LOW_HALF
-            store(squares, at, weight * (2 * joined - weight))
+            joined = sums_from(lists, size, at, by_class, 2**14 - 1, (samples, samples, samples))[0]
+            changes = _changes_of_squares(load(samples, at), joined, load(left, at))
+            store(left, at, changes[0])
+            store(right, at, changes[1])
         for at in range(0, size, LANES):
-            sums = sums_from(lists, size, at, lists.key, MISSING, (samples, squares, products))
-            best = self.improved(node, load(lists.key, at), sums, best)
+            sums = sums_from(lists, size, at, lists.key, MISSING, (samples, left, right))
+            best = _improved(node, load(lists.key, at), sums, best)
         return best
 
-    def scan(
-        self,
-        cells: Array,
-        classes: Array,
-        occupied: int,
-        node: Node,
-        key: int,
-        clear: bool,
-        best: Split,
-    ) -> Split:
+    def add_class(
+        self, cells: Array, occupied: int, total: int, clear: bool, changes: Array
+    ) -> None:
+        higher = splat(0)
         while occupied:
             first, occupied = take_highest(occupied)
-            samples = squares = products = splat(0)
-            for label in classes:
-                at = label * WIDTH
-                right = suffix_sums(load(cells, at + first)) + cells[u(at + RUNNING)]
-                cells[u(at + RUNNING)], weight = first_lane(right), right & LOW_HALF
-                if clear:
-                    store(cells, at + first, 0)
-                samples += right
-                squares += weight * weight
-                products += weight * (splat(node.summary.total[u(label)]) & LOW_HALF)
-            keys = key + first + lane_numbers()
-            best = self.improved(node, keys, (samples, squares, products), best)
+            own = load(cells, first)
+            if clear:
+                store(cells, first, 0)
+            joined = suffix_sums(own)
+            left, right = _changes_of_squares(own, joined + higher, splat(total))
+            higher += first_lane(joined)
+            store(changes, _SAMPLES + first, load(changes, _SAMPLES + first) + own)
+            store(changes, _LEFT + first, load(changes, _LEFT + first) + left)
+            store(changes, _RIGHT + first, load(changes, _RIGHT + first) + right)
+
+    def scan(self, changes: Array, occupied: int, node: Node, key: int, best: Split) -> Split:
+        higher_samples = higher_left = higher_right = splat(0)
+        while occupied:
+            first, occupied = take_highest(occupied)
+            samples, higher_samples = _take_sums(changes, _SAMPLES + first, higher_samples)
+            left, higher_left = _take_sums(changes, _LEFT + first, higher_left)
+            right, higher_right = _take_sums(changes, _RIGHT + first, higher_right)
+            best = _improved(node, key + first + lane_numbers(), (samples, left, right), best)
         return best
 
-    def improved(self, node: Node, keys: Lanes, sums: tuple[Lanes, ...], best: Split) -> Split:
-        samples, squares, products = sums
-        left, right = as_float64(node.summary.terms - 2 * products + squares), as_float64(squares)
-        return improved(best, node.limits, keys, left, right, samples >> 32, samples & LOW_HALF)
+
+@inlined
+def _changes_of_squares(samples: Lanes, joined: Lanes, total: Lanes) -> tuple[Lanes, Lanes]:
+    """Left and right, if these samples of a class move right, which then has the `joined` ones."""
+    weight, after = samples & LOW_HALF, joined & LOW_HALF
+    right = weight * (2 * after - weight & LOW_HALF)
+    return right - 2 * (weight * (total & LOW_HALF)), right
+
+
+@inlined
+def _take_sums(changes: Array, at: int, higher: Lanes) -> tuple[Lanes, Lanes]:
+    """The sums from each bin up, and the next vector's `higher`."""
+    sums = suffix_sums(load(changes, at))
+    store(changes, at, 0)
+    return sums + higher, higher + first_lane(sums)
+
+
+@inlined
+def _improved(node: Node, keys: Lanes, sums: tuple[Lanes, ...], best: Split) -> Split:
+    samples, left, right = sums[0], as_float64(node.summary.terms + sums[1]), as_float64(sums[2])
+    return improved(best, node.limits, keys, left, right, samples >> 32, samples & LOW_HALF)
 
 
 @with_methods
@@ -119,42 +140,39 @@ class Entropy(NamedTuple):
     ) -> Split:
         return best
 
-    def scan(
-        self,
-        cells: Array,
-        classes: Array,
-        occupied: int,
-        node: Node,
-        key: int,
-        clear: bool,
-        best: Split,
-    ) -> Split:
-        limits, left_terms, right_terms, samples, vectors = node.limits, 0, 0, 0, occupied
-        left_terms += node.summary.terms
-        while vectors:
-            first, vectors = take_highest(vectors)
-            any_class = splat(0)
-            for label in classes:
-                any_class |= load(cells, label * WIDTH + first)
-            filled = lane_bits(any_class != 0)
+    def add_class(
+        self, cells: Array, occupied: int, total: int, clear: bool, changes: Array
+    ) -> None:
+        weight, left, right = 0, self.term(total), 0
+        while occupied:
+            first, occupied = take_highest(occupied)
+            filled = lane_bits(load(cells, first) != 0)
+            while filled:
+                lane = bit_length(filled) - 1
+                number, filled = u(first + lane), filled ^ 1 << lane
+                weight += cells[number] & LOW_HALF
+                new_left, new_right = self.term(total - weight), self.term(weight)
+                changes[u(_SAMPLES) + number] += cells[number]
+                changes[u(_LEFT) + number] += new_left - left
+                changes[u(_RIGHT) + number] += new_right - right
+                left, right = new_left, new_right
+            if clear:
+                store(cells, first, 0)
+
+    def scan(self, changes: Array, occupied: int, node: Node, key: int, best: Split) -> Split:
+        limits, samples, left, right = node.limits, 0, node.summary.terms, 0
+        while occupied:
+            first, occupied = take_highest(occupied)
+            filled = lane_bits(load(changes, _SAMPLES + first) != 0)
             while filled:
                 lane = bit_length(filled) - 1
                 number, filled = first + lane, filled ^ 1 << lane
-                for label in classes:
-                    before = cells[u(label * WIDTH + RUNNING)]
-                    after = before + cells[u(label * WIDTH + number)]
-                    cells[u(label * WIDTH + RUNNING)] = after
-                    if after > max(before, 0):  # else it is empty, or missing and stays left
-                        total = node.summary.total[u(label)] & LOW_HALF
-                        old, new = before & LOW_HALF, after & LOW_HALF
-                        right_terms += self.term(new) - self.term(old)
-                        left_terms += self.term(total - new) - self.term(total - old)
-                        samples += after - before
+                samples += changes[u(_SAMPLES + number)]
+                left, right = left + changes[u(_LEFT + number)], right + changes[u(_RIGHT + number)]
                 weight = samples & LOW_HALF
                 if number and scores.allowed(limits, samples >> 32, weight):
-                    rest = limits.weight - weight
-                    score = scores.class_score(ENTROPY, left_terms, rest, right_terms, weight)
+                    score = scores.class_score(ENTROPY, left, limits.weight - weight, right, weight)
                     best = better(best, Split(score, order_of(key + number, limits, weight)))
-        for label in classes[: len(classes) * clear]:
-            histograms.clear(cells, label, occupied)
+            for row in _SAMPLES, _LEFT, _RIGHT:
+                store(changes, row + first, 0)
         return best

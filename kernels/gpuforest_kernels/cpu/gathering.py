@@ -12,7 +12,7 @@ import numpy as np
 from gpuforest_kernels.cpu import bitmaps
 from gpuforest_kernels.cpu.bitmaps import Hits, Query, bin_of_item, intersect
 from gpuforest_kernels.cpu.jit import LOW_HALF, inlined, u
-from gpuforest_kernels.cpu.lanes import LANES
+from gpuforest_kernels.cpu.lanes import LANES, lane_bits, load, whole_vectors, zeros
 from gpuforest_kernels.cpu.layouts import ByRow, Columns
 from gpuforest_kernels.cpu.splits import Settings
 from gpuforest_kernels.rules.bins import stored_place
@@ -39,7 +39,6 @@ class Gathering(NamedTuple):
 
     query: Query
     hits: Hits
-    every_mask: Array  # uint64: a set of rows or features, word by word. Empty between uses
     index: Array  # uint32 (features): among the `Candidates`
     row_start: Array  # int64
     row_items: Array  # int64
@@ -47,7 +46,7 @@ class Gathering(NamedTuple):
 
 def allocate(n_rows: int, n_features: int, by_row: ByRow) -> tuple[Candidates, Gathering]:
     n_lines = max(min(n_features, MOST_CANDIDATES), by_row.most_rows) + 1
-    n_words = max(n_rows // 64 + 1, by_row.bitmaps.n_words) + 1
+    n_words = max(whole_vectors(n_rows // 64 + 1), by_row.bitmaps.n_words)
     n_by_row = by_row.most_rows * by_row.longest
     n_items = max(min(_ENOUGH + bitmaps.most_items(n_rows), n_rows * n_features), n_by_row) + LANES
     number, feature, start, first_word, first_place, row_start = np.empty((6, n_lines), "i8")
@@ -55,9 +54,8 @@ def allocate(n_rows: int, n_features: int, by_row: ByRow) -> tuple[Candidates, G
         number, feature, start, np.empty(n_items, "i8"), np.empty(n_features, "i4")
     )
     return candidates, Gathering(
-        Query(first_word, first_place, np.empty(n_words, "u4"), np.empty(n_words, "u8")),
+        Query(first_word, first_place, zeros(n_words, "u8"), np.empty(n_words, "u4")),
         bitmaps.new_hits(n_words),
-        every_mask=np.zeros(n_words, "u8"),
         index=np.empty(n_features * (by_row.most_rows > 0), "u4"),
         row_start=row_start,
         row_items=np.empty(n_by_row, "i8"),
@@ -87,19 +85,20 @@ def gather_by_row(
     by_row: ByRow, rows: Array, n_candidates: int, candidates: Candidates, space: Gathering
 ) -> None:
     """The items of all candidates."""
-    query, every_mask, start, n_masks = space.query, space.every_mask, candidates.start, 0
+    query, start, n_vectors = space.query, candidates.start, 0
     for i in range(n_candidates):
         feature = candidates.feature[u(i)]
-        space.index[u(feature)], start[u(i)], query.word[u(n_masks)] = i, 0, feature >> 6
-        n_masks += every_mask[u(feature >> 6)] == 0
-        every_mask[u(feature >> 6)] |= u(1) << u(feature & 63)
-    for i in range(n_masks):
-        query.mask[u(i)], every_mask[query.word[u(i)]] = every_mask[query.word[u(i)]], 0
+        space.index[u(feature)], start[u(i)] = i, 0
+        query.mask[u(feature >> 6)] |= u(1) << u(feature & 63)
+    for word in range(0, by_row.bitmaps.n_words, LANES):
+        query.vectors[u(n_vectors)] = word
+        n_vectors += lane_bits(load(query.mask, word) != 0) != 0
     for i in range(len(rows)):
         query.first_word[u(i)] = rows[u(i)] * by_row.bitmaps.n_words
         query.first_place[u(i)] = by_row.start[rows[u(i)]]
     found, row_start = space.row_items, space.row_start
-    intersect(by_row.bitmaps, query, n_masks, 0, len(rows), 2**62, space.hits, found, row_start)
+    intersect(by_row.bitmaps, query, n_vectors, 0, len(rows), 2**62, space.hits, found, row_start)
+    bitmaps.forget(query, n_vectors)
 
     n_items, total = row_start[len(rows)], 0  # a counting sort, by candidate
     for i in range(n_items):
@@ -117,13 +116,13 @@ def gather_by_row(
 
 @inlined
 def mask_rows(rows: Array, query: Query) -> int:
-    """Make ascending rows the positions of the query. Returns the number of masks."""
-    last, mask, at = -1, u(0), -1
+    """Make ascending rows the positions of the query. Returns the number of vectors."""
+    last, mask, at = 2**32, u(0), -1
     for i in range(len(rows)):
         row = i64(rows[u(i)])
-        is_new, last = i64(row >> 6 != last), row >> 6
-        mask, at = mask & u(is_new - 1) | u(1) << u(row & 63), at + is_new
-        query.word[u(at)], query.mask[u(at)] = last, mask
+        word = row >> 6
+        mask, at = mask & u(-i64(word == last)) | u(1) << u(row & 63), at + (word ^ last >= LANES)
+        query.mask[u(word)], query.vectors[u(at)], last = mask, word & -LANES, word
     return at + 1
 
 
@@ -144,12 +143,17 @@ def bitmaps_first(columns: Columns, n_candidates: int, candidates: Candidates, q
 
 @inlined
 def gather_by_feature(
-    columns: Columns, n_masks: int, first: int, stop: int, candidates: Candidates, space: Gathering
+    columns: Columns,
+    n_vectors: int,
+    first: int,
+    stop: int,
+    candidates: Candidates,
+    space: Gathering,
 ) -> int:
     """The items of some candidates that have a bitmap, from `first` on. Returns the next one."""
     items, start = candidates.items, candidates.start
     return intersect(
-        columns.bitmaps, space.query, n_masks, first, stop, _ENOUGH, space.hits, items, start
+        columns.bitmaps, space.query, n_vectors, first, stop, _ENOUGH, space.hits, items, start
     )
 
 
@@ -157,16 +161,13 @@ def gather_by_feature(
 def gather_rare(
     columns: Columns,
     rows: Array,
-    n_masks: int,
     first: int,
     stop: int,
     candidates: Candidates,
     space: Gathering,
 ) -> int:
     """As `gather_by_feature`, for candidates that list their rows."""
-    binned, every_mask, items, n_items = columns.binned, space.every_mask, candidates.items, 0
-    for i in range(n_masks):
-        every_mask[space.query.word[u(i)]] = space.query.mask[u(i)]
+    binned, mask, items, n_items = columns.binned, space.query.mask, candidates.items, 0
     candidates.start[first] = 0
     while first < stop and n_items < _ENOUGH:
         feature = candidates.feature[u(first)]
@@ -181,9 +182,7 @@ def gather_rare(
             for i in range(len(bins)):
                 row = u(listed[u(i)])
                 items[u(n_items)] = i64(bins[u(i)]) << 32 | i64(row)
-                n_items += i64(every_mask[row >> u(6)] >> (row & u(63))) & 1
+                n_items += i64(mask[row >> u(6)] >> (row & u(63))) & 1
         first += 1
         candidates.start[u(first)] = n_items
-    for i in range(n_masks):
-        every_mask[space.query.word[u(i)]] = 0
     return first

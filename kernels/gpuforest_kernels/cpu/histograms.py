@@ -5,23 +5,14 @@ The lowest bin is never on the right, so the usual default bin needs no entry. B
 *occupied* vectors stands for bins 8i to 8i + 7, and the other vectors are skipped.
 """
 
-import numpy as np
-
 from gpuforest_kernels.cpu.jit import inlined, lowest_bit, u
 from gpuforest_kernels.cpu.lanes import LANES, lane_sum, load, splat, store
 from gpuforest_kernels.rules.primitives import bit_length
 from gpuforest_kernels.tables import N_BINS, Array
 
-# Several histograms are the rows of a table. The cell after the bins holds a running sum, and the
-# odd width keeps one bin of all rows out of the same set of the cache.
-RUNNING, WIDTH = N_BINS, N_BINS + LANES
-
-
-def zeros(size: int) -> Array:
-    """int64, starting at a line of the cache, so that no vector lies across two."""
-    cells = np.zeros(size + LANES, np.int64)
-    first = -cells.ctypes.data // 8 % LANES
-    return cells[first : first + size]
+# Several histograms are the rows of a table. Its odd width keeps one bin of all of them out of the
+# same set of the cache.
+WIDTH = N_BINS + LANES
 
 
 @inlined

@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numpy as np
 from llvmlite import ir
 from numba import boolean, float64, int64, types, void
 from numba.extending import (
@@ -22,6 +23,7 @@ from numba.extending import (
 
 from gpuforest_kernels.cpu.jit import address, call
 from gpuforest_kernels.rules import primitives
+from gpuforest_kernels.tables import Array
 
 Lanes: TypeAlias = Any
 LANES = 8
@@ -192,6 +194,21 @@ def lane_bits(context: Any, mask: Any) -> Any:
 
 
 @intrinsic
+def set_lanes(context: Any, bits: Any) -> Any:
+    """The numbers of the set bits of a byte, in order, and then zeros."""
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        row = ir.VectorType(ir.IntType(8), LANES)
+        numbers = [[lane for lane in range(LANES) if byte >> lane & 1] for byte in range(256)]
+        table = ir.ArrayType(row, 256)([row(own + [0] * (LANES - len(own))) for own in numbers])
+        stored = context.insert_unique_const(builder.module, "set_lanes", table)
+        found = builder.load(builder.gep(stored, [operands[0].type(0), operands[0]]))
+        return builder.zext(found, _vector(int64))
+
+    return INTS(int64), generate
+
+
+@intrinsic
 def first_lane(context: Any, a: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
         return builder.extract_element(operands[0], ir.IntType(32)(0))
@@ -226,7 +243,7 @@ def suffix_sums(context: Any, a: Any) -> Any:
     return INTS(INTS), generate
 
 
-# Memory. Arrays are contiguous int64, indices are flat, and no bounds are checked.
+# Memory. Arrays are contiguous, of 64-bit integers, indices are flat, and no bounds are checked.
 
 
 def _pointer(context: Any, builder: Any, kind: Any, operands: Any, length: int) -> Any:
@@ -278,3 +295,29 @@ def add_pair(context: Any, array: Any, index: Any, first: Any, second: Any) -> A
         builder.store(builder.add(builder.load(pointer, align=8), pair), pointer, align=8)
 
     return void(array, int64, int64, int64), generate
+
+
+@intrinsic
+def take_flags(context: Any, flags: Any, index: Any) -> Any:
+    """32 adjacent bools as the bits of an integer. They are left false."""
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        row = ir.VectorType(ir.IntType(8), 32)
+        pointer = builder.bitcast(address(context, builder, flags, *operands), row.as_pointer())
+        is_set = builder.icmp_unsigned("!=", builder.load(pointer, align=1), row(None))
+        builder.store(row(None), pointer, align=1)
+        return builder.zext(builder.bitcast(is_set, ir.IntType(32)), ir.IntType(64))
+
+    return int64(flags, int64), generate
+
+
+def zeros(size: int, dtype: str = "i8") -> Array:
+    """Of eight bytes each, starting at a line of the cache, so that no vector lies across two."""
+    array = np.zeros(size + LANES, dtype)
+    first = -array.ctypes.data // 8 % LANES
+    return array[first : first + size]
+
+
+def whole_vectors(size: int) -> int:
+    """Rounded up."""
+    return -(-size // LANES) * LANES

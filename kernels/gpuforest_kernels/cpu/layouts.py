@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuforest_kernels.cpu.bitmaps import Bitmaps
-from gpuforest_kernels.cpu.jit import inlined, kernel, lowest_bit, read_only, u
-from gpuforest_kernels.cpu.lanes import LANES
+from gpuforest_kernels.cpu.jit import inlined, kernel, lowest_bit, prefetch, read_only, u
+from gpuforest_kernels.cpu.lanes import LANES, whole_vectors, zeros
 from gpuforest_kernels.host import starts
 from gpuforest_kernels.rules.bins import first_at_least
 from gpuforest_kernels.rules.primitives import i64, popcount
@@ -17,6 +17,7 @@ from gpuforest_kernels.tables import MISSING, Array, Binned
 ForEach = Callable[[Callable[[Any], Any], Iterable[Any]], object]
 
 _BLOCK_ROWS = 512  # that are turned at a time: a line of the cache in each feature's bitmap
+_AHEAD = 8  # features, whose words are asked for before they are needed
 BLOCK_CELLS = 1 << 14  # of a histogram that is filled at a time
 
 _UNORDERED = 2  # a `kind` of feature. That of the others is whether a bin lies under the default
@@ -75,14 +76,20 @@ def fewest_for_short_list(columns: Columns, feature: int, n_rows: int) -> int:
     return max(columns.kind[u(feature)] * n_rows, 1)
 
 
+def _words_of_row(binned: Binned) -> int:
+    return whole_vectors(-(-len(binned.location) // 64))
+
+
 def by_row_bytes(binned: Binned, n_rows: int) -> int:
-    return n_rows * (8 + 12 * -(-len(binned.location) // 64)) + len(binned.stored)
+    return n_rows * (8 + 12 * _words_of_row(binned)) + len(binned.stored)
 
 
 def by_row(binned: Binned, n_rows: int, for_each: ForEach) -> ByRow:
-    n_words, start = -(-len(binned.location) // 64), np.full(n_rows + 1, len(binned.stored))
+    n_words, start = _words_of_row(binned), np.full(n_rows + 1, len(binned.stored))
     size = n_rows * n_words
-    bitmaps = Bitmaps(np.zeros(size, "u8"), np.empty(size, "u4"), binned.stored.copy(), n_words)
+    bitmaps = Bitmaps(
+        zeros(size, "u8"), np.empty(size, "u4"), np.empty_like(binned.stored), n_words
+    )
 
     def turn(first: int) -> None:
         stop, scratch = min(first + _BLOCK_ROWS, n_rows), np.empty(_BLOCK_ROWS, "u4")
@@ -139,6 +146,17 @@ def _stored_rows(binned: Binned, feature: int, first: int, stop: int, rows: Arra
     return n_rows, i64(binned.prefix_count[location, first >> 6])
 
 
+@inlined
+def _ask_for(binned: Binned, feature: int, row: int, has_prefix: bool) -> None:
+    """Start to load a feature's word for a row or, once that is here, its bins from there on."""
+    location = binned.location[feature]
+    if location >= 0 and has_prefix:
+        prefetch(binned.stored, binned.start[feature] + binned.prefix_count[location, row >> 6])
+    elif location >= 0:
+        prefetch(binned.bitmap, location * binned.bitmap.shape[1] + (row >> 6))
+        prefetch(binned.prefix_count, location * binned.bitmap.shape[1] + (row >> 6))
+
+
 @kernel
 def _turn_rows(
     binned: Binned, first: int, stop: int, rows: Array, lines: Bitmaps, start: Array
@@ -146,6 +164,7 @@ def _turn_rows(
     """Fill in some rows of the transpose: first their bits, and then their bins, from the last."""
     n_features, n_words, total = len(binned.location), lines.n_words, 0
     for feature in range(n_features):
+        _ask_for(binned, min(feature + _AHEAD, n_features - 1), first, False)
         n_rows, before = _stored_rows(binned, feature, first, stop, rows)
         total += before
         for row in rows[:n_rows]:
@@ -156,6 +175,8 @@ def _turn_rows(
             lines.prefix_count[u(at)], count = count, count + popcount(lines.bitmap[u(at)])
         start[row] = total = total + count
     for feature in range(n_features - 1, -1, -1):
+        _ask_for(binned, max(feature - 2 * _AHEAD, 0), first, False)
+        _ask_for(binned, max(feature - _AHEAD, 0), first, True)
         n_rows, before = _stored_rows(binned, feature, first, stop, rows)
         bins = binned.stored[binned.start[feature] + before :]
         for i in range(n_rows):

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuforest_kernels.cpu import recoding
 from gpuforest_kernels.cpu.bitmaps import bin_in_line, bin_of_item
-from gpuforest_kernels.cpu.jit import LOW_HALF, inlined, u
+from gpuforest_kernels.cpu.jit import LOW_HALF, inlined, prefetch, u
 from gpuforest_kernels.cpu.layouts import ByRow, Columns
 from gpuforest_kernels.cpu.splits import Node, Settings, Split, candidate_of, sides_of
 from gpuforest_kernels.rules.bins import bin_at, first_at_least
@@ -40,6 +40,9 @@ def partition(
     offset, stride = feature_walk(node.key, settings.n_usable, settings.primes)
     order = feature_order(settings.seed, len(columns.top), settings.barred_feature)
     feature = feature_at(order, remainder(offset + candidate * stride, settings.n_usable))
+    first_right, missing_left, is_left_heavier = sides_of(split)
+    prefetch(bins.low, bins.start[feature] + first_right)
+    prefetch(bins.high, bins.start[feature] + first_right)
     items = items[: len(rows)]
     _list_bins(columns, by_row, feature, rows, items)
     recoding.recode_categories(
@@ -49,7 +52,6 @@ def partition(
     if settings.random_thresholds:
         drawn, _ = recoding.draw_threshold(bins, feature, node.key, candidate, items, -1)
 
-    first_right, missing_left, is_left_heavier = sides_of(split)
     below, above, highest = 0, MISSING, 0
     for i in range(len(items)):
         number = bin_of_item(items[u(i)])

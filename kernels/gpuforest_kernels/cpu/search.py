@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from gpuforest_kernels.cpu import gathering, recoding, short_lists
+from gpuforest_kernels.cpu import bitmaps, gathering, recoding, short_lists
 from gpuforest_kernels.cpu.clock import GATHER, SCORE, lap
 from gpuforest_kernels.cpu.gathering import Candidates, Gathering
 from gpuforest_kernels.cpu.jit import inlined, u
@@ -40,9 +40,9 @@ def search_candidates(
 ) -> Split:
     """The better of `best` and the splits of the candidates that have been listed."""
     candidates, scratch, rows = space.candidates, space.gathering, node.rows
-    is_small, n_masks, n_bitmaps, first = len(rows) <= by_row.most_rows, 0, 0, 0
+    is_small, n_vectors, n_bitmaps, first = len(rows) <= by_row.most_rows, 0, 0, 0
     if not is_small:
-        n_masks = gathering.mask_rows(rows, scratch.query)
+        n_vectors = gathering.mask_rows(rows, scratch.query)
         n_bitmaps = gathering.bitmaps_first(columns, n_candidates, candidates, scratch.query)
     while first < n_candidates and not is_interrupted(team):
         stop = n_candidates
@@ -50,14 +50,15 @@ def search_candidates(
             gathering.gather_by_row(by_row, rows, n_candidates, candidates, scratch)
         elif first < n_bitmaps:
             stop = gathering.gather_by_feature(
-                columns, n_masks, first, n_bitmaps, candidates, scratch
+                columns, n_vectors, first, n_bitmaps, candidates, scratch
             )
         else:
-            stop = gathering.gather_rare(columns, rows, n_masks, first, stop, candidates, scratch)
+            stop = gathering.gather_rare(columns, rows, first, stop, candidates, scratch)
         lap(clock, GATHER)
         best = _score(columns, statistics, settings, node, first, stop, space, best)
         lap(clock, SCORE)
         first = stop
+    bitmaps.forget(scratch.query, n_vectors)
     return best
 
 

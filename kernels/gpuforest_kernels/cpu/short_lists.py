@@ -67,7 +67,7 @@ def sums_from(
     a = b = c = splat(0)
     for other in range(lists.first[u(at)], lists.stop[u(min(at + LANES, size) - 1)]):
         counts = is_within(keys[u(other)] - own, room)
-        a = select(counts, a + terms[0][u(other)], a)
-        b = select(counts, b + terms[1][u(other)], b)
-        c = select(counts, c + terms[2][u(other)], c)
+        a += select(counts, terms[0][u(other)], 0)
+        b += select(counts, terms[1][u(other)], 0)
+        c += select(counts, terms[2][u(other)], 0)
     return a, b, c

@@ -12,7 +12,7 @@ import numpy as np
 from gpuforest_kernels.cpu import gathering, histograms
 from gpuforest_kernels.cpu.gathering import Candidates
 from gpuforest_kernels.cpu.jit import inlined, prefetch, u
-from gpuforest_kernels.cpu.lanes import LANES, add_pair, load, store
+from gpuforest_kernels.cpu.lanes import LANES, add_pair, load, store, zeros
 from gpuforest_kernels.cpu.layouts import BLOCK_CELLS, ByCell, Columns
 from gpuforest_kernels.cpu.splits import Node, Settings, Split, no_split
 from gpuforest_kernels.cpu.target_histograms import Extra, fill_default_pair, scan
@@ -35,8 +35,8 @@ class Slots(NamedTuple):
 
 def allocate(by_cell: ByCell, fewest_rows: int, n_slots: int, must_count: bool) -> Slots:
     size = (2 + must_count) * int(by_cell.cell_start[-1])
-    kept = histograms.zeros(n_slots * size).reshape(n_slots, size)
-    spare = histograms.zeros(3 * BLOCK_CELLS * (n_slots > 0))
+    kept = zeros(n_slots * size).reshape(n_slots, size)
+    spare = zeros(3 * BLOCK_CELLS * (n_slots > 0))
     candidate = np.empty((2, len(by_cell.cell_start) - 1), "i4")
     return Slots(by_cell, fewest_rows, kept, spare, candidate, np.empty(1, "i8"))
 

@@ -8,7 +8,7 @@ from gpuforest_kernels.cpu import histograms
 from gpuforest_kernels.cpu.bitmaps import bin_of_item
 from gpuforest_kernels.cpu.histograms import WIDTH
 from gpuforest_kernels.cpu.jit import LOW_HALF, inlined, u, with_methods
-from gpuforest_kernels.cpu.lanes import LANES, add_pair, load
+from gpuforest_kernels.cpu.lanes import LANES, add_pair, load, zeros
 from gpuforest_kernels.cpu.short_lists import ShortLists, sums_from
 from gpuforest_kernels.cpu.splits import Measured, Node, Settings, Split, improved
 from gpuforest_kernels.cpu.target_histograms import Extra, clear_pairs, fill_default_pair, scan
@@ -194,7 +194,7 @@ def scratch(n_rows: int, n_outputs: int) -> tuple[Array, ...]:
         np.empty((2, n_outputs), "i8"),
         np.empty((3, n_outputs)),
         np.empty(1, _ROOT),
-        histograms.zeros(2 * N_BINS),
-        histograms.zeros(n_outputs * WIDTH),
+        zeros(2 * N_BINS),
+        zeros(n_outputs * WIDTH),
         np.empty(n_outputs, "i8"),
     )
