@@ -65,7 +65,7 @@ class ClusterBackend(CpuBackend):
 
     def __init__(self, client: "Client", remote: str, n_jobs: int | None, job: Job) -> None:
         backends.for_training("cpu", n_jobs, job)  # the binned matrix has to fit here too
-        super().__init__(backends.n_threads(n_jobs))
+        super().__init__(backends.n_threads(n_jobs), grows_here=remote == "cpu")
         self.client, self.job, self.remote = client, job, remote
         self._resident: _Resident | None = None
         self._sent: Any = None

@@ -89,9 +89,11 @@ def _bin(
     backend: Backend, matrix: Source, settings: tuple[Array, Array, Array], n_jobs: int | None
 ) -> Any:
     """A matrix that is on disk, or whose values do not fit the backend, is binned by the host."""
-    if isinstance(backend, CpuBackend) and isinstance(matrix, Matrix):
-        return backend.bin(backend.load(matrix), *settings)
-    host = backends.host(n_jobs)
+    host = (
+        backend
+        if isinstance(backend, CpuBackend)
+        else CpuBackend(backends.n_threads(n_jobs), grows_here=False)
+    )
     if isinstance(matrix, Streamed):
 
         def tiles(first: int, stop: int) -> Iterator[tuple[int, Matrix]]:
@@ -100,7 +102,7 @@ def _bin(
 
         binned = host.bin_tiles(tiles, *settings, _PASSES)
     else:
-        if backend.binning_bytes(matrix) <= backend.free_bytes():
+        if backend is not host and backend.binning_bytes(matrix) <= backend.free_bytes():
             with suppress(MemoryError):
                 return backend.bin(backend.load(matrix), *settings)
         binned = host.bin(host.load(matrix), *settings)

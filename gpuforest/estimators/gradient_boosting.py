@@ -10,7 +10,7 @@ from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.special import expit, log_softmax, softmax
+from scipy.special import log_softmax, softmax
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from gpuforest.archive import require
@@ -19,7 +19,7 @@ from gpuforest.engine.matrices import Source, taken_rows
 from gpuforest.engine.plan import Plan
 from gpuforest.engine.sampling import Bags, RowOrder, tree_seeds
 from gpuforest.engine.training import Trainer
-from gpuforest.estimators import targets
+from gpuforest.estimators import newton, targets
 from gpuforest.estimators.base import Regressor, TreeClassifier, TreeModel
 from gpuforest.estimators.parameters import (
     COUNT,
@@ -30,12 +30,13 @@ from gpuforest.estimators.parameters import (
 )
 from gpuforest.export.combination import Combination
 from gpuforest.forest import Forest
+from gpuforest.node_statistics import leaf_weights
 from gpuforest.progress import progress
 from gpuforest_kernels.rules.random import random_bits
 from gpuforest_kernels.tables import SQUARED_ERROR, Trees
 
-_LARGEST_STEP = 1e6  # that a single row of a classifier may ask for
 _ANY_GAIN = float(np.finfo(float).tiny)
+_Newton = tuple[np.ndarray, np.ndarray | None]
 
 
 @dataclass(eq=False, repr=False)
@@ -123,31 +124,31 @@ class _GradientBoosting(TreeModel):
         rows, width = trainer.order.rows, len(self.baseline_)
         sizes = np.array([max(int(self.subsample * len(rows)), 1)])
         validation = taken_rows(matrix, held_out) if held_out.any() else None
-        raw, losses, best, stale = np.tile(self.baseline_, (len(y), 1)), [], np.inf, 0
+        host = backends.host(self.n_jobs)
+        raw, losses, best, stale = np.tile(self.baseline_[:, None], len(y)), [], np.inf, 0
         with progress(self.n_estimators, "Boosting", "round", self.verbose) as bar:
             for number in range(self.n_estimators):
-                steps, curvature = self._newton(y, raw)
+                steps, hessians = self._newton(y, raw, weights)
                 plan = Plan(
                     bags=Bags(tree_seeds(seed, number * width, (number + 1) * width), sizes, False),
                     criterion="squared_error",
                     min_weight=self.min_child_weight,
                     l2=self.l2_regularization,
-                    targets=steps.T,
+                    targets=steps,
                     target=np.arange(width),
-                    weights=curvature.T * weights,
-                    weighting=np.arange(width),
+                    weights=hessians,
+                    weighting=0 if hessians is None else np.arange(width),
                     **shape,
                 )
-                trees, leaves = trainer.grow(plan, 1)
-                trees = self._shrunk(trees)
-                yield trees.trees
-                step = np.zeros(trees.n_nodes)
-                step[trees.is_leaf] = trees.trees.value
-                raw[rows] += step[leaves].T
+                grown, leaves = trainer.grow(plan, 1)
+                trees = self._shrunk(grown.trees)
+                yield trees
+                newton.add_steps(trees, leaves, rows, np.empty(grown.n_nodes), raw)
                 bar.update()
                 if validation is not None:
-                    raw[held_out] += prediction.total(backends.host(self.n_jobs), trees, validation)
-                    loss = self._losses(y[held_out], raw[held_out])
+                    forest = Forest(trees, matrix.n_features, width, SQUARED_ERROR)
+                    raw[:, held_out] += prediction.total(host, forest, validation).T
+                    loss = self._losses(y[held_out], raw[:, held_out].T)
                     losses.append(np.average(loss, weights=weights[held_out]))
                     self.validation_loss_ = np.array(losses)
                     best, stale = (
@@ -156,11 +157,12 @@ class _GradientBoosting(TreeModel):
                     if stale == self.n_iter_no_change:
                         return
 
-    def _shrunk(self, trees: Forest) -> Forest:
+    def _shrunk(self, trees: Trees) -> Trees:
         """A round's trees, each with penalised steps into its own column of the raw score."""
-        weight, mean = trees.trees.weight, trees.trees.value
-        step = mean * (weight / (weight + self.l2_regularization)) * self.learning_rate
-        return trees.with_values(trees.tree_of_leaf, step, trees.n_trees)
+        weight, n_leaves = leaf_weights(trees), trees.value_start[1:] - trees.value_start[:-1]
+        step = trees.value * (weight / (weight + self.l2_regularization)) * self.learning_rate
+        column = np.arange(len(n_leaves), dtype=np.int16).repeat(n_leaves)
+        return trees._replace(value_column=~column, value=step)
 
     def _raw(self, X: Any) -> np.ndarray:
         matrix = self._source(X)
@@ -174,7 +176,7 @@ class _GradientBoosting(TreeModel):
         fits = self.baseline_.shape == (self._n_columns(),) and self.baseline_.dtype == float
         require(fits, "its baseline does not fit it")
 
-    # The loss. `raw` is (rows, columns).
+    # The loss
 
     def _learn_target(self, y: Any) -> np.ndarray:
         raise NotImplementedError
@@ -185,11 +187,12 @@ class _GradientBoosting(TreeModel):
     def _baseline(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
-    def _newton(self, y: np.ndarray, raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """-gradient / hessian, and the hessian."""
+    def _newton(self, y: np.ndarray, raw: np.ndarray, weights: np.ndarray) -> _Newton:
+        """-gradient / hessian, and the weighted hessian unless it is 1. All are (columns, rows)."""
         raise NotImplementedError
 
     def _losses(self, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
+        """Of each row. Here `raw` is (rows, columns)."""
         raise NotImplementedError
 
 
@@ -262,15 +265,8 @@ class GradientBoostingClassifier(TreeClassifier, _GradientBoosting):
         logs = np.log(np.maximum(shares, np.finfo(float).eps))
         return np.diff(logs) if self.n_classes_ == 2 else logs - logs.mean()
 
-    def _newton(self, y: np.ndarray, raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if self.n_classes_ == 2:
-            p = expit(raw)
-            residual, hessian = y[:, None] - p, p * (1 - p)
-        else:  # all classes step at once, and twice the diagonal bounds their joint hessian
-            p = softmax(raw, axis=1)
-            residual, hessian = (y[:, None] == np.arange(self.n_classes_)) - p, 2 * p * (1 - p)
-        hessian = np.maximum(hessian, np.maximum(np.abs(residual) / _LARGEST_STEP, 1e-12))
-        return residual / hessian, hessian
+    def _newton(self, y: np.ndarray, raw: np.ndarray, weights: np.ndarray) -> _Newton:
+        return newton.of_log_loss(y, raw, weights, self.n_classes_)
 
     def _losses(self, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
         return -log_softmax(self._for_each_class(raw), axis=1)[np.arange(len(y)), y]
@@ -299,8 +295,8 @@ class GradientBoostingRegressor(Regressor, _GradientBoosting):
     def _baseline(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return np.array([np.average(y, weights=weights)])
 
-    def _newton(self, y: np.ndarray, raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return y[:, None] - raw, np.ones_like(raw)
+    def _newton(self, y: np.ndarray, raw: np.ndarray, weights: np.ndarray) -> _Newton:
+        return y - raw, None if (weights == 1).all() else weights[None]
 
     def _losses(self, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
         return (y - raw[:, 0]) ** 2

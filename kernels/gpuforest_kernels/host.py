@@ -29,14 +29,14 @@ def _bitmap_bytes(n_rows: int) -> int:
     return 12 * -(-n_rows // 64)
 
 
-def locate_features(n_non_zero: Array, n_rows: int) -> tuple[Array, int, int]:
+def locate_features(n_non_zero: Array, n_rows: int, fewest: int = 1) -> tuple[Array, int, int]:
     """`Binned.location`, and the lengths of `Binned.bitmap` and `Binned.rows`. On the host.
 
     Bitmaps are the faster form, so the commonest features get one, as far as the budget goes. In
-    an ordinary expression matrix that is every feature that has a value.
+    an ordinary expression matrix that is every feature that has the `fewest` values.
     """
     affordable = _BITMAP_BUDGET * int(n_non_zero.sum()) // _bitmap_bytes(n_rows)
-    has_bitmap = n_non_zero > 0
+    has_bitmap = n_non_zero >= fewest
     if np.count_nonzero(has_bitmap) > affordable:
         has_bitmap[np.argsort(-n_non_zero, kind="stable")[affordable:]] = False
     bitmaps_before, rows_before = starts(np, has_bitmap), starts(np, n_non_zero * ~has_bitmap)

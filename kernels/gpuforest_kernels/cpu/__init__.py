@@ -32,7 +32,9 @@ _STEPS = 1 << 17  # pairs of row and tree in a task
 class CpuBackend:
     name = "cpu"
 
-    def __init__(self, n_threads: int) -> None:
+    def __init__(self, n_threads: int, grows_here: bool = True) -> None:
+        """Without `grows_here`, matrices are binned in the form that suits a GPU."""
+        self.grows_here = grows_here
         self.n_threads, self.threads = n_threads, Threads(n_threads)
         self._grower: Grower | None = None
 
@@ -62,7 +64,7 @@ class CpuBackend:
     ) -> Binned:
         """As `bin`, for a matrix that comes in loaded pieces."""
         binner = binning.Binner(tiles, position, self.threads.each, self.n_threads)
-        return binner.bin(max_bins, categorical, n_waves)
+        return binner.bin(max_bins, categorical, n_waves, self.grows_here)
 
     def adopt(self, binned: Binned) -> Binned:
         return binned

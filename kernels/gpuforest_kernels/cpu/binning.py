@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest_kernels.cpu.jit import inlined, kernel, lowest_bit, u
+from gpuforest_kernels.cpu.jit import inlined, kernel, lowest_bit, prefetch, u
 from gpuforest_kernels.cpu.lanes import whole_vectors, zeros
 from gpuforest_kernels.host import empty_bins, locate_features, starts
-from gpuforest_kernels.rules.bins import find_bins, first_at_least, sort_key, value_of_key
-from gpuforest_kernels.rules.primitives import i64
+from gpuforest_kernels.rules.bins import find_bins, sort_key, value_of_key
+from gpuforest_kernels.rules.primitives import bit_length, i64
 from gpuforest_kernels.tables import MISSING, Array, Binned, Bins, Matrix
 
 _NAN_KEY = 2**32 - 1  # sorts last
+_FEW_VALUES = 1 << 16  # that are not worth dividing
+_AHEAD = 6  # rows, whose entries are asked for before they are needed
 _ROW_BITS = 31
 _ROW_MASK = 2**_ROW_BITS - 1
 
@@ -43,12 +45,18 @@ class Binner:
         self.in_threads, self.n_threads = in_threads, n_threads
         self.n_rows = int(position.max()) + 1
 
-    def bin(self, max_bins: Array, categorical: Array, n_waves: int | None = None) -> Binned:
-        """Each wave reads the matrix again. By default there are as many as suit one in memory."""
+    def bin(
+        self, max_bins: Array, categorical: Array, n_waves: int | None, for_cpu: bool
+    ) -> Binned:
+        """Each wave reads the matrix again. With None, there are as many as suit one in memory.
+
+        With `for_cpu`, a feature whose rows are quicker to go through than its bitmap lists them.
+        """
         n_features = len(max_bins)
         sizes = self._count(n_features)
         entry_start = starts(np, sizes)
-        location, n_bitmaps, n_rare = locate_features(sizes, self.n_rows)
+        fewest = 1 + for_cpu * (self.n_rows // 128)
+        location, n_bitmaps, n_rare = locate_features(sizes, self.n_rows, fewest)
         words = n_bitmaps, whole_vectors(-(-self.n_rows // 64))
         binned = Binned(
             location,
@@ -63,6 +71,7 @@ class Binner:
         # Small groups stay in cache, so long as each row still gives a group a run of values.
         n_groups = max(entry_start[-1] // (48 * self.n_rows), entry_start[-1] >> 25)
         n_groups = (n_waves or max(n_groups // self.n_threads, 4)) * self.n_threads
+        n_groups = n_groups if entry_start[-1] > _FEW_VALUES or n_waves else 1
         shares = np.linspace(0, entry_start[-1], n_groups + 1)[1:-1]
         edges = np.unique([0, *np.searchsorted(entry_start, shares), n_features]).tolist()
         n_stored = 0
@@ -82,7 +91,9 @@ class Binner:
 
         sizes = np.zeros(n_features, np.int64)
         for matrix, position in self._placed(0, n_features):
-            n_parts = max(self.n_threads, len(matrix.data) >> 26)
+            n_parts = max(
+                self.n_threads if len(matrix.data) > _FEW_VALUES else 1, len(matrix.data) >> 26
+            )
             parts = pairwise(np.linspace(0, len(position), n_parts + 1, dtype=int).tolist())
             sizes += sum(self.in_threads(partial(count, matrix, position), parts))
         return sizes
@@ -92,18 +103,31 @@ class Binner:
         for first, stop in pairwise(edges):
             start = entry_start[first : stop + 1] - entry_start[first]
             groups.append(Group(first, start, start[:-1].copy(), np.empty(start[-1] + 1, np.int64)))
+
+        def gather(matrix: Matrix, position: Array, group: Group) -> None:
+            gather_entries(matrix, position, group, np.empty(256, np.int64))
+
         for matrix, position in self._placed(edges[0], edges[-1]):
-            list(self.in_threads(partial(gather_entries, matrix, position), groups))
+            self.in_threads(partial(gather, matrix, position), groups)
         if any((group.cursor != group.start[1:]).any() for group in groups):
             raise ValueError("The matrix changed while it was being read.")
         return groups
 
     def _pack(self, max_bins: Array, binned: Binned, group: Group) -> Array:
-        for number in np.flatnonzero(np.diff(group.start)).tolist():
-            keys = group.keys[group.start[number] : group.start[number + 1]]
-            if (at := ~binned.location[group.first + number]) >= 0:
-                binned.rows[at : at + len(keys)] = np.sort(keys & _ROW_MASK)
-            keys.sort()
+        keys, start, sizes = group.keys, group.start, np.diff(group.start)
+        location = binned.location[group.first :][: len(sizes)]
+        if len(rare := np.flatnonzero((location < 0) & (sizes > 0))):
+            owner = np.repeat(rare, sizes[rare])
+            entries = np.arange(len(owner)) + (start[:-1] - ~location + ~location[rare[0]])[owner]
+            rows = np.sort(owner << _ROW_BITS | keys[entries] & _ROW_MASK) & _ROW_MASK
+            binned.rows[~location[rare[0]] :][: len(rows)] = rows
+        if sizes.min() == sizes.max():
+            keys[:-1].reshape(len(sizes), sizes[0]).sort()
+        else:
+            for first, stop in zip(
+                *(start[i:][np.flatnonzero(sizes > 1)].tolist() for i in (0, 1)), strict=True
+            ):
+                keys[first:stop].sort()
         own = binned._replace(stored=np.empty(len(group.keys), np.uint8))
         scratch = np.empty(self.n_rows, np.float32), np.empty(self.n_rows, np.uint8)
         return own.stored[: pack_features(group, max_bins, own, *scratch)]
@@ -129,31 +153,43 @@ def count_entries(matrix: Matrix, position: Array, first: int, stop: int, sizes:
 
 
 @kernel
-def gather_entries(matrix: Matrix, position: Array, group: Group) -> None:
-    first, stop, cursor, keys = (
-        group.first,
-        group.first + len(group.cursor),
-        group.cursor,
-        group.keys,
-    )
-    for row in range(len(position)):
-        place = position[row]
-        if place < 0:
-            continue
-        row_start, row_stop = matrix.indptr[row], matrix.indptr[row + 1]
-        begin = row_start + first
-        if len(matrix.indices):
-            begin = first_at_least(matrix.indices, row_start, row_stop, first)
-        for entry in range(begin, row_stop):
-            feature, value = _feature_of(matrix, entry, row_start), matrix.data[u(entry)]
-            if feature >= stop:
-                break
-            key = sort_key(value) if value == value else _NAN_KEY
-            at = cursor[u(feature - first)]
-            keys[u(min(at, len(keys) - 1) if value != 0 else len(keys) - 1)] = (
-                key << _ROW_BITS | place
-            )
-            cursor[u(feature - first)] = at + (value != 0)
+def gather_entries(matrix: Matrix, position: Array, group: Group, begin: Array) -> None:
+    """`begin` is scratch space for some rows."""
+    first, cursor, keys = group.first, group.cursor, group.keys
+    for first_row in range(0, len(position), len(begin)):
+        n_rows = min(len(begin), len(position) - first_row)
+        indptr = matrix.indptr[first_row : first_row + n_rows + 1]
+        _find_feature(matrix.indices, indptr, first, begin)
+        for i in range(n_rows):
+            later = begin[u(min(i + _AHEAD, n_rows - 1))]
+            for entry in range(later, later + 48, 16):
+                prefetch(matrix.data, entry)
+                prefetch(matrix.indices, entry)
+            place, row_start = position[first_row + i], indptr[i]
+            for entry in range(begin[i], indptr[i + 1] * (place >= 0)):
+                own, value = u(_feature_of(matrix, entry, row_start) - first), matrix.data[u(entry)]
+                if own >= u(len(cursor)):
+                    break
+                key, at = sort_key(value) if value == value else _NAN_KEY, cursor[own]
+                keys[u(min(at | -i64(value == 0) & 2**62 - 1, len(keys) - 1))] = (
+                    key << _ROW_BITS | place
+                )
+                prefetch(keys, at + 8)
+                cursor[own] = at + (value != 0)
+
+
+@inlined
+def _find_feature(indices: Array, indptr: Array, feature: int, begin: Array) -> None:
+    """Each row's first entry from that feature on. All rows bisect in step, so misses overlap."""
+    n_rows, longest = len(indptr) - 1, 1
+    for i in range(n_rows):
+        begin[u(i)] = indptr[u(i)] + (0 if len(indices) else feature)
+        longest = max(longest, indptr[u(i + 1)] - indptr[u(i)])
+    for bit in range(bit_length(longest) - 1 if len(indices) and feature else -1, -1, -1):
+        for i in range(n_rows):
+            last = begin[u(i)] + (1 << bit) - 1
+            is_before = indices[u(min(last, len(indices) - 1))] < feature
+            begin[u(i)] += i64(is_before & (last < indptr[u(i + 1)])) << bit
 
 
 @kernel

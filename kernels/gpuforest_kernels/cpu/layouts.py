@@ -18,7 +18,7 @@ ForEach = Callable[[Callable[[Any], Any], Iterable[Any]], object]
 
 _BLOCK_ROWS = 512  # that are turned at a time: a line of the cache in each feature's bitmap
 _AHEAD = 8  # features, whose words are asked for before they are needed
-BLOCK_CELLS = 1 << 14  # of a histogram that is filled at a time
+BLOCK_CELLS = 1 << 15  # of a histogram that is filled at a time
 
 _UNORDERED = 2  # a `kind` of feature. That of the others is whether a bin lies under the default
 

@@ -11,10 +11,10 @@ from gpuforest_kernels.tables import SQUARED_ERROR, Batch, Task, is_weighted, n_
 
 _WORK_FOR_A_THREAD = 100_000  # of a batch. Less is done before a thread would have started
 _WORK_FOR_A_MEMBER = 1_000_000  # of a tree, for each member of its team
-_NEAR_BYTES = 600_000  # that stay in a core's own cache
-_CACHED_BYTES = 6 << 20  # that stay in the shared one
+_NEAR_BYTES = 700_000  # that stay in a core's own cache
+_CACHED_BYTES = 1 << 20  # a matrix that is this small is near in any form
 _SLOT_BYTES = 1 << 29  # of one tree's histograms
-_CELLS_FOR_A_VALUE = 8  # that a histogram is cleared, subtracted and scanned in the same time
+_CELLS_FOR_A_VALUE = 32  # that a histogram is cleared, subtracted and scanned in the same time
 
 
 class Sizes(NamedTuple):
@@ -68,10 +68,10 @@ def can_subtract(sizes: Sizes, task: Task) -> bool:
 
 def _by_row_rows(sizes: Sizes, n_rows: int, share: float) -> int:
     """Rows are the better lines if features miss the cache, or if one word has many candidates."""
-    is_sparse = sizes.by_row_bytes > 1.5 * sizes.n_values
-    is_better = sizes.by_feature_bytes > _CACHED_BYTES or (is_sparse and share > 1 / 16)
+    is_sparse = n_rows * sizes.n_features > 2 * sizes.n_values and sizes.n_features > 256
+    is_better = is_sparse and (sizes.by_feature_bytes > _CACHED_BYTES or share > 1 / 16)
     is_small = sizes.by_row_bytes < 9 * sizes.n_values
-    n_near = min(max(_NEAR_BYTES * n_rows // sizes.by_row_bytes, 16), n_rows)
+    n_near = min(max(_NEAR_BYTES * n_rows // sizes.by_row_bytes, 16), n_rows // 32 + 1)
     return n_near if is_better and is_small else 0
 
 

@@ -66,13 +66,10 @@ def search_siblings(
             _number_candidates(settings, nodes[sibling].key, candidates, slots.candidate[sibling])
     read = 1 if len(nodes[1].rows) else 0  # the sibling whose rows are read
     rows, larger, smaller = nodes[read].rows, no_split(), no_split()
-    weight = target = n_samples = 0
-    for row in rows:
-        weight, target, n_samples = (
-            weight + sums[row, 0],
-            target + sums[row, 1],
-            n_samples + counts[row],
-        )
+    weight, n_samples = nodes[read].weight, nodes[read].limits.n_samples
+    target = nodes[read].summary.total[0] if wanted[read] else 0
+    for row in rows[: 0 if wanted[read] else len(rows)]:
+        target += sums[row, 1]
 
     for block in range(team.member, len(by_cell.block_start) - 1, team.size):
         if is_interrupted(team):
@@ -138,7 +135,10 @@ def _cells_of(by_cell: ByCell, feature: int, block_first: int) -> tuple[int, int
 def _fill(start: Array, cell: Array, rows: Array, sums: Array, pairs: Array) -> None:
     for i in range(len(rows)):
         row, later = rows[u(i)], rows[u(min(i + _AHEAD, len(rows) - 1))]
+        prefetch(start, rows[u(min(i + 2 * _AHEAD, len(rows) - 1))])
+        prefetch(sums, 2 * later)
         prefetch(cell, start[later])
+        prefetch(cell, start[later + u(1)] - 1)
         weight, target = sums[row, 0], sums[row, 1]
         for at in range(start[row], start[row + u(1)]):
             add_pair(pairs, 2 * cell[u(at)], weight, target)

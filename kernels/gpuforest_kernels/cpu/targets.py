@@ -55,11 +55,8 @@ class Targets(NamedTuple):
 
     def measure(self, rows: Array, sibling: int, settings: Settings, least: float) -> Measured:
         """The first node after `start` is the root."""
-        at_root, root, l2, weight, n_samples = self.sums[0], self.root[0], settings.l2, 0, 0
-        for i in range(len(rows)):
-            weight += at_root[rows[u(i)], 0]
-            n_samples += self.counts[rows[u(i)]]
-        span, reach = _extent(self.y, rows, l2, self.origin[sibling])
+        at_root, root, l2 = self.sums[0], self.root[0], settings.l2
+        weight, n_samples, span, reach = _extent(self, rows, l2, self.origin[sibling])
         scale, is_root = scores.target_scale(reach, weight), root.weight == 0
         if is_root:
             root.span, root.weight, root.unit, root.shift = span, weight, scale.unit, scale.shift
@@ -173,18 +170,26 @@ class Targets(NamedTuple):
 
 
 @inlined
-def _extent(y: Array, rows: Array, l2: float, origin: Array) -> tuple[float, float]:
-    """The span and the reach of some rows' targets. Fills in the origin of each output."""
-    span, reach = 0.0, 0.0
-    for output in range(len(y)):
-        column, lowest, highest = y[output], np.inf, -np.inf
+def _extent(statistics: Targets, rows: Array, l2: float, origin: Array) -> tuple:
+    """The weight, samples, span and reach of some rows. Fills in the origin of each output."""
+    sums, counts, weight, n_samples, span, reach = (
+        statistics.sums[0],
+        statistics.counts,
+        0,
+        0,
+        0.0,
+        0.0,
+    )
+    for output in range(len(statistics.y)):
+        column, lowest, highest, weight, n_samples = statistics.y[output], np.inf, -np.inf, 0, 0
         for i in range(len(rows)):
-            value = column[rows[u(i)]]
-            lowest, highest = minimum(lowest, value), maximum(highest, value)
+            row = rows[u(i)]
+            lowest, highest = minimum(lowest, column[row]), maximum(highest, column[row])
+            weight, n_samples = weight + sums[row, 0], n_samples + counts[row]
         origin[output] = scores.target_origin(lowest, l2)
         reach = max(reach, scores.target_reach(lowest, highest, origin[output]))
         span = max(span, highest - lowest)
-    return span, reach
+    return weight, n_samples, span, reach
 
 
 def scratch(n_rows: int, n_outputs: int) -> tuple[Array, ...]:
