@@ -15,6 +15,7 @@ import numpy as np
 from gpuforest.engine.costs import Job, repays_a_gpu
 from gpuforest_kernels.array import ArrayBackend
 from gpuforest_kernels.cpu import CpuBackend
+from gpuforest_kernels.host import recent
 from gpuforest_kernels.tables import Backend, Matrix
 
 NAMES = ("cuda", "cpu", "cupy", "numpy")  # the fastest first
@@ -29,10 +30,13 @@ class BackendError(RuntimeError):
     """A backend that was asked for by name cannot run here."""
 
 
+_n_cores = recent(1.0)(joblib.cpu_count)
+
+
 def n_threads(n_jobs: int | None) -> int:
     """As in scikit-learn: -1 is every core, -2 all but one, and None is 1 outside joblib."""
     if n_jobs is not None and n_jobs < 0:
-        return max(joblib.cpu_count() + 1 + n_jobs, 1)
+        return max(_n_cores() + 1 + n_jobs, 1)
     return joblib.effective_n_jobs(n_jobs)
 
 

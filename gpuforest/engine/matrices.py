@@ -50,7 +50,10 @@ def as_matrix(X: Any, n_jobs: int | None = -1, first_row: int = 0) -> Matrix:
         X = _table_values(X)
     dtype = "numeric" if sp.issparse(X) else np.float32  # duplicates add up before the cast
     with np.errstate(over="ignore"):
-        X = check_array(X, accept_sparse="csr", dtype=dtype, order="C", ensure_all_finite=False)
+        if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
+            X = np.ascontiguousarray(X, np.float32)  # `check_array` takes longer than a small job
+        else:
+            X = check_array(X, accept_sparse="csr", dtype=dtype, order="C", ensure_all_finite=False)
         matrix = _flattened(X)
         faults = backends.host(n_jobs).faults(matrix)
         if faults & OUT_OF_RANGE:
@@ -99,6 +102,9 @@ def row_blocks(matrix: Source, most_rows: int, most_entries: int) -> Iterator[tu
             for rows, part in row_blocks(as_matrix(block, 1, first), most_rows, most_entries):
                 yield slice(first + rows.start, first + rows.stop), part
         return
+    if n_rows(matrix) <= most_rows and len(matrix.data) <= most_entries:
+        yield slice(0, n_rows(matrix)), matrix
+        return
     by_entries = np.searchsorted(matrix.indptr, np.arange(0, matrix.indptr[-1], most_entries))
     edges = np.union1d(by_entries, [*range(0, n_rows(matrix), most_rows), n_rows(matrix)])
     for first, stop in pairwise(edges.tolist()):
@@ -107,6 +113,8 @@ def row_blocks(matrix: Source, most_rows: int, most_entries: int) -> Iterator[tu
 
 def some_rows(matrix: Matrix, first: int, stop: int) -> Matrix:
     """Consecutive rows, as a view."""
+    if stop - first == n_rows(matrix):
+        return matrix
     indptr = matrix.indptr[first : stop + 1]
     entries = slice(indptr[0], indptr[-1])
     return Matrix(
@@ -135,9 +143,8 @@ def _check_shape(shape: tuple[int, ...]) -> None:
 def _flattened(X: Any) -> Matrix:
     if not sp.issparse(X):
         indptr = np.arange(X.shape[0] + 1, dtype=np.int64) * X.shape[1]
-        return Matrix(
-            indptr, np.empty(0, np.int32), np.require(X, None, ["C", "A"]).ravel(), X.shape[1]
-        )
+        data = X.ravel() if X.flags.aligned else X.flatten()
+        return Matrix(indptr, np.empty(0, np.int32), data, X.shape[1])
     indices, data = X.indices[: X.indptr[-1]], X.data[: X.indptr[-1]]
     if indices.dtype != np.int32:  # an index that is out of range must stay so
         narrow = np.empty(len(indices), np.int32)

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from functools import cache
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
@@ -44,6 +46,11 @@ class SavedEstimator(Saved, BaseEstimator):
 
     n_features_in_: int
     classes_: np.ndarray
+
+    @classmethod
+    @cache  # scikit-learn reads the signature anew for every fit and every clone
+    def _get_param_names(cls) -> list[str]:
+        return super()._get_param_names()
 
     @contextmanager
     def _fitting(self, keep: bool = False) -> Iterator[None]:
@@ -176,7 +183,8 @@ class TreeModel(Views, SavedEstimator):
 
     def _source(self, X: Any) -> Source:
         """X, checked against the training columns, as the engine takes it."""
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
         return self._checked(X, reset=False)
 
     def _matrix(self, X: Any) -> Matrix:
@@ -188,9 +196,13 @@ class TreeModel(Views, SavedEstimator):
         if is_table := isinstance(X, pd.DataFrame):  # wrong columns explain any other fault
             validate_data(self, X, reset=reset, skip_check_array=True)
         matrix = as_source(categories.encode(X, self.categories_), self.n_jobs)
-        if not is_table:
+        is_as_fitted = not reset and matrix.n_features == self.n_features_in_
+        if not is_table and not (is_as_fitted and self._needs_no_names(X)):
             validate_data(self, X, reset=reset, skip_check_array=True)
         return matrix
+
+    def _needs_no_names(self, X: Any) -> bool:
+        return (type(X) is np.ndarray or issparse(X)) and not hasattr(self, "feature_names_in_")
 
     def _predictor(self, matrix: Source) -> Backend:
         job = costs.of_predicting(n_rows(matrix), self.forest_.n_trees)

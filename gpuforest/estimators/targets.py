@@ -17,6 +17,10 @@ from gpuforest.limits import MAX_COLUMNS, MAX_TARGET, at_most
 def encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes that occur, and each row's place among them."""
     y = _dense(y)
+    if type(y) is np.ndarray and y.ndim == 1 and y.size and y.dtype.kind in "biu":
+        classes = np.sort(pd.unique(y))  # whole numbers need none of the checks below
+        at_most(MAX_COLUMNS, len(classes), "classes")
+        return classes, classes.searchsorted(y)
     # NumPy would turn a NaN in a list of strings into the string "nan".
     missing = pd.isna(np.asarray(y, object if isinstance(y, list | tuple) else None))
     if not missing.size:
@@ -42,7 +46,10 @@ def encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
 
 def target_columns(y: Any, multi_output: bool = True) -> np.ndarray:
     """float64 (outputs, rows)."""
-    y = check_array(_dense(y), ensure_2d=False, dtype=np.float64, input_name="y")
+    y = _dense(y)
+    is_plain = type(y) is np.ndarray and y.dtype == np.float64 and y.ndim == 1 and y.size
+    if not (is_plain and np.isfinite(y).all()):
+        y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
     if y.ndim == 2 and y.shape[1] > 1 and not multi_output:
         raise ValueError(
             f"Multi-output regression is not supported here: y should be a 1d array, and has "

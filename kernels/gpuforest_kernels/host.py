@@ -1,6 +1,8 @@
 """Host code that backends share. `xp` is NumPy or CuPy."""
 
 from collections.abc import Callable, Iterator
+from functools import lru_cache, wraps
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -88,6 +90,17 @@ def mapped(function: Callable[[Array], Array], table: Any) -> Any:
     return function(table) if getattr(table, "ndim", 0) else table
 
 
+def recent(seconds: float) -> Callable[[Callable[[], int]], Callable[[], int]]:
+    """Keep the answer of the system so long, since asking takes longer than a small job."""
+
+    def decorate(ask: Callable[[], int]) -> Callable[[], int]:
+        answer = lru_cache(1)(lambda period: ask())
+        return wraps(ask)(lambda: answer(monotonic() // seconds))
+
+    return decorate
+
+
+@recent(0.01)
 def free_host_bytes() -> int:
     return psutil.virtual_memory().available
 

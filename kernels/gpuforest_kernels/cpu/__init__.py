@@ -27,6 +27,7 @@ from gpuforest_kernels.tables import (
 )
 
 _STEPS = 1 << 17  # pairs of row and tree in a task
+_FEWEST_STEPS = 1 << 13  # that repay a thread
 
 
 class CpuBackend:
@@ -98,8 +99,8 @@ class CpuBackend:
 
     def faults(self, matrix: Matrix) -> int:
         """The flags of `checking` that apply to a matrix whose `indptr` is sound."""
-        matrix, n_rows = read_only(matrix), len(matrix.indptr) - 1
-        edges = np.linspace(0, n_rows, (len(matrix.data) >> 21) + 2, dtype=int).tolist()
+        matrix, n_rows, n_parts = read_only(matrix), len(matrix.indptr) - 1, (len(matrix.data) >> 21) + 1
+        edges = [n_rows * part // n_parts for part in range(n_parts + 1)]
         found = self.threads.each(lambda rows: checking.faults(matrix, *rows), pairwise(edges))
         return reduce(or_, found)
 
@@ -107,7 +108,7 @@ class CpuBackend:
         trees, n_rows = read_only(trees), len(skip)
         row_steps = len(trees.split_start) + len(matrix.indices) // (16 * max(n_rows, 1))
         most_rows = max(_STEPS // row_steps, routing.tile_rows(matrix))
-        step = max(min(most_rows, -(-n_rows // self.n_threads)), 64)
+        step = max(min(most_rows, -(-n_rows // self.n_threads)), _FEWEST_STEPS // row_steps, 64)
         local = threading.local()
 
         def route(first: int) -> None:

@@ -49,11 +49,14 @@ class Hits(NamedTuple):
     source: Array  # int64: line * 2^32 + word; later, the hit's own number
     bits: Array  # uint64: the positions that are still to be spelled out
     hit: Array  # _HIT
+    spare_source: Array  # these take turns with those above, since a load after a store
+    spare_bits: Array  # to the same array would wait for its address
 
 
 def new_hits(n_words: int) -> Hits:
     size = _HITS + n_words + LANES
-    return Hits(np.empty(size, "i8"), np.empty(size, "u8"), np.empty(size, _HIT))
+    spare = np.empty(_PIECE, "i8"), np.empty(_PIECE, "u8")
+    return Hits(np.empty(size, "i8"), np.empty(size, "u8"), np.empty(size, _HIT), *spare)
 
 
 def most_items(n_positions: int) -> int:
@@ -189,13 +192,15 @@ def _spell_out(stored: Array, hits: Hits, first: int, stop: int, items: Array) -
 
     The processor would guess wrongly where a loop over the bits of one hit ends.
     """
-    while stop > first:
-        n_left = first
-        for i in range(first, stop):
-            number, bits = hits.source[u(i)], hits.bits[u(i)]
-            hit, rest = hits.hit[u(number)], bits & (bits - u(1))
-            item = _lowest_item(stored, hit.word, hit.place, hit.item, bits)
+    numbers, bits, n_left = hits.source[first:], hits.bits[first:], stop - first
+    next_numbers, next_bits = hits.spare_source, hits.spare_bits
+    while n_left:
+        n_taken, n_left = n_left, 0
+        for i in range(n_taken):
+            number, own = numbers[u(i)], bits[u(i)]
+            hit, rest = hits.hit[u(number)], own & (own - u(1))
+            item = _lowest_item(stored, hit.word, hit.place, hit.item, own)
             items[u(hit.output + popcount(rest))] = item
-            hits.source[u(n_left)], hits.bits[u(n_left)] = number, rest
+            next_numbers[u(n_left)], next_bits[u(n_left)] = number, rest
             n_left += rest != 0
-        stop = n_left
+        numbers, bits, next_numbers, next_bits = next_numbers, next_bits, numbers, bits

@@ -27,7 +27,6 @@ from numba.extending import (
 )
 
 from gpuforest_kernels.caching import stamped
-from gpuforest_kernels.host import mapped
 from gpuforest_kernels.rules.primitives import compiled_as
 
 Table = TypeVar("Table", bound=type)
@@ -110,10 +109,11 @@ def prefetch(context: Any, array: Any, index: Any) -> Any:
 
 def read_only(table: Any) -> Any:
     """Numba compiles apart for read-only arrays, which some inputs are. So make all of them so."""
-
-    def locked(array: Any) -> Any:
-        view = array.view()
-        view.setflags(write=False)
-        return view
-
-    return mapped(locked, table)
+    fields = list(table)
+    for number, field in enumerate(fields):
+        if isinstance(field, np.ndarray):
+            fields[number] = field = field.view()
+            field.setflags(False)
+        elif isinstance(field, tuple):
+            fields[number] = read_only(field)
+    return table._make(fields)
