@@ -15,7 +15,7 @@ from benchmarks.contestants import BOOSTERS, FORESTS, why_skipped
 from benchmarks.running import Result, in_own_process, measure
 from benchmarks.workloads import ON_KANG, SIMULATED, Workload
 
-CPU_WORKLOADS = [*ON_KANG, "atlas", "atlas-wide", "dense", "boosting"]
+CPU_WORKLOADS = [*ON_KANG, "atlas", "atlas-wide", "dense", "boosting", "dense-boosting"]
 
 
 def parse(arguments: list[str] | None) -> argparse.Namespace:
@@ -57,7 +57,7 @@ def load(name: str, options: argparse.Namespace) -> Workload | None:
 
 
 def contest(workload: str, file: Path, options: argparse.Namespace) -> Iterator[Result]:
-    contestants, trees = (BOOSTERS, 50) if workload == "boosting" else (FORESTS, 100)
+    contestants, trees = (BOOSTERS, 50) if workload.endswith("boosting") else (FORESTS, 100)
     trees = options.trees or trees
     for name, contestant in contestants.items():
         if not any(word in name for word in options.only):

@@ -92,6 +92,36 @@ def xgboost(regression: bool, trees: int, threads: int, seed: int) -> Any:
     )
 
 
+def lightgbm(regression: bool, trees: int, threads: int, seed: int) -> Any:
+    """With our limits on a leaf, under which it is faster than with its own."""
+    from lightgbm import LGBMClassifier
+
+    return LGBMClassifier(
+        n_estimators=trees,
+        max_depth=6,
+        num_leaves=64,
+        reg_lambda=1,
+        min_child_weight=1,
+        min_child_samples=1,
+        n_jobs=threads,
+        random_state=seed,
+        verbose=-1,
+    )
+
+
+def histogram_boosting(regression: bool, trees: int, threads: int, seed: int) -> Any:
+    from sklearn.ensemble import HistGradientBoostingClassifier
+
+    return HistGradientBoostingClassifier(
+        max_iter=trees,
+        max_depth=6,
+        max_leaf_nodes=None,
+        l2_regularization=1,
+        early_stopping=False,
+        random_state=seed,
+    )
+
+
 def _ours(create: Callable[..., Any], names: tuple[str, ...]) -> dict[str, Contestant]:
     return {
         f"gpuforest {name}": Contestant(
@@ -115,6 +145,8 @@ BOOSTERS = {
     **_ours(boosted, ("cuda", "cpu")),
     "XGBoost CSR": Contestant("xgboost", xgboost, as_given, as_given),
     "XGBoost dense": Contestant("xgboost", xgboost, dense, dense),
+    "LightGBM": Contestant("lightgbm", lightgbm, as_given, as_given),
+    "scikit-learn histograms": Contestant("sklearn", histogram_boosting, dense, dense),
 }
 
 

@@ -9,8 +9,10 @@ import psutil
 
 from gpuforest import doctor
 from gpuforest.files import replacing
+from gpuforest_kernels.cpu.clock import PHASES
 
-_PACKAGES = ("gpuforest", "numpy", "scipy", "numba", "cupy", "scikit", "ydf", "cuml", "xgboost")
+_PEERS = "scikit", "ydf", "cuml", "xgboost", "lightgbm"
+_PACKAGES = ("gpuforest", "numpy", "scipy", "numba", "cupy", *_PEERS)
 _FORMATS = {
     "fit_s": ("fit s", "{:.2f}"),
     "fit_ratio": ("/ ours", "{:.1f}"),
@@ -22,7 +24,10 @@ _FORMATS = {
     "macro_f1": ("macro-F1", "{:.4f}"),
     "r2": ("R^2", "{:.4f}"),
 }
-_PHASES = {f"{phase}_s": (f"{phase} s", "{:.2f}") for phase in ("check", "bin", "grow")}
+_PHASES = {
+    **{f"{phase}_s": (f"{phase} s", "{:.2f}") for phase in ("check", "bin", "grow", "transpose")},
+    **{f"grow: {phase}_s": (f"{phase} thread s", "{:.2f}") for phase in PHASES},
+}
 
 
 def with_ratios(results: pd.DataFrame) -> pd.DataFrame:

@@ -17,8 +17,8 @@ from sklearn.metrics import f1_score, r2_score
 from threadpoolctl import threadpool_limits
 
 from benchmarks.contestants import Contestant
-from benchmarks.meters import phases
 from benchmarks.workloads import Workload
+from gpuforest_kernels.timing import phases
 
 Result = dict[str, Any]
 
@@ -74,7 +74,9 @@ def measure(contestant: Contestant, file: Path, trees: int, threads: int, repeat
         )
         runs.append({"fit_s": fit, "predict_s": predict, "peak_mb": max(memory) / 1e6})
         runs[-1] |= _scores(work, np.asarray(model.predict(X_test)))
-        runs[-1] |= {f"{name}_s": s for name, s in by_phase.items() if hasattr(model, "forest_")}
+        if by_phase:
+            by_phase["grow"] = fit - sum(by_phase.get(name, 0) for name in ("check", "bin"))
+        runs[-1] |= {f"{name}_s": taken for name, taken in by_phase.items()}
 
     result = min(runs, key=lambda run: run["fit_s"]) | {"first_call_s": first_call}
     result |= {name: min(run[name] for run in runs) for name in ("predict_s", "peak_mb")}

@@ -83,6 +83,16 @@ def scaled(path: Path) -> Workload:
     return held_out((dense - dense.mean(axis=0)) / dense.std(axis=0), y)
 
 
+def most_detected(path: Path) -> Workload:
+    X, y = read_h5ad(path, "cell_type")
+    return held_out(X[:, np.sort(np.argsort(-X.getnnz(axis=0), kind="stable")[:2000])], y)
+
+
+def two_classes() -> Workload:
+    X, y = make_classification(240_000, 20, n_informative=10, random_state=0)
+    return held_out(X.astype(np.float32), y)
+
+
 def continuous() -> Workload:
     X, y = make_classification(
         120_000, 50, n_informative=20, n_classes=10, class_sep=2, random_state=0
@@ -94,6 +104,7 @@ ON_KANG: dict[str, Callable[[Path], Workload]] = {
     "kang": cells,
     "kang-regression": gene_on_genes,
     "kang-scaled": scaled,
+    "kang-boosting": most_detected,
 }
 SIMULATED: dict[str, Callable[[], Workload]] = {
     "tiny": partial(simulated, 300, 40, 4),
@@ -101,6 +112,7 @@ SIMULATED: dict[str, Callable[[], Workload]] = {
     "atlas-wide": partial(simulated, 20_000, 20_000, 100),
     "dense": continuous,
     "boosting": partial(simulated, 20_000, 2_000, 10),
+    "dense-boosting": two_classes,
     "atlas-500k": partial(simulated, 500_000, 2_000, 30),
     "atlas-1m": partial(simulated, 1_000_000, 2_000, 50),
     "atlas-300-types": partial(simulated, 200_000, 20_000, 300),

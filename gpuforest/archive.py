@@ -14,6 +14,7 @@ from gpuforest.files import StrPath, replacing
 FORMAT = "gpuforest"
 VERSION = 2
 HEADER = "model.json"
+_MOST_COMPRESSED = 1 << 12  # bytes of an array. Deflating takes many times as long as writing
 
 State = dict[str, Any]
 
@@ -60,6 +61,8 @@ class Saved:
             with archive.open(HEADER, "w") as member:
                 member.write(json.dumps(header).encode())
             for number, array in enumerate(arrays):
+                is_large = array.nbytes > _MOST_COMPRESSED
+                archive.compression = zipfile.ZIP_STORED if is_large else zipfile.ZIP_DEFLATED
                 with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
                     np.lib.format.write_array(member, array, version=(1, 0), allow_pickle=False)
 

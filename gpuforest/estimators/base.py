@@ -33,6 +33,7 @@ from gpuforest.estimators.views import Views
 from gpuforest.files import StrPath
 from gpuforest.forest import Forest
 from gpuforest.limits import MAX_TREES
+from gpuforest_kernels import timing
 from gpuforest_kernels.tables import Backend, Matrix
 
 # What gives a fit its backend. `gpuforest.distributed` puts a cluster here.
@@ -195,7 +196,8 @@ class TreeModel(Views, SavedEstimator):
     def _checked(self, X: Any, reset: bool) -> Source:
         if is_table := isinstance(X, pd.DataFrame):  # wrong columns explain any other fault
             validate_data(self, X, reset=reset, skip_check_array=True)
-        matrix = as_source(categories.encode(X, self.categories_), self.n_jobs)
+        with timing.phase("check"):
+            matrix = as_source(categories.encode(X, self.categories_), self.n_jobs)
         is_as_fitted = not reset and matrix.n_features == self.n_features_in_
         if not is_table and not (is_as_fitted and self._needs_no_names(X)):
             validate_data(self, X, reset=reset, skip_check_array=True)

@@ -14,6 +14,7 @@ from gpuforest.export.nodes import node_values
 from gpuforest.inspection import names
 from gpuforest.inspection.rerouting import Shuffle, add_rises
 from gpuforest.inspection.sample import Sample, require_averaging
+from gpuforest.progress import progress
 
 
 def impurity_importance(
@@ -53,12 +54,31 @@ def permutation_importance(
     held_out: bool = False,
     random_state: Any = 0,
     feature_names: Any = None,
+    verbose: int = 1,
 ) -> pd.DataFrame:
     """Breiman's importance: how much a tree's out-of-bag error rises when a feature is shuffled.
 
-    The error is the share of wrong votes, or the mean squared error. X, y and `sample_weight` are
-    those of the fit, unless the rows are `held_out`. For each feature, the result has the mean
-    over the trees as `importance`, the `std` between trees, and the mean's `standard_error`.
+    The error is the share of wrong votes, or the mean squared error.
+
+    Parameters
+    ----------
+    model
+        A fitted forest.
+    X, y, sample_weight
+        Those of the fit, unless the rows are `held_out`.
+    held_out : bool
+        Whether no tree has seen these rows, so that every tree is tested on all of them.
+    random_state : int, RandomState or None
+        Seeds the shuffles.
+    feature_names : list of str, optional
+        By default, those that the model was fitted with.
+    verbose : int
+        A progress bar: never at 0, on a terminal or in a notebook at 1, and always from 2.
+
+    Returns
+    -------
+    For each feature, the mean over the trees as `importance`, the `std` between trees, and the
+    mean's `standard_error`.
     """
     require_averaging(model, "Permutation importance")
     features = names.features(model, feature_names)
@@ -79,11 +99,13 @@ def permutation_importance(
         return rises / len(rows)
 
     n_trees, mean, squares = 0, np.zeros(len(features)), np.zeros(len(features))
-    for rises in backends.host(model.n_jobs).threads.map(rises_in, range(sample.n_trees)):
-        if rises is not None:  # Welford's running variance
-            n_trees, change = n_trees + 1, rises - mean
-            mean += change / n_trees
-            squares += change * (rises - mean)
+    with progress(sample.n_trees, "Permuting", "tree", verbose) as bar:
+        for rises in backends.host(model.n_jobs).threads.map(rises_in, range(sample.n_trees)):
+            bar.update()
+            if rises is not None:  # Welford's running variance
+                n_trees, change = n_trees + 1, rises - mean
+                mean += change / n_trees
+                squares += change * (rises - mean)
     std = np.sqrt(squares / (n_trees - 1 or np.nan))
     return pd.DataFrame(
         {"importance": mean, "std": std, "standard_error": std / np.sqrt(n_trees)}, features

@@ -173,3 +173,10 @@ def test_refusals():
     model, y = fitted("boosting")
     with pytest.raises(ValueError, match="GradientBoostingClassifier were boosted"):
         gf.permutation_importance(model, X, y)
+
+
+def test_permutation_importance_shows_its_progress_on_request(planted, capsys):
+    gf.permutation_importance(*planted)
+    assert capsys.readouterr().err == ""
+    gf.permutation_importance(*planted, verbose=2)
+    assert "0/60" in capsys.readouterr().err
