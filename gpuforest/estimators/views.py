@@ -93,7 +93,9 @@ class SingleTrees(Sequence[Any]):
 
     def __init__(self, model: Any) -> None:
         self._forest, self._blank = model.forest_, model._tree()
-        vars(self._blank).update(backend=model.backend, n_jobs=model.n_jobs, max_bins=model.max_bins)
+        vars(self._blank).update(
+            backend=model.backend, n_jobs=model.n_jobs, max_bins=model.max_bins
+        )
         shared = ["n_features_in_", "feature_names_in_", "categories_", "backend_"]
         shared += ["classes_", "n_classes_"] * is_classifier(self._blank)
         self._fitted = {name: getattr(model, name) for name in shared if hasattr(model, name)}

@@ -46,7 +46,9 @@ class Tally(NamedTuple):
 
     @classmethod
     def of(cls, n_rows: int, n_trees: int) -> Self:
-        return cls(np.zeros(n_rows, np.int32), np.empty(n_rows + 1, np.uint32), np.empty(n_trees, np.int64))
+        return cls(
+            np.zeros(n_rows, np.int32), np.empty(n_rows + 1, np.uint32), np.empty(n_trees, np.int64)
+        )
 
 
 @kernel
@@ -107,7 +109,9 @@ def _sort_large_leaves(leaves: Leaves, row: int, k: int, trees: Array) -> bool:
 
 
 @inlined
-def _search_large_leaves(leaves: Leaves, row: int, tally: Tally, best: Array, share_of: Array) -> None:
+def _search_large_leaves(
+    leaves: Leaves, row: int, tally: Tally, best: Array, share_of: Array
+) -> None:
     """Go through the row's leaves from the smallest, and compare each new member in all trees.
 
     A row that was in none of the first i leaves shares at most the others. So the search ends once

@@ -137,7 +137,9 @@ def _for_all_rows(
     order = np.argsort(leaves.of_row[:, 0])  # rows that are alike find each other in the cache
 
     def run(first: int) -> None:
-        loop(leaves, order[first : first + _ROWS], meetings.Tally.of(*leaves.of_row.shape), *results)
+        loop(
+            leaves, order[first : first + _ROWS], meetings.Tally.of(*leaves.of_row.shape), *results
+        )
 
     for _ in backends.host(model.n_jobs).threads.map(run, range(0, len(order), _ROWS)):
         pass

@@ -99,7 +99,11 @@ class CpuBackend:
 
     def faults(self, matrix: Matrix) -> int:
         """The flags of `checking` that apply to a matrix whose `indptr` is sound."""
-        matrix, n_rows, n_parts = read_only(matrix), len(matrix.indptr) - 1, (len(matrix.data) >> 21) + 1
+        matrix, n_rows, n_parts = (
+            read_only(matrix),
+            len(matrix.indptr) - 1,
+            (len(matrix.data) >> 21) + 1,
+        )
         edges = [n_rows * part // n_parts for part in range(n_parts + 1)]
         found = self.threads.each(lambda rows: checking.faults(matrix, *rows), pairwise(edges))
         return reduce(or_, found)

@@ -23,7 +23,7 @@ from gpuforest_kernels.rules.routing import (
 from gpuforest_kernels.tables import Array, Matrix, Trees
 
 _PAIRS = 1 << 11  # in a tile
-_VALUES = 1 << 19  # in a tile's rows, unless one row has more
+_VALUES = 1 << 18  # in a tile's rows, unless one row has more
 
 
 class Walk(NamedTuple):
