@@ -5,7 +5,8 @@ import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import joblib
 import numpy as np
 from sklearn import ensemble
+from sklearn.datasets import make_classification
 
 import gpuforest
 from benchmarks.atlas import atlas
@@ -24,11 +26,27 @@ def forest(trees: int, **options: Any) -> Any:
 
 
 def threads(n_cells: int, trees: int) -> Iterator[str]:
-    X, y = atlas(n_cells, 2_000, 30)
-    one, two = np.min(
-        [[seconds(forest(trees, n_jobs=n).fit, X, y) for n in (1, 2)] for _ in "123"], 0
-    )
-    yield f"One thread {one:.2f} s, two {two:.2f} s: {one / two:.2f} times as fast"
+    yield f"A forest: {_by_threads(partial(forest, trees), *atlas(n_cells, 2_000, 30))}"
+
+
+def one_tree(n_cells: int, trees: int) -> Iterator[str]:
+    """Jobs in which threads must share each tree."""
+    X, y = atlas(n_cells // 2, 2_000, 30)
+    dense, label = make_classification(4 * n_cells, 20, n_informative=10, random_state=0)
+    boosting = partial(gpuforest.GradientBoostingClassifier, trees // 2, max_depth=6)
+    jobs: dict[str, tuple[Any, ...]] = {
+        "A tree on cells": (gpuforest.DecisionTreeClassifier, X, y),
+        "A tree on dense rows": (gpuforest.DecisionTreeClassifier, dense, label),
+        "Boosting one output on cells": (boosting, X, y % 2),
+        "Boosting one output on dense rows": (boosting, dense, label),
+    }
+    for name, (kind, *data) in jobs.items():
+        yield f"{name}: {_by_threads(partial(kind, backend='cpu', random_state=0), *data)}"
+
+
+def _by_threads(create: Callable[..., Any], *data: Any) -> str:
+    one, two = np.min([[seconds(create(n_jobs=n).fit, *data) for n in (1, 2)] for _ in "123"], 0)
+    return f"one thread {one:.2f} s, two {two:.2f} s: {one / two:.2f} times as fast"
 
 
 def cells(n_cells: int, trees: int) -> Iterator[str]:
@@ -95,7 +113,7 @@ def startup(n_cells: int, trees: int) -> Iterator[str]:
         yield f"gpuforest --help: {took:.2f} s"
 
 
-PARTS = {part.__name__: part for part in (threads, cells, memory, files, startup)}
+PARTS = {part.__name__: part for part in (threads, one_tree, cells, memory, files, startup)}
 
 
 def main(arguments: list[str] | None = None) -> None:

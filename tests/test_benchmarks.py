@@ -6,9 +6,11 @@ import h5py
 import numpy as np
 import pytest
 
+import gpuforest as gf
 from benchmarks import scaling
 from benchmarks.__main__ import main
 from benchmarks.atlas import atlas
+from benchmarks.running import seconds
 
 
 def test_a_contest_on_a_users_own_file(tmp_path, capsys):
@@ -34,11 +36,27 @@ def test_an_unknown_workload_is_named(capsys):
 
 
 def test_scaling(capsys):
-    scaling.main(["--cells", "200", "--trees", "2", "--only", "threads", "cells", "files"])
-    assert len(capsys.readouterr().out.splitlines()) == 6
+    scaling.main(
+        ["--cells", "200", "--trees", "2", "--only", "threads", "one_tree", "cells", "files"]
+    )
+    assert len(capsys.readouterr().out.splitlines()) == 10
 
 
 def test_training_from_disk(tmp_path):
     on_disk = pytest.importorskip("benchmarks.on_disk")  # it needs anndata
     on_disk.write(tmp_path / "cells.h5ad", 200)
     assert "the model is 0 MB" in on_disk.fit(tmp_path / "cells.h5ad", 2)
+
+
+def test_every_public_call_is_timed(capsys, monkeypatch):
+    interfaces = pytest.importorskip("benchmarks.interfaces")  # it needs anndata
+    monkeypatch.setattr(interfaces, "N_TREES", 3)
+    monkeypatch.setattr(interfaces, "best_seconds", lambda call, is_first: seconds(call))
+    only = [name for name in interfaces.GROUPS if name != "commands"]
+    interfaces.main(["--sizes", "small", "--threads", "1", "--only", *only])
+    table = capsys.readouterr().out
+    untimed = {name for name in gf.__all__ if name not in table}
+    assert untimed == {
+        *("distributed", "plot", "store_neighbors", "read_cells"),
+        *("BackendError", "ModelFileError", "CellTypeModel"),
+    }

@@ -44,6 +44,15 @@ class Gathering(NamedTuple):
     row_items: Array  # int64
 
 
+class Way(NamedTuple):
+    """How a node's listed candidates are read."""
+
+    is_by_row: bool
+    n_candidates: int
+    n_bitmaps: int  # of them, which stand first
+    n_vectors: int  # of the query, which the caller must `bitmaps.forget` in the end
+
+
 def allocate(n_rows: int, n_features: int, by_row: ByRow) -> tuple[Candidates, Gathering]:
     n_lines = max(min(n_features, MOST_CANDIDATES), by_row.most_rows) + 1
     n_words = max(whole_vectors(n_rows // 64 + 1), by_row.bitmaps.n_words)
@@ -81,6 +90,51 @@ def list_candidates(
 
 
 @inlined
+def prepare(
+    columns: Columns,
+    by_row: ByRow,
+    rows: Array,
+    n_candidates: int,
+    candidates: Candidates,
+    space: Gathering,
+) -> Way:
+    if len(rows) <= by_row.most_rows:
+        return Way(True, n_candidates, 0, 0)
+    n_bitmaps = _bitmaps_first(columns, n_candidates, candidates, space.query)
+    return Way(False, n_candidates, n_bitmaps, _mask_rows(rows, space.query))
+
+
+@inlined
+def gather(
+    columns: Columns,
+    by_row: ByRow,
+    rows: Array,
+    way: Way,
+    first: int,
+    candidates: Candidates,
+    space: Gathering,
+) -> int:
+    """List the items of some candidates, from `first` on. Returns the next one."""
+    if way.is_by_row:
+        gather_by_row(by_row, rows, way.n_candidates, candidates, space)
+        return way.n_candidates
+    if first >= way.n_bitmaps:
+        return _gather_rare(columns, rows, first, way.n_candidates, candidates, space)
+    query, items, start = space.query, candidates.items, candidates.start
+    return intersect(
+        columns.bitmaps,
+        query,
+        way.n_vectors,
+        first,
+        way.n_bitmaps,
+        _ENOUGH,
+        space.hits,
+        items,
+        start,
+    )
+
+
+@inlined
 def gather_by_row(
     by_row: ByRow, rows: Array, n_candidates: int, candidates: Candidates, space: Gathering
 ) -> None:
@@ -115,7 +169,7 @@ def gather_by_row(
 
 
 @inlined
-def mask_rows(rows: Array, query: Query) -> int:
+def _mask_rows(rows: Array, query: Query) -> int:
     """Make ascending rows the positions of the query. Returns the number of vectors."""
     last, mask, at = 2**32, u(0), -1
     for i in range(len(rows)):
@@ -127,7 +181,9 @@ def mask_rows(rows: Array, query: Query) -> int:
 
 
 @inlined
-def bitmaps_first(columns: Columns, n_candidates: int, candidates: Candidates, query: Query) -> int:
+def _bitmaps_first(
+    columns: Columns, n_candidates: int, candidates: Candidates, query: Query
+) -> int:
     """Move the candidates that have a bitmap to the front, and make them the query's lines."""
     number, feature, n_lines = candidates.number, candidates.feature, 0
     for i in range(n_candidates):
@@ -142,23 +198,7 @@ def bitmaps_first(columns: Columns, n_candidates: int, candidates: Candidates, q
 
 
 @inlined
-def gather_by_feature(
-    columns: Columns,
-    n_vectors: int,
-    first: int,
-    stop: int,
-    candidates: Candidates,
-    space: Gathering,
-) -> int:
-    """The items of some candidates that have a bitmap, from `first` on. Returns the next one."""
-    items, start = candidates.items, candidates.start
-    return intersect(
-        columns.bitmaps, space.query, n_vectors, first, stop, _ENOUGH, space.hits, items, start
-    )
-
-
-@inlined
-def gather_rare(
+def _gather_rare(
     columns: Columns,
     rows: Array,
     first: int,
@@ -166,7 +206,7 @@ def gather_rare(
     candidates: Candidates,
     space: Gathering,
 ) -> int:
-    """As `gather_by_feature`, for candidates that list their rows."""
+    """As `gather`, for candidates that list their rows."""
     binned, mask, items, n_items = columns.binned, space.query.mask, candidates.items, 0
     candidates.start[first] = 0
     while first < stop and n_items < _ENOUGH:

@@ -40,30 +40,19 @@ def search_candidates(
 ) -> Split:
     """The better of `best` and the splits of the candidates that have been listed."""
     candidates, scratch, rows = space.candidates, space.gathering, node.rows
-    is_small, n_vectors, n_bitmaps, first = len(rows) <= by_row.most_rows, 0, 0, 0
-    if not is_small:
-        n_vectors = gathering.mask_rows(rows, scratch.query)
-        n_bitmaps = gathering.bitmaps_first(columns, n_candidates, candidates, scratch.query)
+    way, first = gathering.prepare(columns, by_row, rows, n_candidates, candidates, scratch), 0
     while first < n_candidates and not is_interrupted(team):
-        stop = n_candidates
-        if is_small:
-            gathering.gather_by_row(by_row, rows, n_candidates, candidates, scratch)
-        elif first < n_bitmaps:
-            stop = gathering.gather_by_feature(
-                columns, n_vectors, first, n_bitmaps, candidates, scratch
-            )
-        else:
-            stop = gathering.gather_rare(columns, rows, first, stop, candidates, scratch)
+        stop = gathering.gather(columns, by_row, rows, way, first, candidates, scratch)
         lap(clock, GATHER)
-        best = _score(columns, statistics, settings, node, first, stop, space, best)
+        best = score(columns, statistics, settings, node, first, stop, space, best)
         lap(clock, SCORE)
         first = stop
-    bitmaps.forget(scratch.query, n_vectors)
+    bitmaps.forget(scratch.query, way.n_vectors)
     return best
 
 
 @inlined
-def _score(
+def score(
     columns: Columns,
     statistics: Any,
     settings: Settings,

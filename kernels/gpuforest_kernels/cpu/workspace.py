@@ -70,14 +70,14 @@ class Workspace:
         """Do this member's part of a tree."""
         draw_rows(task.sampling, batch.population[tree], batch.seed[tree], self.counts)
         self.search.candidates.known[: batch.n_usable[tree]] = -1
-        statistics, settings = self._statistics(task, batch, tree), _settings(task, batch, tree)
+        statistics, settings = self.statistics(task, batch, tree), settings_of(task, batch, tree)
         clock, start = new_clock(timer is not None), perf_counter()
         layouts, spaces = (self.columns, self.by_row, self.slots), (self.stacks, self.search)
         draft_tree(*layouts, statistics, settings, team, *spaces, clock, draft)
         if timer is not None:
             timer.share_out("grow", perf_counter() - start, shares(clock))
 
-    def _statistics(self, task: Task, batch: Batch, tree: int) -> classes.Classes | targets.Targets:
+    def statistics(self, task: Task, batch: Batch, tree: int) -> classes.Classes | targets.Targets:
         weights = task.weights[batch.weighting[tree]] if is_weighted(task) else task.weights.ravel()
         common, target = (weights, task.columns, self.counts, *self.scratch), batch.target[tree]
         if task.criterion == SQUARED_ERROR:
@@ -86,7 +86,7 @@ class Workspace:
         return classes.Classes(criterion, task.labels[target], *common)
 
 
-def _settings(task: Task, batch: Batch, tree: int) -> Settings:
+def settings_of(task: Task, batch: Batch, tree: int) -> Settings:
     return Settings(
         primes=task.primes,
         random_thresholds=bool(task.random_thresholds),
