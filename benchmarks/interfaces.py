@@ -177,8 +177,8 @@ def inspecting(at: Inputs) -> Iterator[Contest]:
 
 
 def cells(at: Inputs) -> Iterator[Contest]:
-    threads, genes = {"n_jobs": at.threads}, at.cells.var_names
-    logistic = linear_model.LogisticRegression()
+    threads: dict[str, Any] = {"n_jobs": at.threads}
+    genes, logistic = at.cells.var_names, linear_model.LogisticRegression()
     yield Contest(
         "train",
         partial(gf.train, at.cells, "type", **threads),
@@ -230,7 +230,7 @@ GROUPS = {group.__name__: group for group in (estimators, forests, inspecting, c
 
 
 def best_seconds(call: Call, is_first: bool) -> float:
-    """The best of as many calls as fit in a moment. The first call ever, which compiles, is extra."""
+    """The best of as many calls as fit in a moment. The first ever, which compiles, is extra."""
     if is_first:
         call()
     times = [seconds(call)]

@@ -91,7 +91,7 @@ def _insert(row: int, other: int, share: float, best: Array, share_of: Array) ->
 
 @inlined
 def _sort_large_leaves(leaves: Leaves, row: int, k: int, trees: Array) -> bool:
-    """Whether all trees count and the row's leaves are large. If so, sort the trees by that size."""
+    """Whether all trees count and the row's leaves are large. If so, sort the trees by those."""
     total = 0
     for tree in range(len(trees) if leaves.counting.shape[1] == 0 else 0):
         leaf = leaves.roots[tree] + leaves.of_row[row, tree]

@@ -27,7 +27,6 @@ from gpuforest_kernels.rules import scores
 from gpuforest_kernels.rules.primitives import as_float64, bit_length
 from gpuforest_kernels.tables import ENTROPY, GINI, MISSING, Array
 
-
 _SAMPLES, _LEFT, _RIGHT = 0, WIDTH, 2 * WIDTH
 
 

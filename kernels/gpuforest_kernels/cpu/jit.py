@@ -113,7 +113,7 @@ def read_only(table: Any) -> Any:
     for number, field in enumerate(fields):
         if isinstance(field, np.ndarray):
             fields[number] = field = field.view()
-            field.setflags(False)
+            field.setflags(write=False)
         elif isinstance(field, tuple):
             fields[number] = read_only(field)
     return table._make(fields)
