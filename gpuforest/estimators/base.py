@@ -198,7 +198,7 @@ class TreeModel(Views, SavedEstimator):
             validate_data(self, X, reset=reset, skip_check_array=True)
         with timing.phase("check"):
             matrix = as_source(categories.encode(X, self.categories_), self.n_jobs)
-        is_as_fitted = not reset and matrix.n_features == self.n_features_in_
+        is_as_fitted = not reset and matrix.n_features == vars(self).get("n_features_in_")
         if not is_table and not (is_as_fitted and self._needs_no_names(X)):
             validate_data(self, X, reset=reset, skip_check_array=True)
         return matrix

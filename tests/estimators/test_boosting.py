@@ -30,7 +30,7 @@ def test_newton_boosting_equals_scikit_learns_histogram_one(kind, l2):
 def test_a_multiclass_round_by_hand():
     x, y = np.array([[0], [0], [0], [1], [1], [1]]), np.array([0, 0, 1, 1, 2, 2])
     model = gf.GradientBoostingClassifier(1, learning_rate=1).fit(x, y)
-    step = 1 / (3 * 2 * (1 / 3) * (2 / 3) + 1)
+    step = 1 / (3 * (3 / 2) * (1 / 3) * (2 / 3) + 1)
     np.testing.assert_allclose(
         model.decision_function([[0], [1]]), [[step, 0, -step], [-step, 0, step]], atol=1e-9
     )
