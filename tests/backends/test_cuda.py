@@ -1,6 +1,7 @@
 """The cuda backend equals cpu, with its compiled kernels executed under race and bounds checks."""
 
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -106,6 +107,15 @@ def test_auto_counts_compiling_only_until_a_tree_has_been_grown(monkeypatch, tmp
     monkeypatch.setattr(search(Case(GINI, False, False))._cache, "_cache_path", str(tmp_path))
     assert backends.for_training("auto", 1, seconds).name == "cpu"
     assert backends.for_training("auto", 1, minutes).name == "cuda"
+
+
+def test_a_gpu_older_than_volta_is_refused_before_a_fit(monkeypatch):
+    """It could bin, which is all that the probe asks, but the search would not link for it."""
+    cupy = EmulatedDevice().xp
+    monkeypatch.setattr(cupy.cuda, "Device", lambda: SimpleNamespace(compute_capability="60"))
+    monkeypatch.setattr(backends, "_probe", backends._probe.__wrapped__)
+    with pytest.raises(gf.BackendError, match=r"capability 7\.0 or later, and this GPU has 6\.0"):
+        gf.RandomForestClassifier(1, backend="cuda").fit(*cases.counts(20))
 
 
 def test_a_forest_is_uploaded_once_for_many_predictions():

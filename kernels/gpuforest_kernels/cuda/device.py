@@ -9,6 +9,7 @@ from gpuforest_kernels.host import free_device_bytes
 from gpuforest_kernels.tables import Array
 
 BLOCK = 128  # threads, unless a kernel asks for another number
+_OLDEST = 70  # compute capability: `warps.lanes_like` uses an instruction that came with Volta
 
 
 class Device:
@@ -18,9 +19,20 @@ class Device:
     ----------
     xp
         The module `cupy`, which allocates, sorts and sums there.
+
+    Raises
+    ------
+    RuntimeError
+        If the GPU is too old for the kernels.
     """
 
     def __init__(self, xp: Any) -> None:
+        capability = int(xp.cuda.Device().compute_capability)
+        if capability < _OLDEST:
+            raise RuntimeError(
+                f"The cuda backend needs compute capability {_OLDEST / 10} or later, and this GPU "
+                f"has {capability / 10}."
+            )
         self.xp = xp
 
     def upload(self, array: Array) -> Array:
