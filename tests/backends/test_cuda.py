@@ -90,6 +90,17 @@ def test_one_boosting_tree_has_a_warp_for_every_multiprocessor():
     assert min(blocks) >= H100_MULTIPROCESSORS
 
 
+def test_a_tree_too_wide_to_slice_adds_no_blocks_for_the_slices_of_others():
+    """With millions of features, they would be more than a launch can have."""
+    (X, y), tuning, blocks = cases.counts(100, 120), TUNINGS["sliced"]._replace(histograms=8), []
+    for max_features in [2, 8], [2, 120]:
+        device = EmulatedDevice()
+        model = gf.RandomForestClassifier(2, max_features=max_features, max_depth=1)
+        assert_equals_cpu(CudaBackend(device, tuning), model, X, y, None)
+        blocks += [blocks for name, blocks, _ in device.launches if name == "fill_histograms"]
+    assert blocks[0] == blocks[1]
+
+
 def test_splits_that_float32_cannot_tell_apart_are_told_apart():
     """A penalty keeps targets far from zero, where a gain is a millionth of the score."""
     X, y = cases.awkward(200)

@@ -94,7 +94,9 @@ class Grower:
         case, launch, n_parts = self.job.case, self.device.launch, len(work.part_node)
         inputs = self.job.columns, self.batch, self.samples, front, level, work
         if len(work.slices):
-            launch(fill_histograms(case), len(work.slices) * self.max_features, WARP, *inputs)
+            # A tree with more candidates than there are histograms has no slices.
+            n_candidates = min(self.max_features, self.tuning.histograms)
+            launch(fill_histograms(case), len(work.slices) * n_candidates, WARP, *inputs)
         proposals = Proposals(*(self.xp.empty(n_parts, kind) for kind in ("f8", "i8", "f4")))
         for first_usable in (False, True)[: 1 + self.has_spare_features] if n_parts else ():
             settings = first_usable, self.tuning.short_pairs
