@@ -13,7 +13,13 @@ import gpuforest as gf
 from benchmarks.meters import MeteredDevice, using
 from benchmarks.resources import resources
 from gpuforest.engine import backends, costs
-from gpuforest_kernels.cuda import CudaBackend, Tuning
+from gpuforest.engine.matrices import as_matrix
+from gpuforest.engine.plan import Plan
+from gpuforest.engine.sampling import Bags, RowOrder, tree_seeds
+from gpuforest.engine.training import training_on
+from gpuforest.limits import MAX_ROWS
+from gpuforest_kernels.array import growing as array_growing
+from gpuforest_kernels.cuda import CudaBackend, Tuning, growing
 from gpuforest_kernels.cuda.growing import Grower
 from gpuforest_kernels.cuda.jit import KERNELS
 from gpuforest_kernels.cuda.level import Case
@@ -58,6 +64,70 @@ def test_equals_cpu_when_compiled_for_sm_75(case):
 @given(cases.small_fits(FEW_CASES), st.sampled_from(list(TUNINGS)))
 def test_any_small_fit_equals_cpu(fit, tuning):
     assert_equals_cpu(CudaBackend(EmulatedDevice(), TUNINGS[tuning]), *fit)
+
+
+def assert_plan_equals_numpy(tuning, plan, X):
+    order, grown = RowOrder(np.ones(X.shape[0], bool)), []
+    for backend in backends.choose("numpy"), CudaBackend(EmulatedDevice(), TUNINGS[tuning]):
+        with training_on(backend, as_matrix(X), order, 255) as trainer:
+            grown.append(trainer.grow(plan, 1 if plan.labels is None else plan.labels.max() + 1))
+    (expected, expected_leaves), (forest, leaves) = grown
+    assert forest == expected
+    np.testing.assert_array_equal(leaves, expected_leaves)
+    return forest
+
+
+def learning(criterion, y):
+    """A plan's fields for three columns of targets, or of labels with unequal class counts."""
+    if criterion == "squared_error":
+        return {"criterion": criterion, "targets": np.array([y, y**2, -y])}
+    labels = np.array([y > 0, np.digitize(y, [-1, 0, 1]), np.arange(len(y)) % 37])
+    return {"criterion": criterion, "labels": labels}
+
+
+@pytest.mark.parametrize("tuning", TUNINGS)
+@pytest.mark.parametrize(
+    ("criterion", "weighted"), [("gini", False), ("entropy", True), ("squared_error", True)]
+)
+def test_trees_of_a_batch_have_their_own_rows_targets_and_limits(criterion, weighted, tuning):
+    (X, y), own = cases.awkward(300), np.arange(6) % 3
+    plan = Plan(
+        bags=Bags(tree_seeds(0, 0, 6), np.array([50, 200, 400]), True),
+        max_features=np.array([1, 4, 10, 9, 2, 3]),
+        max_depth=np.array([9, 3, 5, 1, 7, 6]),
+        min_leaf=1 + own,
+        barred_feature=own - 1,
+        subsets=[np.arange(5, 300, 4), np.arange(100, 300), np.arange(300)],
+        subset=np.arange(6) // 2,
+        target=own,
+        weights=np.random.default_rng(0).integers(3, size=(3, 300)) / 2 if weighted else None,
+        weighting=own[::-1] * weighted,
+        **learning(criterion, y),
+    )
+    assert_plan_equals_numpy(tuning, plan, X)
+
+
+@pytest.mark.parametrize("tuning", TUNINGS)
+@pytest.mark.parametrize("criterion", ["gini", "squared_error"])
+def test_sums_hold_as_many_draws_as_a_tree_may_have(criterion, tuning, monkeypatch):
+    """Drawing so many would take too long, so each draw is made to count for millions."""
+    (X, y), factor = cases.awkward(250), MAX_ROWS // 250
+    roots, plant = array_growing._roots, growing.plant
+
+    def heavy_roots(*arguments):
+        front = roots(*arguments)
+        return front._replace(n_draws=front.n_draws * factor, weight=front.weight * factor)
+
+    def heavy_plant(device, task, batch, rows, samples, n_draws):
+        front = plant(device, task, batch, rows, samples, n_draws)
+        samples.draws[:] *= factor
+        return front
+
+    monkeypatch.setattr(array_growing, "_roots", heavy_roots)
+    monkeypatch.setattr(growing, "plant", heavy_plant)
+    bags = Bags(tree_seeds(0, 0, 3), np.array([250]), True)
+    plan = Plan(bags=bags, max_features=4, target=np.arange(3), **learning(criterion, y))
+    assert assert_plan_equals_numpy(tuning, plan, X).n_samples[0] == MAX_ROWS
 
 
 def every_kernel():
