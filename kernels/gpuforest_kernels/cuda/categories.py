@@ -27,10 +27,11 @@ ABSENT = 2**63 - 1  # the key of a category that the node does not have
 
 @device_function
 def keep_order(histogram: Histogram) -> None:
-    cuda.syncwarp()
+    """Count each bin in its own place, as for a numeric feature."""
+    cuda.syncwarp()  # no lane still reads the last candidate's places
     for number in range(lane_number(), rolled(N_BINS), WARP):
         histogram.places[number] = number
-    cuda.syncwarp()
+    cuda.syncwarp()  # any lane may read any place
 
 
 @device_function
@@ -67,7 +68,7 @@ def order_categories(
         if case.random_thresholds:
             key = random.random_category_key(node.facts[KEY], i64(candidate), category)
         keys[category] = float64_key(key) if weight else ABSENT
-    cuda.syncwarp()
+    cuda.syncwarp()  # a category's place is the number of keys before its own
 
     n_categories = bins.start[column.feature + 1] - bins.start[column.feature]
     for category in range(lane_number(), n_categories, WARP):
@@ -77,4 +78,4 @@ def order_categories(
                 keys[other] == keys[category] and other < category
             )
         histogram.places[category] = place
-    cuda.syncwarp()
+    cuda.syncwarp()  # any lane may read any place

@@ -68,6 +68,7 @@ def own_bin(i: int) -> int:
 
 @device_function
 def _own_slot(i: int) -> int:
+    """`_slot(own_bin(i))`, as one base plus a constant: no gap falls among a lane's bins."""
     return u64(i64(_slot(own_bin(LANE_BINS - 1))) + LANE_BINS - 1 - i)
 
 
@@ -96,6 +97,7 @@ def clear(case: Case, planes: Array) -> None:
 
 @device_function
 def _add(case: Case, planes: Array, plane: int, slot: int, value: int) -> None:
+    """Each addition that wraps the low half carries 1, so their order cannot matter."""
     old = cuda.atomic.add(planes[plane], slot, u32(value))
     if is_wide(case, plane):
         carry = add32(old, value) < old
@@ -191,7 +193,7 @@ def add_total(
     which: int,
 ) -> bool:
     """Add one of the node's classes or outputs, and say whether it has any stored value."""
-    cuda.syncwarp()
+    cuda.syncwarp()  # lanes add to bins that others have read and cleared
     if first_sliced >= 0:
         samples, weights, amounts = _sliced_rows(case, first_sliced + which)
         sliced, number, any_stored = histogram.sliced, lane_number(), True
@@ -202,7 +204,7 @@ def add_total(
     else:
         first, stop = pairs_of(case, node, which)
         any_stored = add_pairs(case, columns, column, node, histogram, which, first, stop)
-    cuda.syncwarp()
+    cuda.syncwarp()  # and go on to read bins that others have added to
     return ballot(any_stored) != 0
 
 

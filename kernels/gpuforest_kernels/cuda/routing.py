@@ -92,7 +92,7 @@ def find_leaves_by_bitmap(matrix: Matrix, trees: Trees, step: int, leaves: Array
     n_words = (matrix.n_features + 31) >> 5
     for word in range(thread, n_rows * n_words, BLOCK):
         marks[u32(word)] = 0
-    cuda.syncthreads()
+    cuda.syncthreads()  # threads mark words that others have cleared
     for row in range(n_rows):
         features = matrix.indices[
             matrix.indptr[first_row + row] : matrix.indptr[first_row + row + 1]
@@ -105,7 +105,7 @@ def find_leaves_by_bitmap(matrix: Matrix, trees: Trees, step: int, leaves: Array
             if entry == 0 or u32(features[u32(entry - 1)]) >> 5 != feature >> 5:
                 starts[word] = entry  # the first of the row's entries in this word
             entry = u32(entry + BLOCK)
-    cuda.syncthreads()
+    cuda.syncthreads()  # and read words that others have marked
 
     for route in range(thread, n_rows * n_trees, BLOCK):
         row = quotient(route, n_trees)

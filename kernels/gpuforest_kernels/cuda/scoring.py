@@ -27,7 +27,8 @@ from gpuforest_kernels.tables import ENTROPY, GINI, MISSING, Array
 
 NO_FLOOR: Any = np.float32(-np.inf)
 NOT_DRAWN: Any = np.float32(np.nan)
-_TOLERANCE = np.float32(2.0**-19)  # four times the greatest relative error of an estimate
+# An estimate is off by at most 10 * 2^-24 of itself. Two may be off in opposite directions.
+_TOLERANCE = np.float32(32 * 2.0**-24)
 
 _ESTIMATE, _LEFT, _RIGHT, _WEIGHT, _CHOICE, _DRAWN = range(6)
 N_BEST_FIELDS = 6  # the rows of the shared array that has a column for each lane's best `Split`
@@ -157,10 +158,8 @@ def keep_if_better(case: Case, facts: Array, best: Array, floor: float, split: S
             wins = wins if score == old_score else score > old_score
         if not wins:
             return
-    best[_ESTIMATE, lane], best[_DRAWN, lane] = (
-        bits_of_float32(split.estimate),
-        bits_of_float32(split.drawn),
-    )
+    best[_ESTIMATE, lane] = bits_of_float32(split.estimate)
+    best[_DRAWN, lane] = bits_of_float32(split.drawn)
     best[_LEFT, lane], best[_RIGHT, lane] = split.left, split.right
     best[_WEIGHT, lane], best[_CHOICE, lane] = split.weight, split.choice
 

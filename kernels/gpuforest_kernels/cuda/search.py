@@ -91,9 +91,9 @@ def fill_histograms(case: Case) -> Any:
             begin, end = max(begin, u32(first)), min(end, u32(stop))
             if begin < end:
                 clear(case, planes)
-                cuda.syncwarp()
+                cuda.syncwarp()  # lanes add to bins that others have cleared
                 any_stored = add_pairs(case, columns, column, node, histogram, which, begin, end)
-                cuda.syncwarp()
+                cuda.syncwarp()  # and read bins that others have added to
                 if ballot(any_stored):
                     add_slice(case, histogram, sliced_histogram(node, candidate) + which)
 
@@ -128,8 +128,8 @@ def _next_group(first: int, first_usable: bool) -> int:
 def search(case: Case) -> Any:
     """A warp owns a part, and takes its candidates 32 at a time.
 
-    With `first_usable`, a node that has found no split tries its other features, in the warp
-    of its first part.
+    A second launch sets `first_usable`. Then a node that has found no split goes through its other
+    features, in the warp of its first part, and takes the first that can be split.
     """
     shape, n_places = shared_sizes(case)
 
@@ -164,20 +164,18 @@ def search(case: Case) -> Any:
         forget_best(best)
         while first < stop and not (first_usable and floor > NO_FLOOR):
             end = min(stop, _next_group(first, first_usable))
-            cuda.syncwarp()
-            number, varies = _own_node(work), False  # read anew, so as not to hold registers
-            node, candidate = (
-                node_at(case, samples, front, level, number),
-                add32(first, lane_number()),
-            )
+            cuda.syncwarp()  # no lane still reads the last group's features
+            number = _own_node(work)  # read anew, so as not to hold registers
+            node = node_at(case, samples, front, level, number)
+            candidate, varies = add32(first, lane_number()), False
             if candidate < end:
                 feature = candidate_feature(
                     batch, front.tree[number], n_features, node.facts, candidate
                 )
                 lists.feature[lane_number()], varies = feature, not is_constant(columns, feature)
-            cuda.syncwarp()
+            cuda.syncwarp()  # every lane reads all of the features
 
-            long = ballot(varies)
+            long = ballot(varies)  # a bit for each candidate that has yet to be searched
             is_small = node.stop_pair - node.first_pair <= min(short_pairs, MOST_PAIRS)
             if is_small and first >= node.facts[N_SLICED]:
                 floor, long = search_short_lists(

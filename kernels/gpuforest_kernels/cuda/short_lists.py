@@ -123,12 +123,12 @@ def _list_rows(case: Case, columns: Columns, node: Node, lists: Lists, candidate
     group_bits = min(top_bit(2 * (node.stop_pair - node.first_pair) - 1), u32(_GROUP_BITS))
     candidate, n_groups = u32(lane_number() >> group_bits), u32(WARP >> group_bits)
     lists.length[lane_number()] = 0
-    cuda.syncwarp()
+    cuda.syncwarp()  # lanes add to lengths that others have cleared
     while candidates >> candidate:
         if candidates >> candidate & 1:
             _list_candidate(case, columns, node, lists, candidate, u32(1 << group_bits))
         candidate = add32(candidate, n_groups)
-    cuda.syncwarp()
+    cuda.syncwarp()  # and go on to read lists that others have filled
 
 
 @device_function
@@ -141,7 +141,7 @@ def _list_candidate(
     if is_long or (case.categorical and columns.binned.bins.categorical[column.feature]):
         cuda.atomic.add(lists.length, candidate, u32(WARP + 1))
         return
-    unstored = add32(0xFFFFFFFF, column.default == 0)
+    unstored = add32(0xFFFFFFFF, column.default == 0)  # all rows, or none if they are in bin 0
     pair = add32(node.first_pair, lane_number() & (group - 1))
     while pair < node.stop_pair:
         word, mask = word_and_mask(node.pairs, pair)
@@ -184,16 +184,17 @@ def _sorted_row(
     first = first_stored(columns.binned, column, word)
     number = stored_bin(columns.binned, stored, first, bit) if stored >> bit & 1 else column.default
 
+    # From the top bit down, narrow the lanes whose bin equals this one's, and collect the higher.
     equal, higher = place.lanes, u32(0)
     for digit in range(7, -1, -1):
         is_set = number & (1 << digit) != 0
         ones = u32(ballot(is_set) & equal)
         higher, equal = (higher, ones) if is_set else (u32(higher | ones), u32(equal ^ ones))
     rank = count_bits(higher | (equal & bits_below(lane_number())))
-    cuda.syncwarp()
+    cuda.syncwarp()  # no lane still reads the last tile
     packed = u64(row_of(word, bit)) << u64(32) | u32(pair << 8 | number)
     lists.tile[u32(lane_number() - place.position + rank)] = packed
-    cuda.syncwarp()
+    cuda.syncwarp()  # each lane reads what another has written
     own = lists.tile[lane_number()]
     return u32(own >> u64(32)), u32(node.first_pair + (u32(own) >> 8)), u32(own & u64(255))
 
@@ -212,10 +213,8 @@ def _sides(
         return left, right
     # A row that goes right changes only the terms of its own class.
     run = u32(node.runs_through[pair] - 1)
-    total, moved = (
-        node.totals[0, run],
-        i64(running_sum_among(weight, lanes_like(run) & place.lanes)),
-    )
+    total = node.totals[0, run]
+    moved = i64(running_sum_among(weight, lanes_like(run) & place.lanes))
     left, right = add_terms(case, 0, 0, total, moved - weight)
     left, right = add_terms(case, -left, -right, total, moved)
     return running_sum(left, place.position, True), running_sum(right, place.position, True)

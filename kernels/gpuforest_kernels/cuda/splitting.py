@@ -145,10 +145,8 @@ def choose_categories(case: Case) -> Any:
         planes, places = cuda.shared.array(shape, np.uint32), cuda.shared.array(n_places, np.uint8)
         histogram = Histogram(planes, places, cuda.shared.array(n_places, np.int64), sliced)
         candidate, first_right, missing_left = chosen(splits.choice[number])
-        node, column = (
-            node_at(case, samples, front, level, number),
-            column_at(columns, feature, case.rare),
-        )
+        node = node_at(case, samples, front, level, number)
+        column = column_at(columns, feature, case.rare)
         order_categories(case, columns, column, node, histogram, u32(candidate))
         for word in range(nodes.left_categories.shape[1]):
             bits = u64(0)
@@ -189,10 +187,8 @@ def split_pairs(case: Case) -> Any:
                 if bin_goes_left(
                     i64(own), first_right - 1, categorical, missing_left, sets, number
                 ):
-                    left, below = (
-                        u32(left | rows),
-                        below if own == MISSING else max(below, i32(own)),
-                    )
+                    left = u32(left | rows)
+                    below = below if own == MISSING else max(below, i32(own))
                 else:
                     above = min(above, i32(own))
         raise_both(splits.gap, number, below, i32(MISSING - above))
