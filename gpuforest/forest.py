@@ -141,7 +141,7 @@ class Forest(Saved):
     def impurity_decrease(self) -> np.ndarray:
         """By how much each node's split lowers weight times impurity."""
         total, splits = self.weight * self.impurity, np.flatnonzero(~self.is_leaf)
-        left, decrease = self.left[splits], np.zeros(self.n_nodes)
+        left, decrease = node_statistics.left_children(self.trees), np.zeros(self.n_nodes)
         decrease[splits] = np.maximum(total[splits] - (total[left] + total[left + 1]), 0)
         return decrease
 

@@ -36,7 +36,7 @@ class TreeReader:
         self.feature, self.threshold = forest.feature, forest.threshold
         self.missing_left, self.left_categories = forest.missing_left, forest.left_categories
         self.n_samples, self.impurity = forest.n_samples, forest.impurity
-        self.outputs = names.outputs(model)
+        self.outputs, self.classifies = names.outputs(model), is_classifier(self.tree)
         if len(self.outputs) > self.forest.n_columns:  # a booster's steps for one class
             self.outputs = self.outputs[[tree % len(self.outputs)]]
 
@@ -77,8 +77,9 @@ class TreeReader:
         return f"n={self.n_samples[node]:,}, {criterion} {self.impurity[node]:.3g}"
 
     def prediction(self, node: int) -> list[str]:
-        values = self.values[[node]].toarray()[0]
-        if is_classifier(self.tree):
+        values, own = np.zeros(self.values.shape[1]), slice(*self.values.indptr[node : node + 2])
+        values[self.values.indices[own]] = self.values.data[own]
+        if self.classifies:
             largest = np.argsort(-values, kind="stable")[: np.count_nonzero(values)]
             parts = [f"{values[column]:.0%} {self.outputs[column]}" for column in largest]
         elif self.outputs.name == "class":

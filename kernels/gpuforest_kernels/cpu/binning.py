@@ -55,7 +55,7 @@ class Binner:
         n_features = len(max_bins)
         sizes = self._count(n_features)
         entry_start = starts(np, sizes)
-        fewest = 1 + for_cpu * (self.n_rows // 128)
+        fewest = 1 + for_cpu * (self.n_rows // 64)
         location, n_bitmaps, n_rare = locate_features(sizes, self.n_rows, fewest)
         words = n_bitmaps, whole_vectors(-(-self.n_rows // 64))
         binned = Binned(

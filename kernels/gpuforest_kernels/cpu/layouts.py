@@ -18,6 +18,7 @@ ForEach = Callable[[Callable[[Any], Any], Iterable[Any]], object]
 
 _BLOCK_ROWS = 512  # that are turned at a time: a line of the cache in each feature's bitmap
 _AHEAD = 8  # features, whose words are asked for before they are needed
+MOST_FEATURES = 2**16 - 1
 BLOCK_CELLS = 1 << 15  # of a histogram that is filled at a time
 
 _UNORDERED = 2  # a `kind` of feature. That of the others is whether a bin lies under the default
@@ -31,7 +32,10 @@ class Columns(NamedTuple):
 
 
 class ByRow(NamedTuple):
-    """The transpose: a line for each row, whose positions are the features."""
+    """The transpose: a line for each row, whose positions are the features.
+
+    Its prefix counts are uint16, so there can be at most `MOST_FEATURES`.
+    """
 
     bitmaps: Bitmaps
     start: Array  # int64 (rows + 1): in `bitmaps.stored`
@@ -39,7 +43,7 @@ class ByRow(NamedTuple):
     longest: int  # the most values in a row
 
 
-_NO_BITMAPS = Bitmaps(np.empty(0, "u8"), np.empty(0, "u4"), np.empty(0, "u1"), 0)
+_NO_BITMAPS = Bitmaps(np.empty(0, "u8"), np.empty(0, "u2"), np.empty(0, "u1"), 0)
 NO_ROWS = read_only(ByRow(_NO_BITMAPS, np.empty(0, "i8"), 0, 0))
 
 
@@ -81,14 +85,14 @@ def _words_of_row(binned: Binned) -> int:
 
 
 def by_row_bytes(binned: Binned, n_rows: int) -> int:
-    return n_rows * (8 + 12 * _words_of_row(binned)) + len(binned.stored)
+    return n_rows * (8 + 10 * _words_of_row(binned)) + len(binned.stored)
 
 
 def by_row(binned: Binned, n_rows: int, for_each: ForEach) -> ByRow:
     n_words, start = _words_of_row(binned), np.full(n_rows + 1, len(binned.stored))
     size = n_rows * n_words
     bitmaps = Bitmaps(
-        zeros(size, "u8"), np.empty(size, "u4"), np.empty_like(binned.stored), n_words
+        zeros(size, "u8"), np.empty(size, "u2"), np.empty_like(binned.stored), n_words
     )
 
     def turn(first: int) -> None:

@@ -86,9 +86,9 @@ def _list_bins(columns: Columns, by_row: ByRow, feature: int, rows: Array, items
             number = bin_in_line(lines, row * lines.n_words, by_row.start[row], feature, default)
             items[u(i)] = number << 32 | row
     elif location >= 0:
-        lines = columns.bitmaps
+        own = columns.bitmaps
         for i in range(len(rows)):
-            number = bin_in_line(lines, location * lines.n_words, first, i64(rows[u(i)]), default)
+            number = bin_in_line(own, location * own.n_words, first, i64(rows[u(i)]), default)
             items[u(i)] = number << 32 | rows[u(i)]
     elif n_stored > len(rows):
         for i in range(len(rows)):

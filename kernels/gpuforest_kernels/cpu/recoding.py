@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuforest_kernels.cpu.bitmaps import bin_of_item
-from gpuforest_kernels.cpu.jit import LOW_HALF, inlined, u
+from gpuforest_kernels.cpu.jit import LOW_HALF, inlined, prefetch, u
 from gpuforest_kernels.cpu.splits import Node, Settings
 from gpuforest_kernels.rules.primitives import Float, div
 from gpuforest_kernels.rules.random import random_category_key, random_threshold
@@ -72,10 +72,18 @@ def _order_categories(
 
 
 @inlined
+def ask_for_edges(bins: Bins, feature: int, items: Array) -> None:
+    """Start to load what `draw_threshold` is likely to read."""
+    prefetch(bins.high, bins.start[feature])
+    for item in items[:8]:
+        prefetch(bins.high, bins.start[feature] + bin_of_item(item))
+
+
+@inlined
 def draw_threshold(
     bins: Bins, feature: int, key: int, candidate: int, items: Array, default: int
 ) -> tuple[Float, int]:
-    """The random threshold of extra trees, and the lowest bin above it."""
+    """The random threshold of extra trees, and the node's lowest bin above it."""
     lowest, highest = default & MISSING, default if default < MISSING else -1
     for i in range(len(items)):
         number = bin_of_item(items[u(i)])
@@ -84,10 +92,13 @@ def draw_threshold(
         return np.float32(np.nan), MISSING
     high = bins.high[bins.start[feature] :]
     drawn = random_threshold(key, candidate, high[lowest], high[highest])
-    while lowest < highest:
-        middle = (lowest + highest) >> 1
-        lowest, highest = (middle + 1, highest) if high[middle] <= drawn else (lowest, middle)
-    return drawn, lowest + (high[lowest] <= drawn)
+    above = highest + (lowest == highest)
+    for i in range(len(items)):
+        number = bin_of_item(items[u(i)])
+        above = min(above, number if high[u(min(number, highest))] > drawn else MISSING)
+    if 0 <= default < MISSING and high[default] > drawn:
+        above = min(above, default)
+    return drawn, above
 
 
 @inlined

@@ -74,6 +74,8 @@ def score(
         short[u(n_short)], long[u(n_long)] = i, i
         n_short, n_long = n_short + is_short, n_long + ((size > 0) & ~is_short)
 
+    for i in long[: n_long * settings.random_thresholds]:
+        recoding.ask_for_edges(columns.binned.bins, feature[i], items[start[i] : start[i + 1]])
     for i in long[:n_long]:
         if not compete and 0 <= candidate_of(best) < number[i]:  # see `scores.beats`
             continue

@@ -6,6 +6,7 @@ The constants are fits to `python -m benchmarks cpu`. *Work* counts pairs of a r
 from math import log2
 from typing import NamedTuple
 
+from gpuforest_kernels.cpu.layouts import MOST_FEATURES
 from gpuforest_kernels.host import trees_that_fit
 from gpuforest_kernels.tables import SQUARED_ERROR, Batch, Task, is_weighted, n_rows_of
 
@@ -50,7 +51,7 @@ def choose(
     room, share = free_bytes - n_threads * tree_bytes, max_features / sizes.n_features
     n_slots, slot_rows = _slots(sizes, task, batch, share, room // n_threads)
     is_deep, n_passes = max_depth > log2(n_rows) - 4, share * (n_trees + n_earlier)
-    repays = is_deep and n_passes >= 1 / 12 and sizes.by_row_bytes < room // 2
+    repays = is_deep and n_passes >= 1 / 4 and sizes.by_row_bytes < room // 2
     by_row_rows = _by_row_rows(sizes, n_rows, share) if repays else 0
     return Strategy(n_teams, team_size, by_row_rows, n_slots, slot_rows)
 
@@ -70,7 +71,7 @@ def _by_row_rows(sizes: Sizes, n_rows: int, share: float) -> int:
     """Rows are the better lines if features miss the cache, or if one word has many candidates."""
     is_sparse = n_rows * sizes.n_features > 2 * sizes.n_values and sizes.n_features > 256
     is_better = is_sparse and (sizes.by_feature_bytes > _CACHED_BYTES or share > 1 / 16)
-    is_small = sizes.by_row_bytes < 9 * sizes.n_values
+    is_small = sizes.by_row_bytes < 5 * sizes.n_values and sizes.n_features <= MOST_FEATURES
     n_near = min(max(_NEAR_BYTES * n_rows // sizes.by_row_bytes, 16), n_rows // 32 + 1)
     return n_near if is_better and is_small else 0
 
