@@ -123,10 +123,16 @@ def _score(
     columns: Any, by_row: Any, statistics: Any, settings: Any, space: Any, rows: Array, repeats: int
 ) -> Split:
     node = _node(statistics, settings, rows)
-    stop = _list(settings, node.key, space)
-    gathering.gather_by_row(by_row, rows, stop, space.candidates, space.gathering)
-    for _ in range(repeats):
-        best = search.score(columns, statistics, settings, node, 0, stop, space, no_split())
+    n_listed, first, best = _list(settings, node.key, space), 0, no_split()
+    way = gathering.prepare(columns, by_row, rows, n_listed, space.candidates, space.gathering)
+    while first < n_listed:
+        stop = gathering.gather(
+            columns, by_row, rows, way, first, space.candidates, space.gathering
+        )
+        for _ in range(repeats):
+            found = search.score(columns, statistics, settings, node, first, stop, space, best)
+        first, best = stop, found
+    bitmaps.forget(space.gathering.query, way.n_vectors)
     statistics.forget(node)
     return best
 

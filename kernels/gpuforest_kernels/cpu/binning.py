@@ -15,6 +15,7 @@ from gpuforest_kernels.rules.primitives import bit_length, i64
 from gpuforest_kernels.tables import MISSING, Array, Binned, Bins, Matrix
 
 _NAN_KEY = 2**32 - 1  # sorts last
+_RARE = 160  # rows for each value, from which listing them is as quick as a bitmap
 _FEW_VALUES = 1 << 16  # that are not worth dividing
 _AHEAD = 6  # rows, whose entries are asked for before they are needed
 _ROW_BITS = 31
@@ -55,7 +56,7 @@ class Binner:
         n_features = len(max_bins)
         sizes = self._count(n_features)
         entry_start = starts(np, sizes)
-        fewest = 1 + for_cpu * (self.n_rows // 64)
+        fewest = 1 + for_cpu * (self.n_rows // _RARE)
         location, n_bitmaps, n_rare = locate_features(sizes, self.n_rows, fewest)
         words = n_bitmaps, whole_vectors(-(-self.n_rows // 64))
         binned = Binned(

@@ -131,7 +131,7 @@ def _find_hits(
     start: Array,
 ) -> int:
     """For now, `start` counts hits."""
-    lead, n_hits = 2 + _LEAD // n_vectors, 0
+    lead, n_hits = 2 + _LEAD // max(n_vectors, 1), 0
     for early in range(1, min(lead, stop) if line == 0 else 0):
         for word in query.vectors[:n_vectors]:
             prefetch(bitmaps.bitmap, query.first_word[u(early)] + word)

@@ -11,14 +11,14 @@ import numpy as np
 
 from gpuforest_kernels.cpu import bitmaps
 from gpuforest_kernels.cpu.bitmaps import Hits, Query, bin_of_item, intersect
-from gpuforest_kernels.cpu.jit import LOW_HALF, inlined, u
+from gpuforest_kernels.cpu.jit import LOW_HALF, inlined, prefetch, u
 from gpuforest_kernels.cpu.lanes import LANES, lane_bits, load, whole_vectors, zeros
-from gpuforest_kernels.cpu.layouts import ByRow, Columns
+from gpuforest_kernels.cpu.layouts import ByRow, Columns, position_of
 from gpuforest_kernels.cpu.splits import Settings
 from gpuforest_kernels.rules.bins import stored_place
 from gpuforest_kernels.rules.primitives import i64, remainder
 from gpuforest_kernels.rules.random import feature_at, feature_order, feature_walk
-from gpuforest_kernels.tables import Array
+from gpuforest_kernels.tables import MISSING, Array, Binned
 
 MOST_CANDIDATES = 1 << 15  # at a time
 _ENOUGH = 2048  # items, to be scored before more are listed
@@ -39,7 +39,7 @@ class Gathering(NamedTuple):
 
     query: Query
     hits: Hits
-    index: Array  # uint32 (features): among the `Candidates`
+    index: Array  # int32: each position's index among the `Candidates`, and -1 between uses
     row_start: Array  # int64
     row_items: Array  # int64
 
@@ -58,16 +58,16 @@ def allocate(n_rows: int, n_features: int, by_row: ByRow) -> tuple[Candidates, G
     n_words = max(whole_vectors(n_rows // 64 + 1), by_row.bitmaps.n_words)
     n_by_row = by_row.most_rows * by_row.longest
     n_items = max(min(_ENOUGH + bitmaps.most_items(n_rows), n_rows * n_features), n_by_row) + LANES
-    number, feature, start, first_word, first_place, row_start = np.empty((6, n_lines), "i8")
+    number, feature, start, row_start, first_word, first_place = np.empty((6, n_lines), "i8")
     candidates = Candidates(
         number, feature, start, np.empty(n_items, "i8"), np.empty(n_features, "i4")
     )
     return candidates, Gathering(
         Query(first_word, first_place, zeros(n_words, "u8"), np.empty(n_words, "u4")),
         bitmaps.new_hits(n_words),
-        index=np.empty(n_features * (by_row.most_rows > 0), "u4"),
+        index=np.full(2 * n_features * (by_row.most_rows > 0), -1, "i4"),
         row_start=row_start,
-        row_items=np.empty(n_by_row, "i8"),
+        row_items=np.empty(n_by_row + 1, "i8"),
     )
 
 
@@ -116,7 +116,7 @@ def gather(
 ) -> int:
     """List the items of some candidates, from `first` on. Returns the next one."""
     if way.is_by_row:
-        gather_by_row(by_row, rows, way.n_candidates, candidates, space)
+        _gather_by_row(columns.binned, by_row, rows, way.n_candidates, candidates, space)
         return way.n_candidates
     if first >= way.n_bitmaps:
         return _gather_rare(columns, rows, first, way.n_candidates, candidates, space)
@@ -135,37 +135,54 @@ def gather(
 
 
 @inlined
-def gather_by_row(
-    by_row: ByRow, rows: Array, n_candidates: int, candidates: Candidates, space: Gathering
+def _gather_by_row(
+    binned: Binned,
+    by_row: ByRow,
+    rows: Array,
+    n_candidates: int,
+    candidates: Candidates,
+    space: Gathering,
 ) -> None:
     """The items of all candidates."""
     query, start, n_vectors = space.query, candidates.start, 0
     for i in range(n_candidates):
-        feature = candidates.feature[u(i)]
-        space.index[u(feature)], start[u(i)] = i, 0
-        query.mask[u(feature >> 6)] |= u(1) << u(feature & 63)
+        position = position_of(binned, u(candidates.feature[u(i)]))
+        space.index[u(position)], start[u(i)] = i, 0
+        has_bit = position < len(binned.bitmap)
+        query.mask[u(position >> 6 if has_bit else i & 7)] |= u(has_bit) << u(position & 63)
     for word in range(0, by_row.bitmaps.n_words, LANES):
         query.vectors[u(n_vectors)] = word
         n_vectors += lane_bits(load(query.mask, word) != 0) != 0
     for i in range(len(rows)):
         query.first_word[u(i)] = rows[u(i)] * by_row.bitmaps.n_words
         query.first_place[u(i)] = by_row.start[rows[u(i)]]
+        prefetch(by_row.rare, by_row.rare_start[rows[u(i)]])
     found, row_start = space.row_items, space.row_start
     intersect(by_row.bitmaps, query, n_vectors, 0, len(rows), 2**62, space.hits, found, row_start)
     bitmaps.forget(query, n_vectors)
 
-    n_items, total = row_start[len(rows)], 0  # a counting sort, by candidate
+    n_items = row_start[len(rows)]
+    for i in range(len(rows) if len(by_row.rare) else 0):
+        row = rows[u(i)]
+        for at in range(by_row.rare_start[row], by_row.rare_start[row + u(1)]):
+            value = i64(by_row.rare[u(at)])
+            found[u(n_items)] = i << 40 | (value & MISSING) << 32 | value >> 8
+            n_items += space.index[u(value >> 8)] >= 0
+
+    total = 0  # a counting sort, by candidate
     for i in range(n_items):
-        start[space.index[u(found[u(i)] & LOW_HALF)]] += 1
+        start[u(space.index[u(found[u(i)] & LOW_HALF)])] += 1
     for i in range(n_candidates):
         total += start[u(i)]
         start[u(i)] = total
     start[n_candidates] = total
     for i in range(n_items):
         item = found[u(i)]
-        index = space.index[u(item & LOW_HALF)]
+        index = u(space.index[u(item & LOW_HALF)])
         start[index] = at = start[index] - 1
         candidates.items[u(at)] = bin_of_item(item) << 32 | rows[u(item >> 40)]
+    for i in range(n_candidates):
+        space.index[u(position_of(binned, u(candidates.feature[u(i)])))] = -1
 
 
 @inlined
@@ -213,16 +230,19 @@ def _gather_rare(
         feature = candidates.feature[u(first)]
         bins = binned.stored[binned.start[u(feature)] : binned.start[u(feature + 1)]]
         listed = binned.rows[~binned.location[u(feature)] :]
+        prefetch(binned.rows, ~binned.location[u(candidates.feature[u(min(first + 4, stop - 1))])])
         if len(bins) > 32 * len(rows):  # then searching for each row is quicker
             for row in rows:
                 place = stored_place(binned, feature, i64(row))
                 items[u(n_items)] = i64(binned.stored[u(max(place, 0))]) << 32 | row
                 n_items += place >= 0
         else:
+            n_before = n_items
             for i in range(len(bins)):
-                row = u(listed[u(i)])
-                items[u(n_items)] = i64(bins[u(i)]) << 32 | i64(row)
+                row, items[u(n_items)] = u(listed[u(i)]), i
                 n_items += i64(mask[row >> u(6)] >> (row & u(63))) & 1
+            for at in range(n_before, n_items):
+                items[u(at)] = i64(bins[u(items[u(at)])]) << 32 | listed[u(items[u(at)])]
         first += 1
         candidates.start[u(first)] = n_items
     return first

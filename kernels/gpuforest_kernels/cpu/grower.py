@@ -32,6 +32,7 @@ class Grower:
         self.columns = layouts.columns_of(binned)
         self.sizes = strategy.Sizes(
             n_features=len(binned.location),
+            n_bitmaps=len(binned.bitmap),
             n_values=len(binned.stored),
             n_cells=int(layouts.cell_starts(self.columns)[-1]),
             by_feature_bytes=12 * binned.bitmap.size + len(binned.stored),

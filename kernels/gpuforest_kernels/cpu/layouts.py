@@ -32,19 +32,24 @@ class Columns(NamedTuple):
 
 
 class ByRow(NamedTuple):
-    """The transpose: a line for each row, whose positions are the features.
+    """The transpose: a line for each row, whose positions are the features' `location`.
 
-    Its prefix counts are uint16, so there can be at most `MOST_FEATURES`.
+    Prefix counts are uint16, which allows `MOST_FEATURES` with a bitmap. The values of rare
+    features are listed, and their positions are past those: see `position_of`.
     """
 
     bitmaps: Bitmaps
     start: Array  # int64 (rows + 1): in `bitmaps.stored`
+    rare_start: Array  # int64 (rows + 1)
+    rare: Array  # uint32: position * 256 + bin
     most_rows: int  # of a node that reads it
     longest: int  # the most values in a row
 
 
 _NO_BITMAPS = Bitmaps(np.empty(0, "u8"), np.empty(0, "u2"), np.empty(0, "u1"), 0)
-NO_ROWS = read_only(ByRow(_NO_BITMAPS, np.empty(0, "i8"), 0, 0))
+NO_ROWS = read_only(
+    ByRow(_NO_BITMAPS, np.empty(0, "i8"), np.empty(0, "i8"), np.empty(0, "u4"), 0, 0)
+)
 
 
 class ByCell(NamedTuple):
@@ -81,7 +86,7 @@ def fewest_for_short_list(columns: Columns, feature: int, n_rows: int) -> int:
 
 
 def _words_of_row(binned: Binned) -> int:
-    return whole_vectors(-(-len(binned.location) // 64))
+    return whole_vectors(-(-len(binned.bitmap) // 64))
 
 
 def by_row_bytes(binned: Binned, n_rows: int) -> int:
@@ -89,18 +94,27 @@ def by_row_bytes(binned: Binned, n_rows: int) -> int:
 
 
 def by_row(binned: Binned, n_rows: int, for_each: ForEach) -> ByRow:
-    n_words, start = _words_of_row(binned), np.full(n_rows + 1, len(binned.stored))
-    size = n_rows * n_words
-    bitmaps = Bitmaps(
-        zeros(size, "u8"), np.empty(size, "u2"), np.empty_like(binned.stored), n_words
-    )
+    (features,), n_words = np.nonzero(binned.location >= 0), _words_of_row(binned)
+    size, n_values = n_rows * n_words, np.diff(binned.start)[features].sum()
+    bitmaps = Bitmaps(zeros(size, "u8"), np.empty(size, "u2"), np.empty(n_values, "u1"), n_words)
+    start = np.full(n_rows + 1, n_values)
 
     def turn(first: int) -> None:
         stop, scratch = min(first + _BLOCK_ROWS, n_rows), np.empty(_BLOCK_ROWS, "u4")
-        _turn_rows(binned, first, stop, scratch, bitmaps, start)
+        _turn_rows(binned, features, first, stop, scratch, bitmaps, start)
 
     for_each(turn, range(0, n_rows, _BLOCK_ROWS))
-    return read_only(ByRow(bitmaps, start, n_rows, int(np.diff(start).max())))
+    rare_start, rare = np.zeros(n_rows + 1, "i8"), np.empty(len(binned.stored) - n_values, "u4")
+    _turn_rare(binned, np.flatnonzero(binned.location < 0), rare_start, rare)
+    longest = int(np.diff(start + rare_start).max())
+    return read_only(ByRow(bitmaps, start, rare_start, rare, n_rows, longest))
+
+
+@inlined
+def position_of(binned: Binned, feature: int) -> int:
+    """In the lines of `ByRow`."""
+    location = binned.location[feature]
+    return location if location >= 0 else len(binned.bitmap) + i64(feature)
 
 
 def cell_starts(columns: Columns) -> Array:
@@ -151,41 +165,61 @@ def _stored_rows(binned: Binned, feature: int, first: int, stop: int, rows: Arra
 
 
 @inlined
-def _ask_for(binned: Binned, feature: int, row: int, has_prefix: bool) -> None:
-    """Start to load a feature's word for a row or, once that is here, its bins from there on."""
-    location = binned.location[feature]
-    if location >= 0 and has_prefix:
-        prefetch(binned.stored, binned.start[feature] + binned.prefix_count[location, row >> 6])
-    elif location >= 0:
-        prefetch(binned.bitmap, location * binned.bitmap.shape[1] + (row >> 6))
-        prefetch(binned.prefix_count, location * binned.bitmap.shape[1] + (row >> 6))
+def _ask_for(binned: Binned, location: int, row: int) -> None:
+    prefetch(binned.bitmap, location * binned.bitmap.shape[1] + (row >> 6))
+    prefetch(binned.prefix_count, location * binned.bitmap.shape[1] + (row >> 6))
 
 
 @kernel
 def _turn_rows(
-    binned: Binned, first: int, stop: int, rows: Array, lines: Bitmaps, start: Array
+    binned: Binned,
+    features: Array,
+    first: int,
+    stop: int,
+    rows: Array,
+    lines: Bitmaps,
+    start: Array,
 ) -> None:
     """Fill in some rows of the transpose: first their bits, and then their bins, from the last."""
-    n_features, n_words, total = len(binned.location), lines.n_words, 0
-    for feature in range(n_features):
-        _ask_for(binned, min(feature + _AHEAD, n_features - 1), first, False)
-        n_rows, before = _stored_rows(binned, feature, first, stop, rows)
+    n_words, total = lines.n_words, 0
+    for location in range(len(features)):
+        _ask_for(binned, location + _AHEAD, first)
+        n_rows, before = _stored_rows(binned, features[location], first, stop, rows)
         total += before
         for row in rows[:n_rows]:
-            lines.bitmap[u(row * n_words + (feature >> 6))] |= u(1) << u(feature & 63)
+            lines.bitmap[u(row * n_words + (location >> 6))] |= u(1) << u(location & 63)
     for row in range(first, stop):
         count = 0
         for at in range(row * n_words, (row + 1) * n_words):
             lines.prefix_count[u(at)], count = count, count + popcount(lines.bitmap[u(at)])
         start[row] = total = total + count
-    for feature in range(n_features - 1, -1, -1):
-        _ask_for(binned, max(feature - 2 * _AHEAD, 0), first, False)
-        _ask_for(binned, max(feature - _AHEAD, 0), first, True)
-        n_rows, before = _stored_rows(binned, feature, first, stop, rows)
-        bins = binned.stored[binned.start[feature] + before :]
+    for location in range(len(features) - 1, -1, -1):
+        later = max(location - _AHEAD, 0)
+        _ask_for(binned, later - _AHEAD, first)
+        prefetch(
+            binned.stored, binned.start[features[later]] + binned.prefix_count[later, first >> 6]
+        )
+        n_rows, before = _stored_rows(binned, features[location], first, stop, rows)
+        bins = binned.stored[binned.start[features[location]] + before :]
         for i in range(n_rows):
             start[rows[u(i)]] = at = start[rows[u(i)]] - 1
             lines.stored[u(at)] = bins[u(i)]
+
+
+@kernel
+def _turn_rare(binned: Binned, features: Array, start: Array, rare: Array) -> None:
+    """A counting sort by row. `start` is zero."""
+    for feature in features:
+        for i in range(binned.start[feature + 1] - binned.start[feature]):
+            start[binned.rows[u(~binned.location[feature] + i)]] += 1
+    for row in range(1, len(start)):
+        start[u(row)] += start[u(row - 1)]
+    for feature in features:
+        bins = binned.stored[binned.start[feature] : binned.start[feature + 1]]
+        for i in range(len(bins)):
+            row = binned.rows[u(~binned.location[feature] + i)]
+            start[row] = at = start[row] - 1
+            rare[u(at)] = position_of(binned, u(feature)) << 8 | bins[u(i)]
 
 
 @kernel

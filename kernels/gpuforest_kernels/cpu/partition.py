@@ -79,11 +79,11 @@ def _list_bins(columns: Columns, by_row: ByRow, feature: int, rows: Array, items
     binned = columns.binned
     location, first = binned.location[feature], binned.start[feature]
     default, n_stored = i64(binned.bins.default[feature]), binned.start[feature + 1] - first
-    if len(rows) <= by_row.most_rows:
+    if len(rows) <= by_row.most_rows and location >= 0:
         lines = by_row.bitmaps
         for i in range(len(rows)):
             row = rows[u(i)]
-            number = bin_in_line(lines, row * lines.n_words, by_row.start[row], feature, default)
+            number = bin_in_line(lines, row * lines.n_words, by_row.start[row], location, default)
             items[u(i)] = number << 32 | row
     elif location >= 0:
         own = columns.bitmaps

@@ -22,6 +22,7 @@ class Sizes(NamedTuple):
     """Of a binned matrix."""
 
     n_features: int
+    n_bitmaps: int
     n_values: int
     n_cells: int  # in a histogram of all features
     by_feature_bytes: int
@@ -71,7 +72,7 @@ def _by_row_rows(sizes: Sizes, n_rows: int, share: float) -> int:
     """Rows are the better lines if features miss the cache, or if one word has many candidates."""
     is_sparse = n_rows * sizes.n_features > 2 * sizes.n_values and sizes.n_features > 256
     is_better = is_sparse and (sizes.by_feature_bytes > _CACHED_BYTES or share > 1 / 16)
-    is_small = sizes.by_row_bytes < 5 * sizes.n_values and sizes.n_features <= MOST_FEATURES
+    is_small = sizes.by_row_bytes < 5 * sizes.n_values and sizes.n_bitmaps <= MOST_FEATURES
     n_near = min(max(_NEAR_BYTES * n_rows // sizes.by_row_bytes, 16), n_rows // 32 + 1)
     return n_near if is_better and is_small else 0
 
