@@ -78,7 +78,7 @@ class RowOrder:
         for bags in all_bags:
             for first in range(0, len(bags.seeds), step):
                 seeds = bags.seeds[first : first + step]
-                for ordered in backend.draws(self.sampling(bags), seeds, len(self.rows)):
+                for ordered in backend.bootstrap_counts(self.sampling(bags), seeds, len(self.rows)):
                     draws = np.zeros(len(self.position), np.int32)
                     draws[self.rows] = ordered
                     yield draws

@@ -10,6 +10,7 @@ from sklearn.base import clone
 import gpuforest as gf
 from gpuforest_kernels import timing
 from gpuforest_kernels.cpu import gathering, layouts, strategy
+from gpuforest_kernels.cpu.threads import Teams
 from gpuforest_kernels.cpu.workspace import Workspace
 from tests.backends.cases import CASES, awkward, counts, small_fits, weights
 
@@ -141,3 +142,21 @@ def test_phases_are_timed_only_on_request():
     gf.RandomForestClassifier(3, backend="cpu").fit(*counts(500))
     assert seconds == before
     assert {"bin", "grow: measure", "grow: gather", "grow: score"} <= seconds.keys()
+
+
+def test_teams_pause_while_their_members_lack_cores():
+    teams = Teams()
+    teams.note(100, 90)
+    assert not teams.are_paused()
+    teams.note(100, 30)
+    assert teams.are_paused()
+
+
+def test_while_teams_are_paused_a_tree_has_one_thread(monkeypatch):
+    sizes, run = [], Teams.run
+    monkeypatch.setattr(Teams, "are_paused", lambda teams: bool(sizes))
+    monkeypatch.setattr(Teams, "run", lambda *a: sizes.append(a[2]) or run(*a))
+    X, y = counts(3000, 300)
+    model = gf.GradientBoostingRegressor(3, n_jobs=2, backend="cpu", random_state=0)
+    assert model.fit(X, y).forest_ == clone(model).set_params(n_jobs=1).fit(X, y).forest_
+    assert sizes[:3] == [2, 1, 1]

@@ -1,4 +1,14 @@
-"""The CPU backend: Numba kernels under a thread pool, with one tree or block of rows a task."""
+"""The CPU backend: Numba kernels under a thread pool, with one tree or block of rows a task.
+
+To follow a tree, start at `growing`. Each node goes through these stages:
+
+* measure: `classes` with `criteria`, or `targets`;
+* gather its candidates' stored values: `gathering`, from `bitmaps` in one of the `layouts`;
+* score them: `search`, through `short_lists` or `histograms`. `subtraction` may do both;
+* `partition` its rows.
+
+`strategy` chooses among the ways, and `team` lets several threads share one tree.
+"""
 
 import threading
 from collections.abc import Iterator
@@ -87,7 +97,7 @@ class CpuBackend:
         self._route(matrix, trees, skip, np.empty((len(skip), 0), np.int32), totals)
         return totals
 
-    def draws(self, sampling: Sampling, seeds: Array, n_rows: int) -> Iterator[Array]:
+    def bootstrap_counts(self, sampling: Sampling, seeds: Array, n_rows: int) -> Iterator[Array]:
         """How often each tree draws each row of the first population."""
 
         def draw(tree: int) -> Array:

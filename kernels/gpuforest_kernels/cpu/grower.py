@@ -11,7 +11,7 @@ from gpuforest_kernels import timing
 from gpuforest_kernels.cpu import drafts, layouts, strategy
 from gpuforest_kernels.cpu.jit import read_only
 from gpuforest_kernels.cpu.team import new_team
-from gpuforest_kernels.cpu.threads import Threads, together
+from gpuforest_kernels.cpu.threads import Teams, Threads
 from gpuforest_kernels.cpu.workspace import Shape, Workspace
 from gpuforest_kernels.tables import (
     SQUARED_ERROR,
@@ -41,13 +41,15 @@ class Grower:
         self._lock, self._n_trees = threading.Lock(), 0
         self._by_row = layouts.NO_ROWS
         self._by_cell: layouts.ByCell | None = None
+        self._teams = Teams()
         self._idle: list[Workspace] = []
 
     def grow(self, task: Task, batch: Batch, free_bytes: int) -> Iterator[Grown]:
         task, trees = read_only(task), range(len(batch.seed))
-        how = strategy.choose(
-            self.sizes, task, batch, self._n_trees, self.threads.count, free_bytes
-        )
+        n_threads = self.threads.count
+        if self._teams.are_paused():
+            n_threads = min(n_threads, len(trees))
+        how = strategy.choose(self.sizes, task, batch, self._n_trees, n_threads, free_bytes)
         self._n_trees += len(trees)
         self._make_layouts(how)
         shape = Shape(
@@ -67,7 +69,7 @@ class Grower:
             with self._workspaces(shape) as spaces:
                 draft, team = spaces[0].draft, new_team(len(spaces), interrupt)
                 draft.leaves.fill(-1)
-                together(
+                self._teams.run(
                     lambda i: spaces[i].grow(task, batch, tree, team[i], draft, timer),
                     len(team),
                     stop,

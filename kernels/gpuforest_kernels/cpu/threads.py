@@ -5,9 +5,12 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import nullcontext
+from time import perf_counter, thread_time
 from typing import Any
 
 _AHEAD = 64  # tasks for each thread that are queued, or finished and not yet taken
+_SAMPLE_SECONDS = 0.05  # by which teams are judged
+_PAUSE = 10  # times as long as a sample that went badly
 
 
 class Threads:
@@ -63,26 +66,49 @@ class Threads:
             return self._pool
 
 
-def together(function: Callable[[int], Any], size: int, stop: Callable[[], None]) -> None:
-    """Call `function` with 0 to size - 1, each on its own thread. If one fails, call `stop`."""
-    if size == 1:
-        return function(0)
+class Teams:
+    """Runs the members of teams, and notices when other programs leave them too few cores.
 
-    def call(member: int) -> None:
-        try:
-            function(member)
-        except BaseException:
-            stop()
-            raise
+    Members wait for each other, so on a busy machine a team is slower than one thread.
+    """
 
-    with ThreadPoolExecutor(size - 1) as pool:
-        try:
-            others = pool.map(call, range(1, size))
-            function(0)
-        except BaseException:
-            stop()
-            raise
-        list(others)
+    def __init__(self) -> None:
+        self._elapsed = self._running = self._paused_until = 0.0
+
+    def are_paused(self) -> bool:
+        return perf_counter() < self._paused_until
+
+    def run(self, function: Callable[[int], Any], size: int, stop: Callable[[], None]) -> None:
+        """Call `function` with 0 to size - 1, each on its own thread. If one fails, call `stop`."""
+        if size == 1:
+            return function(0)
+
+        def call(member: int) -> float:
+            try:
+                start = thread_time()
+                function(member)
+                return thread_time() - start
+            except BaseException:
+                stop()
+                raise
+
+        start = perf_counter()
+        with ThreadPoolExecutor(size - 1) as pool:
+            try:
+                others = pool.map(call, range(1, size))
+            except BaseException:
+                stop()
+                raise
+            running = min(call(0), *others)
+        self.note(perf_counter() - start, running)
+
+    def note(self, elapsed: float, running: float) -> None:
+        """Of a team's seconds, those for which its least lucky member had a core."""
+        self._elapsed, self._running = self._elapsed + elapsed, self._running + running
+        if self._elapsed >= _SAMPLE_SECONDS:
+            if self._running < self._elapsed / 2:
+                self._paused_until = perf_counter() + _PAUSE * self._elapsed
+            self._elapsed = self._running = 0.0
 
 
 def _result(pending: deque[Future[Any]]) -> Any:
