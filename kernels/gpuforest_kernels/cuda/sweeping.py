@@ -30,6 +30,7 @@ from gpuforest_kernels.cuda.level import (
     KEY,
     N_SAMPLES,
     N_TOTALS,
+    WEIGHT,
     Case,
     Node,
     is_regression,
@@ -57,6 +58,7 @@ from gpuforest_kernels.tables import ENTROPY, MISSING, Array
 def _lane_bins(case: Case) -> int:
     """Where registers are scarce, a lane's sums stay in memory."""
     is_crowded = case.criterion == ENTROPY or case.several_outputs or case.categorical
+    is_crowded |= case.weighted and case.rare
     return rolled(LANE_BINS) if is_crowded else LANE_BINS
 
 
@@ -135,21 +137,20 @@ def _score_bins(
     floor: float,
 ) -> tuple[float, bool]:
     """Try the split under each bin. Returns the new floor, and whether any value is missing."""
-    (candidate, default, missing_left), basis = sweep, basis_of(case, facts, sweep[0], first_usable)
+    (candidate, default, missing_left), drawn, drawn_bin = sweep, NOT_DRAWN, 0
     weights, wide = weight_plane(case), is_wide(case, weight_plane(case))
     if case.random_thresholds:  # which must know whether bin 0 has rows
         default = max(default, 0)
-    weight = sum_of_higher_bins(case, planes, weights, basis.weight, default, missing_left)
+    weight = sum_of_higher_bins(case, planes, weights, facts[WEIGHT], default, missing_left)
     n_samples = weight
     if case.weighted:
-        n_samples = sum_of_higher_bins(
-            case, planes, SAMPLES, facts[N_SAMPLES], default, missing_left
-        )
-    missing = wide_from_lane(read(case, planes, weights, 0), 0, wide)
-    heaviest = basis.weight - missing * missing_left  # the left side needs a known value
-    drawn, drawn_bin = NOT_DRAWN, 0
+        total = facts[N_SAMPLES]
+        n_samples = sum_of_higher_bins(case, planes, SAMPLES, total, default, missing_left)
     if case.random_thresholds:
         drawn, drawn_bin = _draw_threshold(case, columns, feature, facts, planes, candidate)
+    basis = basis_of(case, facts, candidate, first_usable)
+    missing = wide_from_lane(read(case, planes, weights, 0), 0, wide)
+    heaviest = basis.weight - missing * missing_left  # the left side needs a known value
 
     # Until the lanes have compared estimates, each only marks the splits that are its best so far.
     marked, top, higher = u32(0), NO_FLOOR, weight
