@@ -28,10 +28,10 @@ from sklearn.metrics import f1_score
 from threadpoolctl import threadpool_limits
 
 import gpuforest
-from gpuforest.cells.expression import Expression, choose_expression, log_normalise
-from gpuforest.cells.labels import cell_types
-from gpuforest.cells.linear import LinearVoter
-from gpuforest.cells.markers import Profiles
+from gpuforest.data.matrix import Expression, choose_expression, log_normalise
+from gpuforest.data.labels import cell_types
+from gpuforest.tools.annotation.linear import LinearVoter
+from gpuforest.tools.annotation.markers import Profiles
 
 Task = tuple[AnnData, AnnData]  # reference, query
 Result = tuple[np.ndarray, float]  # each query cell's type, and seconds

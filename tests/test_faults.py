@@ -11,7 +11,7 @@ import pytest
 from threadpoolctl import threadpool_info
 
 import gpuforest
-from gpuforest.cells.hardware import blas_threads
+from gpuforest.tools.annotation.hardware import blas_threads
 from tests.cells.simulate import GENES, QUICK, assert_same_result, experiment, model, query
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs rlimits, pipes and signals")

@@ -21,7 +21,7 @@ from gpuforest.cli.options import (
 if TYPE_CHECKING:
     from anndata import AnnData
 
-    from gpuforest.cells.model import CellTypeModel
+    from gpuforest.tools.annotation.model import CellTypeModel
 
 training_options = options.together(
     click.option(
@@ -189,8 +189,8 @@ class Job:
         return job
 
     def read(self, genes: Any, reading: dict[str, Any]) -> "AnnData":
-        from gpuforest.cells.labels import obs_column, true_types
-        from gpuforest.cells.reading import read_cells
+        from gpuforest.data.labels import obs_column, true_types
+        from gpuforest.io.reading import read_cells
 
         columns = [name for name in (self.truth, self.smooth_by) if name is not None]
         adata = read_cells(self.query, genes=genes, annotations=columns, **reading)
@@ -201,8 +201,8 @@ class Job:
         return adata
 
     def run(self, adata: "AnnData", **arguments: Any) -> None:
-        from gpuforest.cells.annotation import annotate_in_place
-        from gpuforest.cells.writing import write_annotation, write_table
+        from gpuforest.tools.annotation.annotation import annotate_in_place
+        from gpuforest.io.writing import write_annotation, write_table
 
         model: CellTypeModel = annotate_in_place(adata, key_added=self.key, **arguments)
         extras, markers = [], None

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpuforest.cells.reading import explained, read_cells
-from gpuforest.cells.tables import fields_in, first_column, read_labels
+from gpuforest.io.reading import explained, read_cells
+from gpuforest.io.tables import fields_in, first_column, read_labels
 
 if TYPE_CHECKING:
     from anndata import AnnData

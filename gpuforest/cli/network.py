@@ -40,10 +40,10 @@ def network(data: Path, output: Path, force: bool, quiet: bool, **rest: Any) -> 
     """
     check_outputs([output], force, [data, rest["regulators"], rest["targets"]])
     check_suffix(output)
-    from gpuforest.cells.genes import gene_names
-    from gpuforest.cells.reading import explained
-    from gpuforest.cells.tables import fields_in
-    from gpuforest.cells.writing import write_table
+    from gpuforest.data.genes import gene_names
+    from gpuforest.io.reading import explained
+    from gpuforest.io.tables import fields_in
+    from gpuforest.io.writing import write_table
 
     lists = {role: path for role, path in take(rest, "regulators", "targets").items() if path}
     mentioned: set[str] = set()
@@ -67,8 +67,8 @@ def network(data: Path, output: Path, force: bool, quiet: bool, **rest: Any) -> 
 
 def _read_list(path: Path, genes: "pd.Index") -> list[str]:
     """A file's first column. If no gene is there, as after R's row numbers, wherever genes are."""
-    from gpuforest.cells.genes import examples, plain_names
-    from gpuforest.cells.tables import fields_in, first_column
+    from gpuforest.data.genes import examples, plain_names
+    from gpuforest.io.tables import fields_in, first_column
 
     first = plain_names(first_column(path))
     others = plain_names(fields_in(path)).intersection(genes).difference(first)

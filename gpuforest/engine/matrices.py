@@ -10,8 +10,8 @@ import scipy.sparse as sp
 from sklearn.utils import check_array
 
 from gpuforest.engine import backends
-from gpuforest.engine.soundness import corrupt, sound
-from gpuforest.engine.streaming import Streamed, opened
+from gpuforest.io.sparse import corrupt, sound
+from gpuforest.data.blocks import Streamed, opened
 from gpuforest.limits import MAX_FEATURES, MAX_ROWS, at_most
 from gpuforest_kernels.cpu.checking import INFINITE, OUT_OF_RANGE, UNSORTED
 from gpuforest_kernels.host import binned_bytes, starts

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from gpuforest.cells.hierarchy import ROOT
-from gpuforest.cells.model import CellTypeModel
+from gpuforest.tools.annotation.hierarchy import ROOT
+from gpuforest.tools.annotation.model import CellTypeModel
 from gpuforest.plot.style import BLUE, GREY, axes, literal, room_for
 
 if TYPE_CHECKING:

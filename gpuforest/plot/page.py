@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import jinja2
 import pandas as pd
 
-from gpuforest.cells.curve import LearningCurve
-from gpuforest.cells.evaluation import annotation_info, evaluate
-from gpuforest.cells.labels import UNASSIGNED
-from gpuforest.cells.model import CellTypeModel
+from gpuforest.tools.annotation.curve import LearningCurve
+from gpuforest.tools.annotation.evaluation import annotation_info, evaluate
+from gpuforest.data.labels import UNASSIGNED
+from gpuforest.tools.annotation.model import CellTypeModel
 from gpuforest.files import StrPath, replacing
 from gpuforest.plot import cell_types, results
 

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import gpuforest
-from gpuforest.cells.curve import LearningCurve
+from gpuforest.tools.annotation.curve import LearningCurve
 
 from .simulate import KNOWN, QUICK, annotated, experiment, lineage_genes, own_genes
 

@@ -12,9 +12,9 @@ import scipy.sparse as sp
 from scipy.io import mmwrite
 
 import gpuforest
-from gpuforest.cells.expression import choose_expression
-from gpuforest.cells.hdf5 import _UnfailingFile
-from gpuforest.cells.writing import write_annotation, write_table
+from gpuforest.data.matrix import choose_expression
+from gpuforest.io.hdf5 import _UnfailingFile
+from gpuforest.io.writing import write_annotation, write_table
 
 from .simulate import GENES, assert_same_result, model, query
 
@@ -133,7 +133,7 @@ def test_10x_and_old_hdf5_files_stay_on_disk(write, tmp_path, monkeypatch):
     adata = gpuforest.read_cells(source)
     assert not sp.issparse(adata.X) and not isinstance(adata.X, np.ndarray)
     gpuforest.annotate(adata, model())
-    monkeypatch.setattr("gpuforest.cells.blocks.BLOCK_ENTRIES", 7_000)
+    monkeypatch.setattr("gpuforest.data.blocks.BLOCK_ENTRIES", 7_000)
     write_annotation(adata, "gpuforest", output, source)
     result = anndata.read_h5ad(output)
     assert_same_result(result)
@@ -162,7 +162,7 @@ def test_stores_stay_on_disk_and_the_result_keeps_everything(name, tmp_path, mon
         assert not sp.issparse(matrix) and not isinstance(matrix, np.ndarray)
 
     gpuforest.annotate(adata, model(), layer="dense")
-    monkeypatch.setattr("gpuforest.cells.blocks.BLOCK_ENTRIES", 7_000)
+    monkeypatch.setattr("gpuforest.data.blocks.BLOCK_ENTRIES", 7_000)
     write_annotation(adata, "gpuforest", output, source)
     result = anndata.read_h5ad(output)
     assert_same_result(result)

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import gpuforest
-from gpuforest.cells.expression import choose_expression
+from gpuforest.data.matrix import choose_expression
 
 from .simulate import (
     GENES,

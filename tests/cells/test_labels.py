@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import gpuforest
-from gpuforest.cells.labels import cell_types, rank_within_type, training_types
+from gpuforest.data.labels import cell_types, rank_within_type, training_types
 
 from .simulate import KNOWN, QUICK, accuracy, experiment, query
 

@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from scipy.stats import pearsonr
 from sklearn.linear_model import LogisticRegression
 
-from gpuforest.cells import linear
-from gpuforest.cells.expression import choose_expression
-from gpuforest.cells.hierarchy import ROOT, Hierarchy
-from gpuforest.cells.learning import _largest_cap
-from gpuforest.cells.likeness import Likeness
-from gpuforest.cells.markers import NOISE_FLOOR, Profiles
+from gpuforest.tools.annotation import linear
+from gpuforest.data.matrix import choose_expression
+from gpuforest.tools.annotation.hierarchy import ROOT, Hierarchy
+from gpuforest.tools.annotation.learning import _largest_cap
+from gpuforest.tools.annotation.likeness import Likeness
+from gpuforest.tools.annotation.markers import NOISE_FLOOR, Profiles
 
 from .simulate import GENES, KNOWN, experiment, lineage_genes, model, own_genes
 
@@ -25,7 +25,7 @@ def log_values():
 
 
 def test_marker_effects_from_blocks_equal_those_from_the_whole_matrix(monkeypatch):
-    monkeypatch.setattr("gpuforest.cells.blocks.BLOCK_ENTRIES", 7_000)
+    monkeypatch.setattr("gpuforest.data.blocks.BLOCK_ENTRIES", 7_000)
     reference = experiment()
     blocks = choose_expression(reference, "reference").counts(reference.var_names)
     effects = Profiles.of(blocks, CODES, len(GENES)).effects([np.array([0, 1]), np.array([2, 3])])

@@ -5,8 +5,8 @@ import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuforest.cells.expression import choose_expression, log_normalise
-from gpuforest.cells.scale import judge_scale
+from gpuforest.data.matrix import choose_expression, log_normalise
+from gpuforest.data.scale import judge_scale
 
 from .simulate import annotated, assert_same_result, query
 
@@ -106,7 +106,7 @@ def test_cells_on_different_scales_are_refused():
 
 @pytest.mark.parametrize(("value", "message"), [(np.nan, "missing"), (-1, "negative")])
 def test_the_last_value_is_checked_too(value, message, monkeypatch):
-    monkeypatch.setattr("gpuforest.cells.blocks.BLOCK_ENTRIES", 3_000)
+    monkeypatch.setattr("gpuforest.data.blocks.BLOCK_ENTRIES", 3_000)
     adata = query()
     adata.X.data[-1] = value
     with pytest.raises(ValueError, match=message):

@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 import gpuforest as gf
 from gpuforest.engine import streaming
-from gpuforest.engine.streaming import Streamed
+from gpuforest.data.blocks import Streamed
 from tests.backends.cases import awkward
 
 anndata = pytest.importorskip("anndata")

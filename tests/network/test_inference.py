@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from sklearn.ensemble import RandomForestRegressor
 
 import gpuforest
-from gpuforest.cells import blocks
+from gpuforest.tools.annotation import blocks
 from gpuforest.engine import streaming, summaries
-from gpuforest.network import columns, forests
+from gpuforest.tools.network import columns, forests
 from tests.network.simulate import EDGES, REGULATORS, expression
 
 TABLE = expression()

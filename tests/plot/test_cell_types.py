@@ -7,7 +7,7 @@ from matplotlib import pyplot
 
 import gpuforest
 from gpuforest import plot
-from gpuforest.cells.curve import LearningCurve
+from gpuforest.tools.annotation.curve import LearningCurve
 from tests.cells.simulate import KNOWN, QUICK, expected, experiment, model, own_genes, query
 
 CURVE = LearningCurve(pd.DataFrame({"cells": [10, 100], "accuracy": [0.8, 0.89]}), 0.9, 1, 1)

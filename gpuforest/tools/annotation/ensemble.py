@@ -10,10 +10,10 @@ import scipy.sparse as sp
 from sklearn.model_selection import KFold, cross_val_predict
 
 from gpuforest.archive import Saved, State, require
-from gpuforest.cells.blocks import SMALL_BLOCK_ENTRIES, slices
-from gpuforest.cells.linear import LinearVoter
-from gpuforest.cells.state import positions
-from gpuforest.engine.streaming import Streamed
+from gpuforest.data.blocks import SMALL_BLOCK_ENTRIES, slices
+from gpuforest.tools.annotation.linear import LinearVoter
+from gpuforest.tools.annotation.state import positions
+from gpuforest.data.blocks import Streamed
 
 
 @dataclass(frozen=True)

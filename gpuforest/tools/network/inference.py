@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils._param_validation import Interval, validate_parameter_constraints
 
-from gpuforest.cells.genes import examples
+from gpuforest.data.genes import examples
 from gpuforest.distributed import growing_on
 from gpuforest.engine.sampling import RowOrder
 from gpuforest.engine.summaries import summarize_forests
@@ -21,9 +21,9 @@ from gpuforest.engine.training import training_on
 from gpuforest.estimators.base import TreeModel, training_backend
 from gpuforest.estimators.parameters import SPREADABLE
 from gpuforest.files import StrPath
-from gpuforest.network.checkpoint import Checkpoint
-from gpuforest.network.columns import GeneColumns
-from gpuforest.network.forests import Genie3, Settings, Target
+from gpuforest.tools.network.checkpoint import Checkpoint
+from gpuforest.tools.network.columns import GeneColumns
+from gpuforest.tools.network.forests import Genie3, Settings, Target
 from gpuforest.progress import progress
 from gpuforest_kernels.host import free_host_bytes
 

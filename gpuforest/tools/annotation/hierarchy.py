@@ -10,7 +10,7 @@ from scipy.cluster.hierarchy import ClusterNode, linkage, to_tree
 from scipy.spatial.distance import pdist
 
 from gpuforest.archive import Saved, State, require
-from gpuforest.cells.labels import UNASSIGNED
+from gpuforest.data.labels import UNASSIGNED
 
 ROOT = UNASSIGNED  # a cell that stops at a node takes that node's name as its label
 TIGHTER = 0.6  # a learned group is at most this wide, as a share of its parent's width

@@ -7,7 +7,7 @@ from typing import Any
 
 import scipy.sparse as sp
 
-from gpuforest.engine.soundness import sound
+from gpuforest.io.sparse import sound
 
 BLOCK_ENTRIES = 2**24  # of a block, if it were dense
 _SWEEP_BLOCKS = 32  # blocks of rows that one pass over a column-major file collects

@@ -9,14 +9,14 @@ import pandas as pd
 import scipy.sparse as sp
 from sklearn.base import clone
 
-from gpuforest.cells.ensemble import Ensemble
-from gpuforest.cells.expression import Expression, log_normalise
-from gpuforest.cells.hierarchy import Hierarchy
-from gpuforest.cells.labels import rank_within_type
-from gpuforest.cells.likeness import Likeness
-from gpuforest.cells.markers import Profiles
-from gpuforest.cells.reference import ReferenceModel, branch_of, branch_votes
-from gpuforest.cells.spool import spooled
+from gpuforest.tools.annotation.ensemble import Ensemble
+from gpuforest.data.matrix import Expression, log_normalise
+from gpuforest.tools.annotation.hierarchy import Hierarchy
+from gpuforest.data.labels import rank_within_type
+from gpuforest.tools.annotation.likeness import Likeness
+from gpuforest.tools.annotation.markers import Profiles
+from gpuforest.tools.annotation.reference import ReferenceModel, branch_of, branch_votes
+from gpuforest.data.spool import spooled
 from gpuforest.estimators.forests import ExtraTreesClassifier
 
 FLAT_TREES, NODE_TREES = 200, 50

@@ -10,13 +10,13 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 from gpuforest.archive import Saved
-from gpuforest.cells.expression import Expression, choose_expression, require_anndata
-from gpuforest.cells.genes import GeneList, examples, plain_names, shared_genes
-from gpuforest.cells.hardware import blas_threads, hardware
-from gpuforest.cells.hierarchy import ROOT, parents_in
-from gpuforest.cells.labels import training_types
-from gpuforest.cells.learning import Recipe, learn
-from gpuforest.cells.model import CellTypeModel
+from gpuforest.data.matrix import Expression, choose_expression, require_anndata
+from gpuforest.data.genes import GeneList, examples, plain_names, shared_genes
+from gpuforest.tools.annotation.hardware import blas_threads, hardware
+from gpuforest.tools.annotation.hierarchy import ROOT, parents_in
+from gpuforest.data.labels import training_types
+from gpuforest.tools.annotation.learning import Recipe, learn
+from gpuforest.tools.annotation.model import CellTypeModel
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import least_squares
 
-from gpuforest.cells.annotation import annotate
-from gpuforest.cells.evaluation import evaluate
-from gpuforest.cells.labels import rank_within_type
-from gpuforest.cells.training import labelled_references
+from gpuforest.tools.annotation.annotation import annotate
+from gpuforest.tools.annotation.evaluation import evaluate
+from gpuforest.data.labels import rank_within_type
+from gpuforest.tools.annotation.training import labelled_references
 from gpuforest.progress import progress
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import precision_recall_fscore_support
 
-from gpuforest.cells.labels import UNASSIGNED, true_types
+from gpuforest.data.labels import UNASSIGNED, true_types
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from gpuforest.archive import Saved, State
-from gpuforest.cells.state import numbers
+from gpuforest.tools.annotation.state import numbers
 
 C = 0.01
 PENALTY_CELLS = 6_000  # beyond this the penalty grows with the cells, or wrong labels get fitted

@@ -8,11 +8,11 @@ import pandas as pd
 import scipy.sparse as sp
 
 from gpuforest.archive import Saved, State, require
-from gpuforest.cells.ensemble import Ensemble
-from gpuforest.cells.expression import CELL_TOTAL, log_normalise
-from gpuforest.cells.hierarchy import ROOT, Hierarchy
-from gpuforest.cells.likeness import Likeness
-from gpuforest.cells.state import names, numbers, positions, texts
+from gpuforest.tools.annotation.ensemble import Ensemble
+from gpuforest.data.matrix import CELL_TOTAL, log_normalise
+from gpuforest.tools.annotation.hierarchy import ROOT, Hierarchy
+from gpuforest.tools.annotation.likeness import Likeness
+from gpuforest.tools.annotation.state import names, numbers, positions, texts
 
 
 class Verdict(NamedTuple):

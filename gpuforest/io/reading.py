@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpuforest.cells import tenx
-from gpuforest.cells.tables import read_table
+from gpuforest.tools.annotation import tenx
+from gpuforest.io.tables import read_table
 from gpuforest.files import StrPath
 
 if TYPE_CHECKING:

@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from gpuforest.cells.blocks import BLOCK_ENTRIES
-from gpuforest.cells.genes import examples, plain_names
+from gpuforest.data.blocks import BLOCK_ENTRIES
+from gpuforest.data.genes import examples, plain_names
 
 if TYPE_CHECKING:
     from anndata import AnnData

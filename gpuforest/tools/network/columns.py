@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from gpuforest.cells.blocks import row_blocks, slices
-from gpuforest.cells.genes import GeneList, examples, gene_names, plain_names, shared_genes
-from gpuforest.cells.reading import layer_names
+from gpuforest.data.blocks import row_blocks, slices
+from gpuforest.data.genes import GeneList, examples, gene_names, plain_names, shared_genes
+from gpuforest.io.reading import layer_names
 from gpuforest.engine.matrices import Source, as_matrix
-from gpuforest.engine.soundness import sound
-from gpuforest.engine.streaming import Streamed, opened
+from gpuforest.io.sparse import sound
+from gpuforest.data.blocks import Streamed, opened
 from gpuforest.limits import MAX_ROWS, at_most
 
 _HELD_VALUES = 1 << 25  # of targets, from one pass over the matrix

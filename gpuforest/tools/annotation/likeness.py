@@ -9,8 +9,8 @@ from typing import Self
 import numpy as np
 
 from gpuforest.archive import Saved, State, require
-from gpuforest.cells.blocks import SMALL_BLOCK_ENTRIES, slices
-from gpuforest.cells.state import numbers
+from gpuforest.data.blocks import SMALL_BLOCK_ENTRIES, slices
+from gpuforest.tools.annotation.state import numbers
 
 PRIOR_CELLS = 10  # a type's spread is mixed with this many cells' worth of the pooled spread
 

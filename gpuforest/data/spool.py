@@ -7,7 +7,7 @@ from tempfile import SpooledTemporaryFile, gettempdir
 import numpy as np
 import scipy.sparse as sp
 
-from gpuforest.engine.streaming import Streamed
+from gpuforest.data.blocks import Streamed
 from gpuforest.files import naming_full_disk
 
 HELD_BYTES = 2**27

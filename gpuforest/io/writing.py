@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from gpuforest.cells.blocks import slices
-from gpuforest.cells.hdf5 import editing
-from gpuforest.cells.reading import PARTS, is_current, layer_names
+from gpuforest.data.blocks import slices
+from gpuforest.io.hdf5 import editing
+from gpuforest.io.reading import PARTS, is_current, layer_names
 from gpuforest.files import replacing
 
 if TYPE_CHECKING:

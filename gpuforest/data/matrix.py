@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from gpuforest.cells.blocks import row_blocks
-from gpuforest.cells.genes import GeneList, gene_names
-from gpuforest.cells.reading import explained, layer_names
-from gpuforest.cells.scale import UNDO, Scale, ScaleError, judge_scale
+from gpuforest.data.blocks import row_blocks
+from gpuforest.data.genes import GeneList, gene_names
+from gpuforest.io.reading import explained, layer_names
+from gpuforest.data.scale import UNDO, Scale, ScaleError, judge_scale
 from gpuforest.progress import progress
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from gpuforest.cells.evaluation import annotation_info
-from gpuforest.cells.expression import choose_expression, log_normalise
-from gpuforest.cells.labels import UNASSIGNED, obs_column
+from gpuforest.tools.annotation.evaluation import annotation_info
+from gpuforest.data.matrix import choose_expression, log_normalise
+from gpuforest.data.labels import UNASSIGNED, obs_column
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy.sparse as sp
 
-from gpuforest.cells.expression import log_normalise
+from gpuforest.data.matrix import log_normalise
 
 NOISE_FLOOR = 0.1  # keeps genes that are barely expressed from scoring high
 FEWEST_MARKERS = 20

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from gpuforest.archive import Saved, State, require
-from gpuforest.cells.blocks import slices
-from gpuforest.cells.expression import Expression
-from gpuforest.cells.hierarchy import ROOT, Hierarchy
-from gpuforest.cells.reference import ReferenceModel, Verdict
-from gpuforest.cells.state import texts
+from gpuforest.data.blocks import slices
+from gpuforest.data.matrix import Expression
+from gpuforest.tools.annotation.hierarchy import ROOT, Hierarchy
+from gpuforest.tools.annotation.reference import ReferenceModel, Verdict
+from gpuforest.tools.annotation.state import texts
 
 JUDGED_ENTRIES = 2**23  # of the dense block of marker genes that is judged at a time
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gpuforest.cells.expression import Expression, choose_expression, require_anndata
-from gpuforest.cells.genes import GeneList, shared_genes
-from gpuforest.cells.hardware import blas_threads, hardware
-from gpuforest.cells.model import CellTypeModel, Prediction
-from gpuforest.cells.reference import ReferenceModel
-from gpuforest.cells.training import (
+from gpuforest.data.matrix import Expression, choose_expression, require_anndata
+from gpuforest.data.genes import GeneList, shared_genes
+from gpuforest.tools.annotation.hardware import blas_threads, hardware
+from gpuforest.tools.annotation.model import CellTypeModel, Prediction
+from gpuforest.tools.annotation.reference import ReferenceModel
+from gpuforest.tools.annotation.training import (
     as_list,
     has_var_column,
     labelled_references,
