@@ -2,9 +2,10 @@
 
 import errno
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 StrPath = str | os.PathLike[str]
@@ -32,6 +33,13 @@ def naming_full_disk(path: StrPath) -> Iterator[None]:
         raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
 
 
+def _keep_access(old: Path, new: Path) -> None:
+    """A private file stays so. The group may not be ours to give, and Windows has none."""
+    with suppress(PermissionError, AttributeError):
+        os.chown(new, -1, old.stat().st_gid)
+    shutil.copymode(old, new)
+
+
 @contextmanager
 def replacing(path: StrPath) -> Iterator[Path]:
     """Yield a scratch path with the same name, and move it over `path` once the block succeeds."""
@@ -46,4 +54,6 @@ def replacing(path: StrPath) -> Iterator[Path]:
         if scratch.is_file():
             with scratch.open("rb+") as file:
                 os.fsync(file.fileno())
+        if target.exists():
+            _keep_access(target, scratch)
         scratch.replace(target)

@@ -1,15 +1,16 @@
-"""Matrices that stay on disk, and are read a block at a time."""
+"""Any matrix of cells by genes, in memory or on disk, read a block at a time."""
 
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import scipy.sparse as sp
 
-from gpuforest.io.sparse import sound
+from gpuforest.budget import slices
+from gpuforest.io.sparse import SparseOnDisk, sound
 
-BLOCK_ENTRIES = 2**24  # of a block, if it were dense
 _SWEEP_BLOCKS = 32  # blocks of rows that one pass over a column-major file collects
 
 
@@ -34,46 +35,70 @@ class Streamed:
 
     def blocks(self) -> Iterator[tuple[int, Any]]:
         """Whole rows in order, with the number of the first."""
-        entries = BLOCK_ENTRIES * (_SWEEP_BLOCKS if self.read_columns else 1)
-        for first, stop in _spans(self.n_rows, entries // self.n_features):
-            yield first, self.read(first, stop)
+        for rows in slices(*self.shape, _SWEEP_BLOCKS if self.read_columns else 1):
+            yield rows.start, self.read(rows.start, rows.stop)
 
     def tiles(self, first_feature: int, stop_feature: int) -> Iterator[tuple[int, Any]]:
         """As `blocks`, but all that is promised is each value of these features exactly once."""
         if self.read_columns is None:
             yield from self.blocks()
             return
-        for first, stop in _spans(stop_feature, BLOCK_ENTRIES // self.n_rows, first_feature):
+        for columns in slices(stop_feature, self.n_rows, first=first_feature):
+            first, stop = columns.start, columns.stop
             before = sp.csc_array((self.n_rows, first), dtype="f4")
             after = sp.csc_array((self.n_rows, self.n_features - stop), dtype="f4")
             yield 0, sp.hstack([before, self.read_columns(first, stop), after], format="csc")
 
 
-def opened(X: Any) -> Any:
-    """An AnnData's matrix, and one on disk as `Streamed`. Anything else as it is."""
+def on_host(array: Any) -> Any:
+    """A CuPy array or sparse matrix as its NumPy or SciPy equal. Anything else as it is."""
+    return array.get() if type(array).__module__.startswith("cupy") else array
+
+
+def is_anndata(data: Any) -> bool:
+    """anndata is slow to import, and nothing can be an AnnData until it has been."""
     anndata = sys.modules.get("anndata")
-    if anndata and isinstance(X, anndata.AnnData):
-        X = X.X
-    if type(X).__module__.partition(".")[0] not in ("anndata", "h5py", "zarr"):
+    return anndata is not None and isinstance(data, anndata.AnnData)
+
+
+def opened(X: Any) -> Any:
+    """A matrix on disk or in Dask as `Streamed`. Anything else as it is."""
+    library = type(X).__module__.partition(".")[0]
+    if library not in ("anndata", "dask", "h5py", "zarr"):
         return X
     if sp.issparse(X) or hasattr(X, "flags") or len(X.shape) != 2:  # anndata's views in memory
         return X
     n_rows, n_features = X.shape
-    if hasattr(X, "format"):
-        sound(X)
-    if getattr(X, "format", None) != "csc":
+    if hasattr(X, "compute"):
+        return Streamed(n_rows, n_features, lambda first, stop: on_host(X[first:stop].compute()))
+    if not hasattr(X, "format"):
         return Streamed(n_rows, n_features, lambda first, stop: X[first:stop])
+    on_disk = SparseOnDisk(X)
+    if not on_disk.is_csc:
+        return Streamed(n_rows, n_features, on_disk.read)
 
     def read_columns(first: int, stop: int) -> Any:
-        return sound(X[:, first:stop])
+        return sound(on_disk.read(first, stop))
 
     def read(first: int, stop: int) -> Any:
-        columns = _spans(n_features, BLOCK_ENTRIES // n_rows)
-        return sp.hstack([read_columns(*span)[first:stop] for span in columns], format="csc")
+        parts = (read_columns(some.start, some.stop) for some in slices(n_features, n_rows))
+        return sp.hstack([part[first:stop] for part in parts], format="csc")
 
     return Streamed(n_rows, n_features, read, read_columns)
 
 
-def _spans(stop: int, step: int, first: int = 0) -> Iterator[tuple[int, int]]:
-    step = max(step, 1)
-    return ((at, min(at + step, stop)) for at in range(first, stop, step))
+def row_blocks(matrix: Any) -> Iterator[sp.csr_array]:
+    """Yield the rows in order, as canonical float64 CSR copies that the caller may change."""
+    matrix = opened(on_host(matrix))
+    if isinstance(matrix, Streamed):
+        for _, part in matrix.blocks():
+            yield from row_blocks(part)
+        return
+    if sp.issparse(matrix):
+        matrix = sound(matrix).tocsr()
+    for rows in slices(*matrix.shape):
+        values = matrix[rows] if sp.issparse(matrix) else np.asarray(matrix[rows], np.float64)
+        block = sp.csr_array(values.astype(np.float64, copy=sp.issparse(values)))
+        block.sum_duplicates()
+        block.eliminate_zeros()
+        yield block

@@ -11,18 +11,13 @@ from sklearn.utils import check_array
 
 from gpuforest.engine import backends
 from gpuforest.io.sparse import corrupt, sound
-from gpuforest.data.blocks import Streamed, opened
+from gpuforest.data.blocks import Streamed, on_host, opened
 from gpuforest.limits import MAX_FEATURES, MAX_ROWS, at_most
 from gpuforest_kernels.cpu.checking import INFINITE, OUT_OF_RANGE, UNSORTED
 from gpuforest_kernels.host import binned_bytes, starts
 from gpuforest_kernels.tables import Matrix
 
 Source = Matrix | Streamed
-
-
-def on_host(array: Any) -> Any:
-    """A CuPy array or sparse matrix as its NumPy or SciPy equal. Anything else as it is."""
-    return array.get() if type(array).__module__.startswith("cupy") else array
 
 
 def as_source(X: Any, n_jobs: int | None = -1) -> Source:

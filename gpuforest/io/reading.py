@@ -1,20 +1,24 @@
 """Opening the files that expression matrices come in."""
 
 import warnings
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from gpuforest.tools.annotation import tenx
-from gpuforest.io.tables import read_table
 from gpuforest.files import StrPath
+from gpuforest.io import parse, stores, tenx
+from gpuforest.io.errors import explained
+from gpuforest.io.loom import read_loom
+from gpuforest.io.tables import read_table
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
-PARTS = ("obs", "var", "uns", "obsm", "varm", "obsp", "varp")
+CONVERSIONS = {
+    ".rds": 'In R: anndataR::write_h5ad(readRDS("{name}"), "cells.h5ad")',
+    ".h5mu": 'In Python: mudata.read_h5ad("{name}", "rna").write_h5ad("cells.h5ad")',
+}
 
 
 def read_cells(
@@ -26,12 +30,14 @@ def read_cells(
     genes_in: str | None = None,
     genome: str | None = None,
 ) -> "AnnData":
-    """Open an .h5ad, a zarr store, a 10x folder or .h5, or a CSV or TSV table, gzipped or not.
+    """Open an .h5ad, a zarr store, a .loom, a 10x or Parse folder, a 10x .h5, or a table.
 
     The matrices of .h5ad, zarr and .h5 stay on disk, and are read in blocks when they are used.
 
     Parameters
     ----------
+    path
+        The file or folder. A table is CSV or TSV, gzipped or not.
     genes, cells
         Names to expect. Where they turn up shows which way round a table is.
     annotations
@@ -51,89 +57,33 @@ def read_cells(
         warnings.filterwarnings("ignore", "(Variable|Observation) names are not unique")
         for category in (FutureWarning, PendingDeprecationWarning):  # about old files' layouts
             warnings.filterwarnings("ignore", category=category)
-        if name.endswith((".h5ad", ".h5")):
+        if name.endswith((".h5ad", ".h5", ".loom")):
             return _read_hdf5(path, genome)
         if name.endswith((".zarr", ".zip")) or any(
             (path / marker).exists() for marker in (".zgroup", "zarr.json")
         ):
-            return _read_zarr(path)
+            return stores.open_zarr(path)
+        if parse.matrices_in(path):
+            return parse.read_folder(path)
         if path.is_dir() or name.endswith(("matrix.mtx", "matrix.mtx.gz")):
             return tenx.read_folder(path)
         if name.removesuffix(".gz").endswith(TABLE_SUFFIXES):
             return read_table(path, genes, cells, annotations, genes_in)
+    advice = CONVERSIONS.get(path.suffix.lower(), "").format(name=path.name)
     raise ValueError(
-        f"{path} is not a kind of file that gpuforest reads: .h5ad, .zarr, a 10x folder or .h5, "
-        ".csv or .tsv. Convert Seurat objects (.rds), loom files and workbooks to one of those."
+        f"{path} is not a kind of file that gpuforest reads: .h5ad, .zarr, .loom, a 10x or Parse "
+        f"folder, a 10x .h5, .csv or .tsv. Convert it to one of those. {advice}".strip()
     )
 
 
-@contextmanager
-def explained(source: Path | str) -> Iterator[None]:
-    """Name what is being read in any error that does not. Libraries raise all kinds for damage."""
-    try:
-        yield
-    except MemoryError:
-        raise
-    except Exception as error:
-        if isinstance(error, ValueError) and str(source) in str(error):
-            raise
-        advice = " Save it as UTF-8." if isinstance(error, UnicodeDecodeError) else ""
-        cause = str(error).strip().rstrip(".")
-        raise ValueError(f"Cannot read {source}: {cause}.{advice}") from error
-
-
-def layer_names(adata: "AnnData") -> list[str]:
-    """Since anndata 0.13, X is a layer too, under the key None."""
-    return [name for name in adata.layers if name is not None]
-
-
-def is_current(store: Any) -> bool:
-    """Whether an open .h5ad or zarr store is laid out as anndata has done since 0.8."""
-    return store.attrs.get("encoding-type") == "anndata"
-
-
 def _read_hdf5(path: Path, genome: str | None) -> "AnnData":
-    import anndata
     import h5py
 
     file = h5py.File(path, "r")  # closed when the last matrix that points into it is dropped
-    if is_current(file):
-        return _open_store(file)
     if "obs" in file:
-        return anndata.read_h5ad(path, backed="r")
-    if len(file) and all(isinstance(g, h5py.Group) and "barcodes" in g for g in file.values()):
+        return stores.open_h5ad(file)
+    if "row_attrs" in file:
+        return read_loom(file)
+    if tenx.matrix_groups(file):
         return tenx.open_h5(file, genome)
     raise ValueError(f"{path} is neither an AnnData nor a 10x matrix: it holds {list(file)}.")
-
-
-def _read_zarr(path: Path) -> "AnnData":
-    import anndata
-    import zarr
-
-    store = zarr.storage.ZipStore(path, mode="r") if path.is_file() else path
-    group = zarr.open_group(store, mode="r")
-    if "obs" not in group:
-        raise ValueError(f"{path} is not an AnnData: it holds {list(group)}.")
-    return _open_store(group) if is_current(group) else anndata.read_zarr(group)
-
-
-def _open_store(store: Any) -> "AnnData":
-    """Unlike anndata's backed mode, this leaves layers on disk too, and works for zarr."""
-    from anndata import AnnData
-    from anndata.io import read_elem, sparse_dataset
-
-    def on_disk(element: Any) -> Any:
-        encoding = element.attrs["encoding-type"]
-        if encoding in ("csr_matrix", "csc_matrix"):
-            return sparse_dataset(element)
-        return element if encoding == "array" else read_elem(element)
-
-    parts = {name: read_elem(store[name]) for name in PARTS if name in store}
-    if "X" in store:
-        parts["X"] = on_disk(store["X"])
-    if "layers" in store:
-        parts["layers"] = {name: on_disk(store["layers"][name]) for name in store["layers"]}
-    if "raw" in store and store["raw"].attrs.get("encoding-type") == "raw":
-        raw = store["raw"]
-        parts["raw"] = {name: (on_disk if name == "X" else read_elem)(raw[name]) for name in raw}
-    return AnnData(**parts)

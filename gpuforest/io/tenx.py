@@ -20,16 +20,25 @@ FEATURES = {
 }
 
 
+def matrix_groups(file: Any) -> list[str]:
+    """The groups that hold a matrix. CellBender puts others beside them."""
+    import h5py
+
+    groups = {name: item for name, item in file.items() if isinstance(item, h5py.Group)}
+    return [name for name, group in groups.items() if {"barcodes", "indptr"} <= group.keys()]
+
+
 def open_h5(file: Any, genome: str | None) -> "AnnData":
     """The matrix stays on disk, unless one `genome` is cut out of a matrix that has several."""
     import h5py
     from anndata import AnnData
     from anndata.io import sparse_dataset
 
-    is_old = "matrix" not in file  # then each genome has a group of its own
-    if is_old and (genome is not None or len(file) > 1):
-        _require_genome(file, genome, list(file))
-    group = file[genome or next(iter(file))] if is_old else file["matrix"]
+    groups = matrix_groups(file)
+    is_old = "matrix" not in groups  # then each genome has a group of its own
+    if is_old and (genome is not None or len(groups) > 1):
+        _require_genome(file, genome, groups)
+    group = file[genome or groups[0]] if is_old else file["matrix"]
 
     class Transposed(h5py.Group):
         """Features by cells as CSC is cells by features as CSR. anndata reads that off `attrs`."""
@@ -41,7 +50,7 @@ def open_h5(file: Any, genome: str | None) -> "AnnData":
     def text(place: str) -> Any:
         return group[place].asstr("utf-8")[...]
 
-    places = OLD_FEATURES if is_old else FEATURES
+    places = FEATURES if "features" in group else OLD_FEATURES
     var = pd.DataFrame({name: text(place) for name, place in places.items() if place in group})
     obs, var = pd.DataFrame(index=text("barcodes")), var.set_index("name").rename_axis(None)
     adata = AnnData(sparse_dataset(Transposed(group.id)), obs, var)
@@ -59,7 +68,6 @@ def _require_genome(file: Any, genome: str | None, found: list[str]) -> None:
 def read_folder(path: Path) -> "AnnData":
     """Any version, gzipped or not, and with the prefix that GEO puts on the three files."""
     from anndata import AnnData
-    from scipy.io import mmread
 
     matrices = sorted(path.glob("*matrix.mtx*")) if path.is_dir() else [path]
     prefixes = {matrix.name.partition("matrix.mtx")[0] for matrix in matrices}
@@ -75,12 +83,21 @@ def read_folder(path: Path) -> "AnnData":
         raise ValueError(f"The 10x folder {folder} has no {prefix}{stems[0]}.tsv.")
 
     features, barcodes = table("features", "genes").iloc[:, :3], table("barcodes")
-    matrix = sp.csr_matrix(mmread(matrices[0], spmatrix=False).T, dtype="float32")
-    if matrix.shape != (len(barcodes), len(features)):
-        raise ValueError(
-            f"{matrices[0]} has {matrix.shape[0]:,} cells and {matrix.shape[1]:,} features, but "
-            f"the files beside it list {len(barcodes):,} and {len(features):,}."
-        )
+    matrix = read_market(matrices[0], len(barcodes), len(features), transposed=True)
     var = features.set_index(min(1, features.shape[1] - 1)).rename_axis(None)
     var = var.rename(columns={0: "gene_ids", 2: "feature_types"})
     return AnnData(matrix, pd.DataFrame(index=barcodes[0].to_numpy()), var)
+
+
+def read_market(path: Path, n_cells: int, n_features: int, transposed: bool) -> sp.csr_matrix:
+    """A Matrix Market file, as cells by features. If `transposed`, it has features by cells."""
+    from scipy.io import mmread
+
+    values = mmread(path, spmatrix=False)
+    matrix = sp.csr_matrix(values.T if transposed else values, dtype="float32")
+    if matrix.shape != (n_cells, n_features):
+        raise ValueError(
+            f"{path} has {matrix.shape[0]:,} cells and {matrix.shape[1]:,} features, but "
+            f"the files beside it list {n_cells:,} and {n_features:,}."
+        )
+    return matrix

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from gpuforest.data.blocks import slices
-from gpuforest.io.hdf5 import editing
-from gpuforest.io.reading import PARTS, is_current, layer_names
+from gpuforest.budget import slices
 from gpuforest.files import replacing
+from gpuforest.io.hdf5 import editing
+from gpuforest.io.sparse import SparseOnDisk, sound
+from gpuforest.io.stores import PARTS, is_current, layer_names
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -30,13 +31,15 @@ def write_annotation(
 
     `extras` are the columns of later steps, without their prefix: "majority" and "cluster".
     """
+    import anndata
     import h5py
 
     columns = [f"{key}_{part}" for part in ("best", "label", "score", *extras)]
     if separator_for(path):
         write_table(adata.obs[columns].rename_axis("cell").reset_index(), path)
         return
-    with replacing(path) as scratch:
+    # Text as pandas 3 keeps it can be written only if that is allowed.
+    with replacing(path) as scratch, anndata.settings.override(allow_write_nullable_strings=True):
         if source.is_file() and h5py.is_hdf5(source):
             with h5py.File(source, "r") as file:
                 can_copy = is_current(file)
@@ -68,6 +71,9 @@ def _add_results(adata: "AnnData", key: str, columns: list[str], path: Path) -> 
         for name in columns:
             write_elem(file["obs"], name, adata.obs[name].values)
         file["obs"].attrs["column-order"] = list(adata.obs.columns)
+        for part, kept in ("obs", adata.obs), ("uns", adata.uns):  # an earlier run's results
+            for name in [n for n in file.get(part, ()) if n.startswith(f"{key}_") and n not in kept]:
+                del file[part][name]
         for part, name in (("obsm", f"{key}_proba"), ("uns", key)):
             if part not in file:
                 write_elem(file, part, {})
@@ -85,15 +91,24 @@ def _write_h5ad(adata: "AnnData", path: Path) -> None:
         file.attrs.update(_encoding("anndata", "0.1.0"))
         for name in PARTS:
             part = getattr(adata, name)
-            write_elem(file, name, part if isinstance(part, pd.DataFrame) else dict(part))
+            write_elem(file, name, _writable(part) if isinstance(part, pd.DataFrame) else dict(part))
         write_elem(file, "layers", {})
         if adata.raw is not None:
-            write_elem(file, "raw", {"var": adata.raw.var, "varm": dict(adata.raw.varm)})
+            write_elem(file, "raw", {"var": _writable(adata.raw.var), "varm": dict(adata.raw.varm)})
             file["raw"].attrs.update(_encoding("raw", "0.1.0"))
             matrices["raw/X"] = adata.raw.X
     for name, matrix in matrices.items():
         if matrix is not None:
             _write_matrix(path, name, matrix)
+
+
+def _writable(frame: pd.DataFrame) -> pd.DataFrame:
+    """anndata reads SeuratDisk's names into a column `_index`, and will not write one so called."""
+    if "_index" not in frame:
+        return frame
+    if frame.index.astype(str).str.isdigit().all():
+        return frame.set_index("_index").rename_axis(None)
+    return frame.rename(columns={"_index": "index"})
 
 
 def _write_matrix(path: Path, name: str, matrix: Any) -> None:
@@ -103,10 +118,9 @@ def _write_matrix(path: Path, name: str, matrix: Any) -> None:
     n_rows, n_columns = matrix.shape
     parent, _, key = name.rpartition("/")
     if isinstance(matrix, CSRDataset | CSCDataset):
-        blocks: Iterable[Any] = (matrix[rows] for rows in slices(n_rows, n_columns))
-        if isinstance(matrix, CSCDataset):
-            blocks = (matrix[:, columns] for columns in slices(n_columns, n_rows))
-        for block in blocks:
+        on_disk = SparseOnDisk(matrix)
+        for lines in slices(*matrix.shape[:: -1 if on_disk.is_csc else 1]):
+            block = sound(on_disk.read(lines.start, lines.stop))
             with editing(path) as file:
                 if name in file:
                     sparse_dataset(file[name]).append(block)

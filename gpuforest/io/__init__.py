@@ -1,0 +1,1 @@
+"""Files into AnnData, and results into files. Nothing here knows of forests."""

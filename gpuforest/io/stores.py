@@ -1,0 +1,59 @@
+"""AnnData in .h5ad files and zarr stores, with its matrices left on disk."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+PARTS = ("obs", "var", "uns", "obsm", "varm", "obsp", "varp")
+
+
+def layer_names(adata: "AnnData") -> list[str]:
+    """Since anndata 0.13, X is a layer too, under the key None."""
+    return [name for name in adata.layers if name is not None]
+
+
+def is_current(store: Any) -> bool:
+    """Whether an open .h5ad or zarr store is laid out as anndata has done since 0.8."""
+    return store.attrs.get("encoding-type") == "anndata"
+
+
+def open_h5ad(file: Any) -> "AnnData":
+    """Of an open `h5py.File`."""
+    import anndata
+
+    return _open_store(file) if is_current(file) else anndata.read_h5ad(file.filename, backed="r")
+
+
+def open_zarr(path: Path) -> "AnnData":
+    import anndata
+    import zarr
+
+    store = zarr.storage.ZipStore(path, mode="r") if path.is_file() else path
+    group = zarr.open_group(store, mode="r")
+    if "obs" not in group:
+        raise ValueError(f"{path} is not an AnnData: it holds {list(group)}.")
+    return _open_store(group) if is_current(group) else anndata.read_zarr(group)
+
+
+def _open_store(store: Any) -> "AnnData":
+    """Unlike anndata's backed mode, this leaves layers on disk too, and works for zarr."""
+    from anndata import AnnData
+    from anndata.io import read_elem, sparse_dataset
+
+    def on_disk(element: Any) -> Any:
+        encoding = element.attrs["encoding-type"]
+        if encoding in ("csr_matrix", "csc_matrix"):
+            return sparse_dataset(element)
+        return element if encoding == "array" else read_elem(element)
+
+    parts = {name: read_elem(store[name]) for name in PARTS if name in store}
+    if "X" in store:
+        parts["X"] = on_disk(store["X"])
+    if "layers" in store:
+        parts["layers"] = {name: on_disk(store["layers"][name]) for name in store["layers"]}
+    if "raw" in store and store["raw"].attrs.get("encoding-type") == "raw":
+        raw = store["raw"]
+        parts["raw"] = {name: (on_disk if name == "X" else read_elem)(raw[name]) for name in raw}
+    return AnnData(**parts)

@@ -1,0 +1,1 @@
+"""Whole analyses, each a thin plan over `data` and the estimators or the engine."""
