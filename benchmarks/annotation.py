@@ -28,8 +28,8 @@ from sklearn.metrics import f1_score
 from threadpoolctl import threadpool_limits
 
 import gpuforest
-from gpuforest.data.matrix import Expression, choose_expression, log_normalise
 from gpuforest.data.labels import cell_types
+from gpuforest.data.matrix import Expression, choose_expression, log_normalise
 from gpuforest.tools.annotation.linear import LinearVoter
 from gpuforest.tools.annotation.markers import Profiles
 

@@ -1,5 +1,6 @@
 """The commands `train`, `predict` and `annotate`."""
 
+import warnings
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -59,6 +60,11 @@ result_options = options.together(
     options.output("The result: .csv or .tsv for the labels, .h5ad for all of the query too."),
     click.option("--report", type=OUTPUT, help="Also write an HTML report."),
     click.option("--truth", metavar="COLUMN", help="Score the result against the query's labels."),
+    click.option(
+        "--truth-mapping",
+        type=INPUT_FILE,
+        help="A table of two columns: true labels, and the model's names for them.",
+    ),
     click.option("--smooth-by", metavar="COLUMN", help="Add each cluster's majority label."),
     click.option(
         "--cluster-unassigned",
@@ -85,7 +91,7 @@ def train(
 ) -> None:
     """Train a cell-type model on labelled cells.
 
-    A REFERENCE is an .h5ad, a zarr store, a 10x folder or .h5, or a CSV or TSV table.
+    A REFERENCE is an .h5ad, zarr, loom or 10x .h5 file, a 10x or Parse folder, or a table.
     """
     check_outputs([output], force, [*references, *rest["labels"], rest["hierarchy"], genes])
     from gpuforest.cli.inputs import read_genes
@@ -108,7 +114,7 @@ def train(
 def predict(query: Path, model_file: Path, **rest: Any) -> None:
     """Annotate cells with a saved model.
 
-    QUERY is an .h5ad, a zarr store, a 10x folder or .h5, or a CSV or TSV table.
+    QUERY is an .h5ad, zarr, loom or 10x .h5 file, a 10x or Parse folder, or a table.
     """
     job = Job.take_from(query, rest, [model_file])
     model = gpuforest.load(model_file)
@@ -138,7 +144,7 @@ def predict(query: Path, model_file: Path, **rest: Any) -> None:
 def annotate(query: Path, references: tuple[Path, ...], **rest: Any) -> None:
     """Annotate cells, training on the genes shared with a reference.
 
-    QUERY and each reference is an .h5ad, a zarr store, a 10x folder or .h5, or a CSV or TSV table.
+    QUERY and each reference is an .h5ad, zarr, loom or 10x .h5 file, a 10x or Parse folder, or a table.
     """
     job = Job.take_from(query, rest, [*references, *rest["labels"], rest["hierarchy"]])
     reading = take(rest, "genes_in", "genome")
@@ -173,6 +179,7 @@ class Job:
     force: bool
     report: Path | None
     truth: str | None
+    truth_mapping: Path | None
     smooth_by: str | None
     cluster_markers: Path | None
     key: str
@@ -182,6 +189,9 @@ class Job:
         job = cls(query, **take(rest, *(field.name for field in fields(cls)[1:])))
         in_place = query.suffix.lower() == ".h5ad" and job.output.resolve() == query.resolve()
         outputs = [job.output, job.report, job.cluster_markers]
+        inputs = [*inputs, job.truth_mapping]
+        if job.truth_mapping and not job.truth:
+            raise click.UsageError("--truth-mapping needs --truth.")
         check_outputs(outputs, job.force, inputs if in_place else [query, *inputs])
         check_suffix(job.output, ".h5ad")
         if job.cluster_markers is not None:
@@ -201,9 +211,11 @@ class Job:
         return adata
 
     def run(self, adata: "AnnData", **arguments: Any) -> None:
-        from gpuforest.tools.annotation.annotation import annotate_in_place
+        from gpuforest.cli.inputs import read_renaming
         from gpuforest.io.writing import write_annotation, write_table
+        from gpuforest.tools.annotation.annotation import annotate_in_place
 
+        mapping = self.truth_mapping and read_renaming(self.truth_mapping)
         model: CellTypeModel = annotate_in_place(adata, key_added=self.key, **arguments)
         extras, markers = [], None
         if self.smooth_by is not None:
@@ -221,6 +233,7 @@ class Job:
                 self.report,
                 model=model,
                 labels=self.truth,
+                mapping=mapping,
                 cluster_markers=markers,
                 key=self.key,
                 title=f"Cell types in {self.query.name}",
@@ -229,6 +242,8 @@ class Job:
         click.echo("\n".join(adata.uns[self.key]["checks"]) + "\n")
         click.echo(adata.obs[f"{self.key}_label"].value_counts().to_string(header=False) + "\n")
         if self.truth is not None:
-            click.echo(f"{gpuforest.evaluate(adata, self.truth, key=self.key)}\n")
+            with warnings.catch_warnings(action="ignore"):  # what it warns of, it also prints
+                result = gpuforest.evaluate(adata, self.truth, key=self.key, mapping=mapping)
+            click.echo(f"{result}\n")
         written = (self.output, self.report, self.cluster_markers)
         click.echo(f"Wrote {', '.join(str(path) for path in written if path)}.")

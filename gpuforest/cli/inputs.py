@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpuforest.io.reading import explained, read_cells
-from gpuforest.io.tables import fields_in, first_column, read_labels
+from gpuforest.io.errors import explained
+from gpuforest.io.lists import fields_in, first_column, read_labels, read_mapping
+from gpuforest.io.reading import read_cells
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -54,6 +55,11 @@ def read_hierarchy(choice: str) -> Any:
     if not isinstance(tree, dict):
         raise click.ClickException(f'The hierarchy {choice} must be like {{"T": ["CD4", "CD8"]}}.')
     return tree
+
+
+def read_renaming(path: Path) -> dict[str, str]:
+    with explained(path):
+        return read_mapping(path)
 
 
 def read_genes(path: Path) -> list[str]:

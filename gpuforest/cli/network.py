@@ -35,14 +35,14 @@ if TYPE_CHECKING:
 def network(data: Path, output: Path, force: bool, quiet: bool, **rest: Any) -> None:
     """Infer a gene regulatory network, as GENIE3 does.
 
-    DATA is an .h5ad, a zarr store, a 10x folder or .h5, or a CSV or TSV table. Finished targets
+    DATA is an .h5ad, zarr, loom or 10x .h5 file, a 10x or Parse folder, or a table. Finished targets
     are kept in OUTPUT.checkpoint: if the run is stopped, the same command resumes it.
     """
     check_outputs([output], force, [data, rest["regulators"], rest["targets"]])
     check_suffix(output)
     from gpuforest.data.genes import gene_names
-    from gpuforest.io.reading import explained
-    from gpuforest.io.tables import fields_in
+    from gpuforest.io.errors import explained
+    from gpuforest.io.lists import fields_in
     from gpuforest.io.writing import write_table
 
     lists = {role: path for role, path in take(rest, "regulators", "targets").items() if path}
@@ -67,8 +67,8 @@ def network(data: Path, output: Path, force: bool, quiet: bool, **rest: Any) -> 
 
 def _read_list(path: Path, genes: "pd.Index") -> list[str]:
     """A file's first column. If no gene is there, as after R's row numbers, wherever genes are."""
-    from gpuforest.data.genes import examples, plain_names
-    from gpuforest.io.tables import fields_in, first_column
+    from gpuforest.io.lists import fields_in, first_column
+    from gpuforest.io.names import examples, plain_names
 
     first = plain_names(first_column(path))
     others = plain_names(fields_in(path)).intersection(genes).difference(first)

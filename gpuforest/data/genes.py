@@ -1,37 +1,71 @@
 """Gene names: which features are genes, and whether two data sets name them alike."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+import re
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
+from gpuforest.data.spelling import spelling_keys
+from gpuforest.io.names import examples, plain_names
+
+# Where converters leave the names of genes that they have numbered, the likeliest first.
+NAME_COLUMNS = (
+    r"_?index",
+    r"(gene|feature)?_?(symbol|name|short_name)s?",
+    r"(gene|feature)s?(_?ids?)?",
+)
 FEATURE_COLUMNS = ("feature_types", "feature_type", "modality")
 NOT_GENES = r"antibody|antigen|crispr|multiplexing|peaks|custom|^adt$|^hto$|^protein( expression)?$"
 TAG_NAMES = r"(?i)totalseq|^(adt|hto)[-_.]|[-_.](adt|hto)$"
 FEWEST_SHARED = 20
 
 
-def plain_names(names: Iterable[object]) -> pd.Index:
-    """Names as text, with the version dropped from Ensembl ids (ENSG00000198851.12)."""
-    text = pd.Index([str(name).strip() for name in names], dtype=object)
-    return text.str.replace(r"^(ENS[A-Z]*G\d+)\.\d+$", r"\1", regex=True)
+def in_memory(frame: Any) -> pd.DataFrame:
+    """An obs or a var. Those of `anndata.experimental.read_lazy` are not DataFrames."""
+    return frame if isinstance(frame, pd.DataFrame) else frame.to_memory()
 
 
-def gene_names(var: pd.DataFrame, gene_symbols: str | None) -> pd.Index:
-    """The name of each column of a matrix. It is missing for antibodies, guides and peaks."""
-    if gene_symbols is None:
-        names = var.index.to_series()
-    elif gene_symbols in var:
-        names = var[gene_symbols]
-    else:
+def is_numbered(names: pd.Index) -> bool:
+    """Whether they are row numbers, perhaps with gaps. Entrez ids run far higher."""
+    text = names.dropna().astype(str)
+    if not (len(text) and text[0].isdigit() and text.str.fullmatch(r"\d{1,9}").all()):
+        return False
+    return bool(text.astype(int).max() <= 20 * len(text))
+
+
+def written_names(var: pd.DataFrame, gene_symbols: str | None) -> pd.Index:
+    """The name of each column of a matrix. Row numbers give way to a column of names."""
+    if gene_symbols is not None and gene_symbols not in var:
         raise ValueError(
             f"gene_symbols={gene_symbols!r} is not a column of var, which has {list(var.columns)}."
         )
+    if gene_symbols is None and is_numbered(var.index):
+        text = var.select_dtypes(exclude=["number", "bool"])
+        columns = [
+            c
+            for c in text
+            if 2 * text[c].nunique() > len(var) and not is_numbered(pd.Index(text[c]))
+        ]
+        known = [c for title in NAME_COLUMNS for c in columns if re.fullmatch(title, str(c), re.I)]
+        gene_symbols = next(iter(known or columns), None)
+    names = var.index if gene_symbols is None else pd.Index(var[gene_symbols])
+    return pd.Index([str(name) for name in names], dtype=object).where(names.notna())
+
+
+def is_gene(var: pd.DataFrame, names: pd.Index) -> np.ndarray:
+    """Which columns have a name, and are not antibodies, guides or peaks."""
     plain = plain_names(names)
-    is_gene = names.notna().to_numpy() & (plain != "") & (plain.str.count(TAG_NAMES) == 0)
+    found = names.notna() & (plain != "") & (plain.str.count(TAG_NAMES) == 0)
     for column in var.columns.intersection(FEATURE_COLUMNS):
-        is_gene &= ~var[column].astype(str).str.lower().str.count(NOT_GENES).to_numpy(bool)
-    return plain.where(is_gene)
+        found &= ~var[column].astype(str).str.lower().str.count(NOT_GENES).to_numpy(bool)
+    return np.asarray(found)
+
+
+def gene_names(var: pd.DataFrame, gene_symbols: str | None) -> pd.Index:
+    """As `written_names`, without Ensembl's versions, and missing for what is not a gene."""
+    names = written_names(var, gene_symbols)
+    return plain_names(names).where(is_gene(var, names))
 
 
 class GeneList(NamedTuple):
@@ -52,7 +86,10 @@ def shared_genes(first: GeneList, second: GeneList) -> pd.Index:
         for column in side.var.select_dtypes(exclude=["number", "bool"])
     ]
     by_column, column, owner = max(other_names, default=(0, "", ""))
-    ignoring_case = int(first.genes.str.upper().isin(second.genes.str.upper()).sum())
+    ignoring_case = 0
+    if 2 * len(shared) < min(len(first.genes), len(second.genes)):
+        ours, theirs = (spelling_keys(side.genes).str.upper() for side in (first, second))
+        ignoring_case = int(ours.isin(theirs).sum())
 
     if by_column > 2 * len(shared):
         advice = (
@@ -73,10 +110,3 @@ def shared_genes(first: GeneList, second: GeneList) -> pd.Index:
         f"{examples(first.genes)}, and {second.owner} has {len(second.genes):,}, such as "
         f"{examples(second.genes)}. {advice}"
     )
-
-
-def examples(names: Iterable[object], count: int = 3) -> str:
-    """A few names from all over a list, for a message."""
-    names = list(names)
-    chosen = names[:: max(1, len(names) // count)][:count]
-    return ", ".join(repr(str(name)) for name in chosen) or "(none)"

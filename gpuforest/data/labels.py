@@ -7,11 +7,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from gpuforest.data.genes import in_memory
+
 if TYPE_CHECKING:
     from anndata import AnnData
 
 UNASSIGNED = "unassigned"
-NO_LABEL = ("", "nan", "<NA>", UNASSIGNED)  # "nan" is what astype(str) makes of a missing value
+# In any letter case. "nan" and "<na>" are what astype(str) makes of a missing value.
+NO_LABEL = {"", "-", "?", "#n/a", "n/a", "na", "nan", "<na>", "none", "null", "not applicable"}
+NO_LABEL |= {UNASSIGNED, "unannotated", "unclassified", "unknown", "unlabeled", "unlabelled"}
 
 
 def obs_column(adata: "AnnData", name: str) -> pd.Series:
@@ -20,16 +24,24 @@ def obs_column(adata: "AnnData", name: str) -> pd.Series:
         raise TypeError(f"Name a column of obs; got a {type(name).__name__} in place of a name.")
     if name not in adata.obs:
         raise ValueError(f"obs has no column {name!r}. Its columns: {list(adata.obs.columns)}.")
-    return adata.obs[name]
+    obs = adata.obs
+    return obs[name] if isinstance(obs, pd.DataFrame) else in_memory(obs[[name]])[name]
+
+
+def is_label(values: pd.Series) -> np.ndarray:
+    """Which of them are neither missing nor a word for that."""
+    codes, distinct = pd.factorize(values)
+    return np.array([*(str(v).strip().casefold() not in NO_LABEL for v in distinct), False])[codes]
 
 
 def cell_types(adata: "AnnData", column: str) -> pd.Categorical:
     """Each cell's label as text, or missing. The categories are the labels in use, sorted."""
-    codes, values = pd.factorize(obs_column(adata, column))
+    labels = obs_column(adata, column)
+    codes, values = pd.factorize(labels.where(is_label(labels)))
     if any(isinstance(value, float | np.floating) and value % 1 for value in values):
         raise ValueError(f"obs[{column!r}] holds continuous numbers, not cell types.")
     names = [f"{v:.0f}" if isinstance(v, float | np.floating) else str(v) for v in values]
-    types = pd.Index(sorted({name for name in names if name.strip() not in NO_LABEL}), dtype=object)
+    types = pd.Index(sorted(set(names)), dtype=object)
     return pd.Categorical.from_codes(np.append(types.get_indexer(names), -1)[codes], types)
 
 
@@ -42,7 +54,10 @@ def true_types(adata: "AnnData", column: str) -> pd.Categorical:
 
 
 def training_types(adata: "AnnData", column: str) -> pd.Categorical:
-    """`cell_types`, refused unless a classifier can be learned from them."""
+    """`cell_types`, refused unless a classifier can be learned from them.
+
+    A type of one cell is left out, since its mean in a model would be that cell's values.
+    """
     labels = cell_types(adata, column)
     n_types, n_cells = len(labels.categories), int(labels.notna().sum())
     if n_types < 2:
@@ -54,6 +69,20 @@ def training_types(adata: "AnnData", column: str) -> pd.Categorical:
             f"obs[{column!r}] has {n_types:,} different values for {n_cells:,} cells, so it holds "
             "names or measurements, not cell types."
         )
+    if n_dropped := len(labels) - n_cells:
+        warnings.warn(
+            f"Leaving out {n_dropped:,} of {len(labels):,} cells that have no label in "
+            f"obs[{column!r}].",
+            stacklevel=4,
+        )
+    if len(single := labels.categories[labels.value_counts().to_numpy() == 1]):
+        if n_types - len(single) < 2:
+            raise ValueError(
+                f"At least two types need two cells each, and {len(single):,} of the {n_types:,} "
+                f"in obs[{column!r}] have one. A reference is single cells, not averages or bulk."
+            )
+        warnings.warn(f"Leaving out the types that have one cell: {list(single)}.", stacklevel=4)
+        labels = labels.remove_categories(single)
     plain = labels.categories.map(lambda name: unicodedata.normalize("NFKC", name).casefold())
     if len(alike := labels.categories[plain.str.split().str.join(" ").duplicated(keep=False)]):
         warnings.warn(

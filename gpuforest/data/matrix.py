@@ -1,37 +1,37 @@
-"""Choosing the matrix of an AnnData, and reading it as counts of named genes."""
+"""`GeneMatrix`: one matrix of cells, read by the names of its genes, a block at a time."""
 
-import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from gpuforest.data.blocks import row_blocks
-from gpuforest.data.genes import GeneList, gene_names
-from gpuforest.io.reading import explained, layer_names
-from gpuforest.data.scale import UNDO, Scale, ScaleError, judge_scale
+from gpuforest.budget import slices
+from gpuforest.data.blocks import Streamed, opened, row_blocks
+from gpuforest.data.genes import GeneList
+from gpuforest.data.scale import NAMES, Scale, ScaleError
+from gpuforest.data.spelling import respelled
+from gpuforest.data.survey import Survey
+from gpuforest.io.names import examples
 from gpuforest.progress import progress
-
-if TYPE_CHECKING:
-    from anndata import AnnData
 
 CELL_TOTAL = 10_000
 
 
 @dataclass(frozen=True)
-class Expression:
-    """One matrix of an AnnData, whose values have been checked. It may still be on disk."""
+class GeneMatrix:
+    """It may still be on disk. Columns that have the same name are added up. See `data.choice`."""
 
     matrix: Any
-    role: str  # "query" or "reference", for messages
+    role: str  # such as "query" or "reference", for messages
     source: str  # "X", "raw" or "layers['counts']"
     var: pd.DataFrame
     names: pd.Index  # one a column, missing where the column is not a gene
-    scale: Scale
+    survey: Survey | None = None  # with one, values are read as counts, and else as they are
+    notes: tuple[str, ...] = ()
 
     @cached_property
     def genes(self) -> pd.Index:
@@ -39,54 +39,149 @@ class Expression:
         return self.names.dropna().unique().sort_values()
 
     @property
+    def n_cells(self) -> int:
+        return int(self.matrix.shape[0])
+
+    @property
     def gene_list(self) -> GeneList:
         return GeneList(f"the {self.role}", self.genes, self.var)
 
-    def counts(self, genes: pd.Index, task: str = "", show: bool = False) -> Iterator[sp.csr_array]:
-        """Yield blocks of cells by `genes`, proportional to counts within each cell.
+    @property
+    def surveyed(self) -> Survey:
+        assert self.survey is not None
+        return self.survey
 
-        Columns that have the same name are added up. A gene that is absent has no entries.
-        """
-        target = genes.get_indexer(self.names)
-        (source,) = np.nonzero(target >= 0)
-        pick = sp.csr_array(
-            (np.ones(len(source)), (source, target[source])), shape=(len(target), len(genes))
-        )
-        with progress(self.matrix.shape[0], task, "cell", show) as bar:
+    @property
+    def scale(self) -> Scale:
+        return self.surveyed.scale
+
+    # Other views of the same values
+
+    def spelled_like(self, wanted: pd.Index) -> Self:
+        """With the names that differ from those `wanted` only in punctuation or a prefix changed."""
+        names = respelled(self.names, wanted)
+        if not (changed := self.names.notna() & (names != self.names)).any():
+            return self
+        old, new = self.names[changed][0], names[changed][0]
+        note = f"Matched {changed.sum():,} genes that are spelled differently: {old} is {new}."
+        return replace(self, names=names, notes=(*self.notes, note))
+
+    def without(self, genes: pd.Index, why: str) -> Self:
+        """As if it did not have these. `why` continues "Left out 3 genes, such as..."."""
+        if genes.empty:
+            return self
+        note = f"Left out {len(genes):,} genes, such as {examples(genes)}, {why}."
+        names = self.names.where(~self.names.isin(genes))
+        return replace(self, names=names, notes=(*self.notes, note))
+
+    def on_scale(self, name: str, evidence: str) -> Self:
+        """With a scale that was open settled."""
+        scale = self.scale._replace(name=name, evidence=evidence, rivals=())
+        return replace(self, survey=self.surveyed._replace(scale=scale))
+
+    # Reading
+
+    def blocks(self, genes: pd.Index, task: str = "", show: bool = False) -> Iterator[sp.csr_array]:
+        """Yield blocks of cells by `genes`, as float64. A gene that is absent has no entries."""
+        picker, first = self._picker(genes), 0
+        with progress(self.n_cells, task, "cell", show) as bar:
             for block in row_blocks(self.matrix):
-                with np.errstate(over="ignore"):
-                    block.data = UNDO[self.scale.name](block.data)
-                counts = block @ pick
-                if not np.isfinite(counts.data).all():
-                    raise ScaleError(
-                        f"{self.source} is on the scale {self.scale.name!r}, but some genes have "
-                        "values far too high for that. Remove the columns that are not genes."
-                    )
-                yield counts
+                yield self._picked(block, np.arange(first, first := first + block.shape[0]), picker)
                 bar.update(block.shape[0])
 
     def cells(self, chosen: np.ndarray) -> sp.csr_array:
-        """The counts of all `genes`, in memory, for the cells in the mask `chosen`."""
+        """All `genes`, in memory, for the cells in the mask `chosen`."""
         parts, start = [], 0
-        for block in self.counts(self.genes):
+        for block in self.blocks(self.genes):
             parts.append(block[chosen[start : start + block.shape[0]]])
             start += block.shape[0]
         return sp.vstack(parts, format="csr")
 
+    def sample(self, genes: pd.Index) -> sp.csr_array:
+        """The cells that the survey kept, by `genes`."""
+        return self._picked(self.surveyed.sample, self.surveyed.sampled, self._picker(genes))
+
+    def n_cells_with(self, genes: pd.Index) -> pd.Series:
+        """In how many cells each gene is not zero."""
+        return pd.Series(self.surveyed.n_cells_with @ self._picker(genes), genes)
+
+    def columns(self, genes: pd.Index) -> sp.csr_array:
+        """All cells by `genes`, in memory and as float32."""
+        source, picker = opened(self.matrix), self._picker(genes)
+        if not (isinstance(source, Streamed) and source.read_columns):
+            return sp.vstack([narrowed(block) for block in self.blocks(genes)], format="csr")
+        (needed,) = np.nonzero(np.diff(picker.indptr))  # they can be read without the others
+        runs = np.split(needed, np.flatnonzero(np.diff(needed) > 1) + 1)
+        values = sp.hstack([source.read_columns(int(run[0]), int(run[-1]) + 1) for run in runs])
+        cells = np.arange(self.n_cells)
+        return narrowed(self._picked(sp.csr_array(values, dtype=float), cells, picker[needed]))
+
+    def features(self, genes: pd.Index) -> sp.csr_array | Streamed:
+        """As `columns`, for the engine. If the matrix is on disk, so is this."""
+        source, picker = opened(self.matrix), self._picker(genes)
+        if not isinstance(source, Streamed):
+            return self.columns(genes)
+
+        def read(first: int, stop: int) -> sp.csr_array:
+            if source.read_columns:
+                some = slices(len(genes), self.n_cells)
+                return sp.hstack([self.columns(genes[each])[first:stop] for each in some], "csr")
+            parts = []
+            for rows in slices(stop, source.n_features, first=first):
+                block = sp.vstack(list(row_blocks(source.read(rows.start, rows.stop))), "csr")
+                parts.append(narrowed(self._picked(block, np.r_[rows], picker)))
+            return sp.vstack(parts, format="csr")
+
+        def read_columns(first: int, stop: int) -> sp.csr_array:
+            return self.columns(genes[first:stop])
+
+        return Streamed(self.n_cells, len(genes), read, source.read_columns and read_columns)
+
+    def _picker(self, genes: pd.Index) -> sp.csr_array:
+        """Multiplying by this takes each of `genes` from its column or columns."""
+        gene = genes.get_indexer(self.names)
+        (column,) = np.nonzero(gene >= 0)
+        return sp.csr_array((np.ones(len(column)), (column, gene[column])), (len(gene), len(genes)))
+
+    def _picked(self, block: sp.csr_array, cells: np.ndarray, picker: sp.csr_array) -> sp.csr_array:
+        if self.survey is None:
+            return block @ picker
+        counts = self.scale.undo(block, cells) @ picker
+        if not np.isfinite(counts.data).all():
+            raise ScaleError(
+                f"{self.source} is on the scale {self.scale.name!r}, but some genes have "
+                "values far too high for that. Remove the columns that are not genes."
+            )
+        return counts
+
+    # What a user should know
+
+    def scale_names(self) -> pd.Series:
+        """How many cells are on each scale, commonest first."""
+        scales = self.scale.of_cells(np.arange(self.n_cells))
+        return pd.Series(scales).value_counts().rename(NAMES.__getitem__)
+
     def checks(self) -> list[str]:
-        """What a user should know about how the matrix was read."""
-        n_cells, n_columns = self.matrix.shape
-        n_others = int(self.names.isna().sum())
-        n_repeats = n_columns - n_others - len(self.genes)
-        lines = [
-            f"Used {self.source}: {n_cells:,} cells by {len(self.genes):,} genes.",
-            f"The scale is {self.scale.name}: {self.scale.evidence}.",
-        ]
-        if n_others:
-            lines.append(f"Left out {n_others:,} columns that are not named genes.")
-        if n_repeats:
+        """How the matrix was read, as sentences."""
+        lines = [f"Used {self.source}: {self.n_cells:,} cells by {len(self.genes):,} genes."]
+        if len(scales := self.scale_names()) == 1:
+            lines.append(f"The scale is {scales.index[0]}: {self.scale.evidence}.")
+        else:
+            each = ", ".join(f"{n_cells:,} as {name}" for name, n_cells in scales.items())
+            lines.append(
+                f"The cells are on different scales, and each was read on its own: {each}."
+            )
+        if n_repeats := int(self.names.notna().sum()) - len(self.genes):
             lines.append(f"Added {n_repeats:,} columns to others with the same gene name.")
-        return lines
+        return [*lines, *self.notes]
+
+
+def narrowed(block: sp.csr_array) -> sp.csr_array:
+    """As the engine takes it: float32, with sorted indices."""
+    with np.errstate(over="ignore"):
+        narrow = block.astype(np.float32)
+    narrow.sort_indices()
+    return narrow
 
 
 def log_normalise(counts: sp.csr_array, total: float = CELL_TOTAL) -> sp.csr_array:
@@ -94,83 +189,3 @@ def log_normalise(counts: sp.csr_array, total: float = CELL_TOTAL) -> sp.csr_arr
     totals = np.repeat(counts.sum(axis=1), np.diff(counts.indptr))
     values = np.log1p(counts.data / totals * total).astype(np.float32)
     return sp.csr_array((values, counts.indices, counts.indptr), shape=counts.shape)
-
-
-def require_anndata(adata: "AnnData", role: str) -> None:
-    if not hasattr(adata, "obs"):
-        raise TypeError(f"The {role} must be an AnnData, not {type(adata).__name__}.")
-    if adata.n_obs == 0:
-        raise ValueError(f"The {role} has no cells.")
-
-
-def choose_expression(
-    adata: "AnnData",
-    role: str,
-    layer: str | None = None,
-    use_raw: bool | None = None,
-    gene_symbols: str | None = None,
-    scale: str | None = None,
-    wanted: pd.Index | None = None,
-) -> Expression:
-    """The matrix that was asked for, or else the usable one with the most (`wanted`) genes."""
-    candidates = _candidates(adata, role, layer, use_raw)
-    # Where no var has the column, all are kept and gene_names says so.
-    sources = [s for s, (_, var) in candidates.items() if gene_symbols in var] or list(candidates)
-    names = {source: gene_names(candidates[source][1], gene_symbols) for source in sources}
-
-    def coverage(source: str) -> int:
-        return (names[source].notna() if wanted is None else names[source].isin(wanted)).sum()
-
-    faults = []
-    for source in sorted(sources, key=coverage, reverse=True):
-        matrix, var = candidates[source]
-        blocks = _gene_blocks(matrix, np.asarray(names[source].notna()), f"the {role}'s {source}")
-        try:
-            found = judge_scale(blocks, adata.n_obs, scale)
-        except ScaleError as error:
-            faults.append(f"{source} cannot be used: {error}")
-            continue
-        if found.guessed:
-            warnings.warn(
-                f"The values of the {role} do not show their scale. Taking it as {found.name}, "
-                f"since {found.evidence}; state it with scale= (--scale).",
-                stacklevel=3,
-            )
-        return Expression(matrix, role, source, var, names[source], found)
-
-    raise ScaleError(
-        f"In the {role}, {'; '.join(faults) or 'X is empty'}. Counts or log-normalised values are "
-        f"needed, in X, in raw or in a layer named with layer= (--layer). "
-        f"Its layers: {layer_names(adata)}."
-    )
-
-
-def _gene_blocks(matrix: Any, is_gene: np.ndarray, name: str) -> Iterator[sp.csr_array]:
-    """The first pass over a matrix, which is where damage to its file shows."""
-    with explained(name):
-        for block in row_blocks(matrix):
-            yield block if is_gene.all() else block[:, is_gene]
-
-
-def _candidates(
-    adata: "AnnData", role: str, layer: str | None, use_raw: bool | None
-) -> dict[str, tuple[Any, pd.DataFrame]]:
-    """Each matrix that may be used, with its var, in order of preference."""
-    if layer is not None:
-        if use_raw:
-            raise ValueError("Pass layer or use_raw=True, not both.")
-        if layer not in adata.layers:
-            raise ValueError(f"The {role} has no layer {layer!r}, only {layer_names(adata)}.")
-        return {f"layers[{layer!r}]": (adata.layers[layer], adata.var)}
-    if use_raw and adata.raw is None:
-        raise ValueError(f"use_raw=True, but the {role} has no raw.")
-
-    found = {} if use_raw else {"X": (adata.X, adata.var)}
-    if adata.raw is not None and use_raw is not False:
-        found["raw"] = (adata.raw.X, adata.raw.var)
-    if not use_raw:
-        # The name of a layer says nothing of its scale, but "unspliced" is not expression at all.
-        for name in sorted(layer_names(adata)):
-            if any(word in name.lower() for word in ("count", "umi", "raw", "log", "norm", "data")):
-                found[f"layers[{name!r}]"] = (adata.layers[name], adata.var)
-    return {source: pair for source, pair in found.items() if pair[0] is not None}

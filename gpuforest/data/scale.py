@@ -1,6 +1,6 @@
-"""Telling counts from logarithms by the values themselves, and undoing the logarithm."""
+"""Telling counts from logarithms by the values themselves, cell by cell, and undoing them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +14,13 @@ UNDO: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "log10": lambda values: np.expm1(values * np.log(10)),
     "log1p-twice": lambda values: np.expm1(np.expm1(values)),
 }
+NAMES = list(UNDO)
+COUNTS, UNKNOWN = 0, -1
+BASES = "log1p", "log2", "log10"
 LARGEST_LOG = 25  # log2 of 33 million
 LARGEST_TOTAL = 2e6  # nobody normalises a cell to more than a million
-SAMPLED_CELLS = 500
+STRAY_COLUMNS = 10  # at most this many may be too high for logarithms, and not be genes
+_LOOSE, _TIGHT = 0.02, 1e-4  # errors of a step that rounded values have, and that chance never has
 
 
 class ScaleError(ValueError):
@@ -28,78 +32,168 @@ class Scale(NamedTuple):
 
     name: str
     evidence: str
-    guessed: bool = False
+    is_proved: bool = True
+    rivals: tuple[str, ...] = ()  # other bases that the values would fit as well
+    exceptions: np.ndarray | None = None  # by cell: its own place in NAMES, or UNKNOWN for `name`
+
+    def of_cells(self, cells: np.ndarray) -> np.ndarray:
+        """Their scales, as places in NAMES."""
+        own = np.full(len(cells), UNKNOWN) if self.exceptions is None else self.exceptions[cells]
+        return np.where(own == UNKNOWN, NAMES.index(self.name), own)
+
+    def undo(self, block: sp.csr_array, cells: np.ndarray) -> sp.csr_array:
+        """The values of these cells, proportional to counts within each."""
+        scales, values = self.of_cells(cells), block.data
+        with np.errstate(over="ignore"):
+            if len(in_use := np.unique(scales)) == 1:
+                values = UNDO[NAMES[in_use[0]]](values)
+            else:
+                by_value = np.repeat(scales, np.diff(block.indptr))
+                values = np.piecewise(values, by_value == np.c_[: len(NAMES)], [*UNDO.values()])
+        return sp.csr_array((values, block.indices, block.indptr), shape=block.shape)
 
 
-def judge_scale(blocks: Iterable[sp.csr_array], n_cells: int, stated: str | None = None) -> Scale:
-    """Check every value of a matrix and find its scale, unless that is `stated`."""
-    if stated is not None and stated not in UNDO:
-        raise ValueError(f"scale must be one of {', '.join(UNDO)}, not {stated!r}.")
-    largest, whole, cells = 0.0, True, []
-    stride = max(1, n_cells // SAMPLED_CELLS)
-    for block in blocks:
-        if not np.isfinite(block.data).all():
-            raise ScaleError("it has missing or infinite values")
-        if (block.data < 0).any():
-            raise ScaleError("it has negative values, so it is scaled (z-scores) or corrected")
-        largest = max(largest, block.data.max(initial=0))
-        whole = whole and _is_whole(block.data)
-        sample = block[::stride]
-        cells += [values for values in np.split(sample.data, sample.indptr[1:-1]) if len(values)]
+class Evidence(NamedTuple):
+    """What each cell's values say of its scale."""
 
-    if stated is not None:
-        if stated != "counts" and largest > LARGEST_LOG:
-            raise ScaleError(f"its values reach {largest:g}, too high for scale {stated!r}")
-        return Scale(stated, "as stated")
-    if whole:
-        return Scale("counts", "all values are whole numbers")
+    n_values: np.ndarray
+    is_whole: np.ndarray
+    is_large: np.ndarray  # several values are too high for logarithms
+    is_flat: np.ndarray  # values are sizeable and of one order of magnitude, as logarithms are
+    step_error: np.ndarray  # (cells, scales): see `_step_errors`
+    total: np.ndarray  # (cells, scales). NaN where it is not needed
+
+
+def examine(block: sp.csr_array) -> Evidence:
+    """Of a block without stored zeros."""
+    if not np.isfinite(block.data).all():
+        raise ScaleError("it has missing or infinite values")
+    if (block.data < 0).any():
+        raise ScaleError("it has negative values, so it is scaled (z-scores) or corrected")
+    n_values, values = np.diff(block.indptr), block.data
+    is_whole = _by_cell(np.logical_and, values == np.rint(values), block, True)
+    errors, totals = np.full((2, len(n_values), len(UNDO)), np.nan, np.float32)
+    totals[:, COUNTS] = _by_cell(np.add, values, block, 0)
+    if is_whole.all():
+        return Evidence(n_values, is_whole, ~is_whole, ~is_whole, errors, totals)
+
+    n_large = _by_cell(np.add, (values > LARGEST_LOG).astype(np.int32), block, 0)
+    is_large = n_large > np.minimum(STRAY_COLUMNS, n_values / 4)
+    small = np.where(values > LARGEST_LOG, 0, values)
+    mean = _by_cell(np.add, small, block, 0) / np.maximum(n_values, 1)
+    is_flat = ~is_large & (mean >= 2) & (_by_cell(np.maximum, small, block, 0) < 8 * mean)
     with np.errstate(over="ignore", invalid="ignore"):
-        return _by_steps(cells) or _by_totals(cells) or _by_size(cells, largest)
+        errors[:] = _step_errors(block)
+        if ((errors.min(axis=1) > _TIGHT) & ~is_whole).any():
+            for scale, undo in list(enumerate(UNDO.values()))[1:]:
+                totals[:, scale] = _by_cell(np.add, undo(small), block, 0)
+    return Evidence(n_values, is_whole, is_large, is_flat, errors, totals)
 
 
-def _is_whole(values: np.ndarray) -> bool:
-    return bool((values == np.rint(values)).all())
+def _by_cell(
+    operation: np.ufunc, values: np.ndarray, block: sp.csr_array, empty: float
+) -> np.ndarray:
+    has_values = np.diff(block.indptr) > 0
+    result = np.full(len(has_values), empty, values.dtype)
+    result[has_values] = operation.reduceat(values, block.indptr[:-1][has_values])
+    return result
 
 
-def _by_steps(cells: list[np.ndarray]) -> Scale | None:
-    """A cell's lowest values stand for 1, 2 and a few molecules, whatever genes were dropped."""
-    votes = dict.fromkeys(UNDO, 0)
-    for values in cells:
-        lowest = np.unique(values)[:3]
-        if len(lowest) < 2:
-            continue
-        errors = {name: _step_error(undo(lowest)) for name, undo in UNDO.items()}
-        name = "counts" if _is_whole(values) else min(errors, key=errors.__getitem__)
-        votes[name] += errors[name] < 0.02 or _is_whole(values)
+def _step_errors(block: sp.csr_array) -> np.ndarray:
+    """A cell's lowest values stand for 1, 2 and a few molecules, whatever genes were dropped.
 
-    first, second = sorted(votes, key=votes.__getitem__, reverse=True)[:2]
-    if votes[first] < max(1, len(cells) / 4):
-        return None
-    if votes[second] >= max(3, len(cells) / 20):
-        raise ScaleError(f"some of its cells are on the scale {first!r} and others on {second!r}")
-    return Scale(first, "on this scale a cell's values are multiples of its lowest")
-
-
-def _step_error(lowest: np.ndarray) -> float:
-    steps = lowest / lowest[0]
-    error = max(abs(steps[1] - 2), abs(steps[-1] - np.rint(steps[-1])))
-    return float(error) if steps[-1] < 1000 else np.inf
+    The values 0.69, 1.10 and 1.61 are 1, 2 and 4 under "log1p", which so has no error. As counts
+    they are 1, 1.59 and 2.33 times the lowest, and the error is 0.41.
+    """
+    values, lowest = block.data, []
+    for _ in range(3):
+        lowest.append(_by_cell(np.minimum, values, block, np.inf))
+        values = np.where(values > np.repeat(lowest[-1], np.diff(block.indptr)), values, np.inf)
+    lowest[2] = np.where(np.isinf(lowest[2]), lowest[1], lowest[2])
+    errors = []
+    for undo in UNDO.values():
+        second, third = undo(np.array(lowest[1:])) / undo(lowest[0])
+        errors.append(
+            np.where(third < 1000, np.maximum(abs(second - 2), abs(third - np.rint(third))), 1)
+        )
+    return np.transpose(errors)
 
 
-def _by_totals(cells: list[np.ndarray]) -> Scale | None:
+def judge_scale(cells: Evidence, n_large_columns: int, hint: str | None = None) -> Scale:
+    """Each cell's scale: by its own values if they prove one, and else by the cells like it.
+
+    `n_large_columns` have a value that is too high for a logarithm. `hint` is the scale that the
+    data says it has, and only chooses among those that fit.
+    """
+    if cells.is_whole.all():
+        return Scale("counts", "all values are whole numbers")
+    own, evidence = _by_steps(cells), "on this scale a cell's values are multiples of its lowest"
+    is_open = (own == UNKNOWN) & (cells.n_values > 0)
+    if (by_totals := _by_totals(cells.total, is_open)).max() != UNKNOWN:
+        if (by_totals != UNKNOWN).sum() > (own != UNKNOWN).sum():
+            evidence = "on this scale cells have equal totals"
+        own = np.maximum(own, by_totals)
+    proved = np.bincount(own[own != UNKNOWN], minlength=len(NAMES))
+    is_open &= own == UNKNOWN
+
+    is_log = is_open & cells.is_flat
+    own[is_open & cells.is_large] = COUNTS
+    if proved[1:].sum() >= max(1, (is_open & ~cells.is_large).sum() / 3):
+        scale = Scale(NAMES[1 + proved[1:].argmax()], evidence)
+    elif is_log.sum() >= max(1, is_open.sum() / 100):
+        scale = _by_size(cells.total[is_log], hint)
+    elif proved[COUNTS] >= max(1, is_open.sum() / 3):
+        scale = Scale("counts", "the values are whole numbers, or multiples of a cell's lowest")
+    elif n_large_columns > STRAY_COLUMNS or cells.is_large.mean() > 0.5:
+        scale = Scale("counts", "the values are too high for logarithms", is_proved=False)
+    else:
+        scale = _by_size(cells.total[is_open], hint)
+    if (own == COUNTS).sum() > (
+        own > COUNTS
+    ).sum() + is_log.sum():  # what the unclear cells are too
+        own[(own == UNKNOWN) & ~is_log] = COUNTS
+    own[own == NAMES.index(scale.name)] = UNKNOWN
+    return scale._replace(exceptions=own if (own != UNKNOWN).any() else None)
+
+
+def _by_steps(cells: Evidence) -> np.ndarray:
+    """A loose fit counts only if many cells have it, and one like the commonest gives way to it."""
+    errors = np.nan_to_num(cells.step_error, nan=1)
+    best, error = errors.argmin(axis=1).astype(np.int8), errors.min(axis=1)
+    fits = (error < _LOOSE) & ~cells.is_whole
+    votes = np.bincount(best[fits], minlength=len(NAMES))
+    is_common = votes >= max(1, (~cells.is_whole).sum() / 20)
+    own = np.where(fits & (is_common[best] | (error < _TIGHT)), best, UNKNOWN).astype(np.int8)
+    if is_common[commonest := votes.argmax()]:
+        own[fits & (errors[:, commonest] < np.maximum(20 * error, _LOOSE))] = commonest
+    own[cells.is_whole & (cells.n_values >= 3)] = COUNTS
+    return own
+
+
+def _by_totals(totals: np.ndarray, is_open: np.ndarray) -> np.ndarray:
     """Normalised cells add up to a power of ten, or else all to the same number."""
-    fitting = []
-    for name, undo in UNDO.items():
-        totals = np.array([undo(values).sum() for values in cells])
-        target = np.median(totals) if len(cells) > 2 else 10 ** np.rint(np.log10(totals))
-        if np.mean(abs(totals / target - 1) < 1e-3) > 0.75:
-            fitting.append(name)
-    return Scale(fitting[0], "on this scale cells have equal totals") if len(fitting) == 1 else None
+    own, totals = np.full(len(totals), UNKNOWN, np.int8), totals[is_open]
+    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+        is_round = abs(totals / 10 ** np.rint(np.log10(totals)) - 1) < 1e-3
+        fits = is_round & (is_round.sum(axis=0) >= max(min(len(totals), 3), len(totals) / 20))
+        if len(totals) > 2:
+            is_usual = abs(totals / np.median(totals, axis=0) - 1) < 1e-3
+            fits |= is_usual & (is_usual.mean(axis=0) > 0.75)
+    own[is_open] = np.where(fits.sum(axis=1) == 1, fits.argmax(axis=1), UNKNOWN)
+    return own
 
 
-def _by_size(cells: list[np.ndarray], largest: float) -> Scale:
-    if largest > LARGEST_LOG:
-        return Scale("counts", f"values reach {largest:g}, too high for logarithms")
-    if cells and np.median([np.expm1(values).sum() for values in cells]) > LARGEST_TOTAL:
-        return Scale("log2", "the values are too high for natural logarithms", guessed=True)
-    return Scale("log1p", "the values are small fractions", guessed=True)
+def _by_size(totals: np.ndarray, hint: str | None) -> Scale:
+    """The base of logarithms that prove none: from which totals are possible, and nearly equal."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        logs = {base: np.log(totals[:, NAMES.index(base)]) for base in BASES}
+        possible = [base for base in BASES if np.nanmedian(logs[base]) < np.log(LARGEST_TOTAL)]
+        spread = {base: np.subtract(*np.nanquantile(logs[base], [0.9, 0.1])) for base in possible}
+    if len(possible) < 2:
+        return Scale("log2", "the values are too high for natural logarithms", is_proved=False)
+    if hint in possible:
+        return Scale(str(hint), "uns['log1p'] says so", is_proved=False)
+    first, second, *_ = sorted(possible, key=spread.__getitem__)
+    if len(totals) >= 20 and spread[first] < min(0.2, spread[second] / 2):
+        return Scale(first, "on this scale cells have the most alike totals", is_proved=False)
+    return Scale(possible[0], "the values are small fractions", False, tuple(possible[1:]))

@@ -9,9 +9,9 @@ import pandas as pd
 import scipy.sparse as sp
 from sklearn.utils import check_array
 
+from gpuforest.data.blocks import Streamed, on_host, opened
 from gpuforest.engine import backends
 from gpuforest.io.sparse import corrupt, sound
-from gpuforest.data.blocks import Streamed, on_host, opened
 from gpuforest.limits import MAX_FEATURES, MAX_ROWS, at_most
 from gpuforest_kernels.cpu.checking import INFINITE, OUT_OF_RANGE, UNSORTED
 from gpuforest_kernels.host import binned_bytes, starts

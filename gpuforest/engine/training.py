@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from gpuforest.data.blocks import Streamed
 from gpuforest.engine import backends, pruning
 from gpuforest.engine.matrices import Source, as_matrix, binned_size
 from gpuforest.engine.plan import CRITERIA, Plan
 from gpuforest.engine.sampling import RowOrder
-from gpuforest.data.blocks import Streamed
 from gpuforest.engine.tasks import Layout, tables_of
 from gpuforest.forest import Forest
 from gpuforest_kernels import timing

@@ -47,6 +47,7 @@ class _AdaBoost(TreeModel):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add trees until one is perfect, one is no better than chance, or there are enough."""
+        y, sample_weight = self._targets(X, y, sample_weight)
         with self._fitting():
             y, tree = self._learn_target(y), self._tree()
             weights = targets.row_weights(sample_weight, len(y))

@@ -58,6 +58,7 @@ class Averaging(TreeModel):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the trees. A row of weight zero takes no part in anything."""
+        y, sample_weight = self._targets(X, y, sample_weight)
         resumed = self.warm_start and hasattr(self, "forest_")
         with self._fitting(keep=resumed):
             y = self._learn_target(y, resumed)

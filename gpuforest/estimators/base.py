@@ -16,6 +16,8 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuforest.archive import Saved, State, require
+from gpuforest.data.blocks import is_anndata, on_host
+from gpuforest.data.columns import features_of, targets_of
 from gpuforest.engine import backends, costs, prediction
 from gpuforest.engine.matrices import (
     Source,
@@ -24,7 +26,6 @@ from gpuforest.engine.matrices import (
     binned_size,
     density,
     n_rows,
-    on_host,
 )
 from gpuforest.engine.sampling import RowOrder
 from gpuforest.engine.training import Trainer, training_on
@@ -66,6 +67,25 @@ class SavedEstimator(Saved, BaseEstimator):
         except BaseException:
             self.__dict__ = before
             raise
+
+    def _targets(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any]:
+        """With an AnnData, either may name a column of obs."""
+        return targets_of(X, y, sample_weight, is_classifier(self))
+
+    def _by_name(self, adata: Any, reset: bool) -> Any:
+        """An AnnData's matrix. Learn its genes' names or, without `reset`, find those learned."""
+        fitted = None if reset else getattr(self, "feature_names_in_", None)
+        X, names = features_of(adata, fitted)
+        if reset:
+            self.n_features_in_ = X.shape[1]
+        if reset and names is not None:
+            self.feature_names_in_ = names
+        if X.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        return X
 
     def _fitted(self) -> State:
         return {name: value for name, value in vars(self).items() if _is_fitted_name(name)}
@@ -194,6 +214,10 @@ class TreeModel(Views, SavedEstimator):
         return source if isinstance(source, Matrix) else as_matrix(source, self.n_jobs)
 
     def _checked(self, X: Any, reset: bool) -> Source:
+        if is_anndata(X):
+            return as_source(
+                categories.encode(self._by_name(X, reset), self.categories_), self.n_jobs
+            )
         if is_table := isinstance(X, pd.DataFrame):  # wrong columns explain any other fault
             validate_data(self, X, reset=reset, skip_check_array=True)
         with timing.phase("check"):
@@ -241,11 +265,12 @@ class _ScoringOnHost:
         ----------
         X : matrix
             The rows to predict.
-        y : array
-            Their true labels or targets.
-        sample_weight : array, optional
+        y : array or str
+            Their true labels or targets, or for an AnnData the column of obs that has them.
+        sample_weight : array or str, optional
             Each row's weight in the score.
         """
+        y, sample_weight = targets_of(X, y, sample_weight, is_classifier(self))
         return super().score(X, on_host(y), on_host(sample_weight))  # type: ignore[misc]
 
 

@@ -152,13 +152,15 @@ class RandomForestClassifier(_ForestClassifier):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class RandomForestRegressor(_ForestRegressor):
-    """Breiman's random forest for one or several targets, with a third of the features a split.
+    """Breiman's random forest for one or several targets.
+
+    By default each split tries a third of the features, and at least 30 where there are that many.
 
     Parameters are those of `RandomForestClassifier` that do not concern classes, and
     `aggregation`: whether to predict the "mean" or the "median" of the trees.
     """
 
-    max_features: Any = 1 / 3
+    max_features: Any = "auto"
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -76,6 +76,7 @@ class _GradientBoosting(TreeModel):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rounds of trees. Weights are scaled to a mean of 1 over the rows that have any."""
+        y, sample_weight = self._targets(X, y, sample_weight)
         with self._fitting():
             y = self._learn_target(y)
             weights, seed = targets.row_weights(sample_weight, len(y)), self._seed()

@@ -17,6 +17,8 @@ from sklearn.utils._param_validation import (
 from gpuforest.engine.plan import ANY_DEPTH
 from gpuforest.limits import MAX_ROWS
 
+_FEW_FEATURES = 30
+
 COUNT = Interval(Integral, 1, None, closed="left")
 SHARE = Interval(RealNotInt, 0, 1, closed="right")
 POSITIVE = Interval(Real, 0, None, closed="neither")
@@ -24,7 +26,7 @@ NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
 
 # These may also be lists, whose values are spread over the trees of a forest.
 SPREADABLE: dict[str, list[Any]] = {
-    "max_features": [COUNT, SHARE, StrOptions({"sqrt", "log2"}), None],
+    "max_features": [COUNT, SHARE, StrOptions({"sqrt", "log2", "auto"}), None],
     "max_depth": [COUNT, None],
     "min_samples_leaf": [COUNT, Interval(RealNotInt, 0, 1, closed="neither")],
 }
@@ -83,6 +85,8 @@ def _listed(parameters: Mapping[str, Any], name: str) -> list[Any]:
 def _n_features(value: Any, n_features: int) -> int:
     if value is None:
         return n_features
+    if value == "auto":  # with few features, a split would often see none that matters
+        return max(n_features // 3, min(n_features, _FEW_FEATURES))
     if isinstance(value, str):
         return max(math.isqrt(n_features) if value == "sqrt" else n_features.bit_length() - 1, 1)
     if isinstance(value, Integral):

@@ -18,7 +18,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuforest.archive import Saved, State, require
-from gpuforest.engine.matrices import on_host
+from gpuforest.data.blocks import Streamed, is_anndata, on_host, opened
 from gpuforest.estimators import targets
 from gpuforest.estimators.averaging import Averaging
 from gpuforest.estimators.base import Classifier, Regressor, SavedEstimator
@@ -48,15 +48,18 @@ class _Stacking(TransformerMixin, SavedEstimator, _BaseComposition):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit each member once, cross-validate those with no out-of-bag rows, and fit the final."""
+        y, sample_weight = self._targets(X, y, sample_weight)
         with self._fitting():
-            X, y = _indexable(X), self._learn_target(y)
+            is_named = is_anndata(X)
+            X, y = _indexable(self._by_name(X, True) if is_named else X), self._learn_target(y)
             weights = None if sample_weight is None else targets.row_weights(sample_weight, len(y))
             run = Parallel(self.n_jobs, verbose=self.verbose)
             members = self._members()
             self.estimators_ = run(
                 delayed(_fit)(_with_out_of_bag(m), X, y, weights) for m in members.values()
             )
-            validate_data(self, X, skip_check_array=True)
+            if not is_named:
+                validate_data(self, X, skip_check_array=True)
             self.n_features_in_ = getattr(self.estimators_[0], "n_features_in_", np.shape(X)[1])
             self.stack_method_ = [self._method(member) for member in self.estimators_]
 
@@ -78,6 +81,7 @@ class _Stacking(TransformerMixin, SavedEstimator, _BaseComposition):
     def transform(self, X: Any) -> Any:
         """The final estimator's input: the members' outputs side by side, then X if passed on."""
         check_is_fitted(self)
+        X = self._by_name(X, reset=False) if is_anndata(X) else X
         X, members = _indexable(X), zip(self.estimators_, self.stack_method_, strict=True)
         return self._joined([self._output(member, method, X) for member, method in members], X)
 
@@ -252,7 +256,8 @@ class StackingRegressor(Regressor, _Stacking):
 
 
 def _indexable(X: Any) -> Any:
-    X = on_host(X)
+    if isinstance(X := opened(on_host(X)), Streamed):
+        X = X.read(0, X.n_rows)
     return X.tocsr() if sp.issparse(X) else X if isinstance(X, pd.DataFrame) else np.asarray(X)
 
 

@@ -10,7 +10,7 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from gpuforest.engine.matrices import on_host
+from gpuforest.data.blocks import on_host
 from gpuforest.limits import MAX_COLUMNS, MAX_TARGET, at_most
 
 

@@ -38,8 +38,9 @@ class Contributions:
     predicted: pd.DataFrame
     features: pd.Index
 
-    def table(self, row: int = 0) -> pd.DataFrame:
-        """Features by classes for the row at that position, those that weigh most first."""
+    def table(self, row: int | str = 0) -> pd.DataFrame:
+        """Features by classes for one row, by position or name, those that weigh most first."""
+        row = names.position(row, self.predicted.index)
         block = sp.vstack([values[[row]] for values in self.values.values()], format="csr")
         used = np.unique(block.indices)
         values = block[:, used].toarray().T

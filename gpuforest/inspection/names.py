@@ -7,7 +7,9 @@ import pandas as pd
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
+from gpuforest.data.blocks import is_anndata
 from gpuforest.estimators.base import TreeModel
+from gpuforest.io.names import examples
 
 
 def require_trees(model: Any) -> None:
@@ -41,9 +43,26 @@ def outputs(model: TreeModel) -> pd.Index:
 
 
 def rows(n_rows: int, *tables: Any) -> pd.Index:
-    """The index of the first of some arguments that has one."""
-    indexed = (table.index for table in tables if isinstance(table, pd.DataFrame | pd.Series))
-    return next(indexed, pd.RangeIndex(n_rows))
+    """The barcodes or the index of the first of some arguments that has either."""
+    for table in tables:
+        if is_anndata(table):
+            return table.obs_names
+        if isinstance(table, pd.DataFrame | pd.Series):
+            return table.index
+    return pd.RangeIndex(n_rows)
+
+
+def position(row: int | str, rows: pd.Index) -> int:
+    """Of a row that is given by its position, or by its name if that is text."""
+    if not isinstance(row, str):
+        if not -len(rows) <= row < len(rows):
+            raise IndexError(f"There is no row {row}: X has {len(rows):,}.")
+        return row % len(rows)
+    if len(found := np.flatnonzero(rows == row)) != 1:
+        raise ValueError(
+            f"{len(found)} rows are called {row!r}. Their names are like {examples(rows)}."
+        )
+    return int(found[0])
 
 
 def class_numbers(model: TreeModel, labels: np.ndarray) -> np.ndarray:

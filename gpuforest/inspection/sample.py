@@ -34,6 +34,7 @@ class Sample:
     def of(cls, model: TreeModel, X: Any, y: Any, sample_weight: Any, held_out: bool) -> Self:
         """Training rows, for the trees that left each out; or `held_out` rows, for all trees."""
         names.require_trees(model)
+        y, sample_weight = model._targets(X, y, sample_weight)
         matrix, truth, n_trees = model._matrix(X), _truth(model, y), model.forest_.n_trees
         if len(truth) != n_rows(matrix):
             raise ValueError(f"X has {n_rows(matrix):,} rows, and y has {len(truth):,}.")

@@ -109,17 +109,15 @@ def export_text(
 
 
 def decision_rules(
-    model: TreeModel, X: Any, row: int = 0, *, tree: int | None = 0, feature_names: Any = None
+    model: TreeModel, X: Any, row: int | str = 0, *, tree: int | None = 0, feature_names: Any = None
 ) -> pd.DataFrame:
-    """The rules that the row at position `row` of X followed in one tree, or with None in all.
+    """The rules that one row of X, by position or name, followed in one tree or with None all.
 
     Each line has the `rule`, its `feature` and the row's `value` there, and of the `node` that it
     led to, the training rows `n` and the `prediction`. The index is the tree and the depth.
     """
     features, matrix = names.features(model, feature_names), model._matrix(X)
-    if not -n_rows(matrix) <= row < n_rows(matrix):
-        raise IndexError(f"There is no row {row}: X has {n_rows(matrix):,}.")
-    first = row % n_rows(matrix)
+    first = names.position(row, names.rows(n_rows(matrix), X))
     one = some_rows(matrix, first, first + 1)
     values = np.zeros(len(features), np.float32)
     values[one.indices if len(one.indices) else slice(len(one.data))] = one.data
@@ -131,7 +129,7 @@ def decision_rules(
         path = Paths(forest).to(prediction.apply(model._predictor(one), forest, one)).indices
         for depth, node in enumerate(path[1:], 1):
             column = reader.feature[reader.parent[node]]
-            value = X.iat[row, column] if column in model.categories_ else values[column]
+            value = X.iat[first, column] if column in model.categories_ else values[column]
             split = reader.rule(node), features[column], value
             reached = node, reader.n_samples[node], ", ".join(reader.prediction(node))
             lines.append((number, depth, *split, *reached))

@@ -22,7 +22,9 @@ def matrices_in(path: Path) -> list[Path]:
 def _beside(matrix: Path, *stems: str) -> Path | None:
     name = matrix.name.removesuffix(".gz")
     prefixes = [name.removesuffix(ending) for ending in _MATRICES if name.endswith(ending)]
-    names = (f"{prefix}{stem}.csv{gz}" for prefix in prefixes for stem in stems for gz in ("", ".gz"))
+    names = (
+        f"{prefix}{stem}.csv{gz}" for prefix in prefixes for stem in stems for gz in ("", ".gz")
+    )
     return next((file for file in map(matrix.with_name, names) if file.exists()), None)
 
 

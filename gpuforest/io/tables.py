@@ -64,8 +64,12 @@ def read_table(
 
     table = _without_totals(path, table, expected).transposed()
     names = table.columns.index  # those of the file's rows
-    is_other = [name in annotations or is_annotation(name) for name in names] & ~names.isin(expected)
-    table = _without_totals(path, table.without(is_other, describe_rows=True), expected).transposed()
+    is_other = [name in annotations or is_annotation(name) for name in names] & ~names.isin(
+        expected
+    )
+    table = _without_totals(
+        path, table.without(is_other, describe_rows=True), expected
+    ).transposed()
 
     if genes_in is None and rows.columns.isin(annotations).any():
         genes_in = "columns"

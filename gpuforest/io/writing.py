@@ -72,7 +72,9 @@ def _add_results(adata: "AnnData", key: str, columns: list[str], path: Path) -> 
             write_elem(file["obs"], name, adata.obs[name].values)
         file["obs"].attrs["column-order"] = list(adata.obs.columns)
         for part, kept in ("obs", adata.obs), ("uns", adata.uns):  # an earlier run's results
-            for name in [n for n in file.get(part, ()) if n.startswith(f"{key}_") and n not in kept]:
+            for name in [
+                n for n in file.get(part, ()) if n.startswith(f"{key}_") and n not in kept
+            ]:
                 del file[part][name]
         for part, name in (("obsm", f"{key}_proba"), ("uns", key)):
             if part not in file:
@@ -91,7 +93,9 @@ def _write_h5ad(adata: "AnnData", path: Path) -> None:
         file.attrs.update(_encoding("anndata", "0.1.0"))
         for name in PARTS:
             part = getattr(adata, name)
-            write_elem(file, name, _writable(part) if isinstance(part, pd.DataFrame) else dict(part))
+            write_elem(
+                file, name, _writable(part) if isinstance(part, pd.DataFrame) else dict(part)
+            )
         write_elem(file, "layers", {})
         if adata.raw is not None:
             write_elem(file, "raw", {"var": _writable(adata.raw.var), "varm": dict(adata.raw.varm)})

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from gpuforest.plot.style import BLUE, GREY, axes, literal, room_for
 from gpuforest.tools.annotation.hierarchy import ROOT
 from gpuforest.tools.annotation.model import CellTypeModel
-from gpuforest.plot.style import BLUE, GREY, axes, literal, room_for
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

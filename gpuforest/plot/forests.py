@@ -7,6 +7,7 @@ import pandas as pd
 
 from gpuforest.inspection.contributions import Contributions
 from gpuforest.inspection.convergence import Strength
+from gpuforest.inspection.names import position
 from gpuforest.plot.style import BLUE, GREY, ORANGE, axes, literal, room_for
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ def _by_class(table: pd.DataFrame, n_features: int, ax: "Axes | None") -> "Axes"
 
 def contributions(
     result: Contributions,
-    row: int = 0,
+    row: int | str = 0,
     *,
     of: Any = None,
     n_features: int = 15,
@@ -59,7 +60,7 @@ def contributions(
 ) -> "Axes":
     """What moved one row's prediction most, for the class `of` or else for its likeliest."""
     _require_some(n_features)
-    predicted = result.predicted.iloc[row]
+    predicted = result.predicted.iloc[position(row, result.predicted.index)]
     if of is None:
         of = predicted.idxmax() if predicted.index.name == "class" else predicted.index[0]
     elif of not in predicted.index:

@@ -2,18 +2,19 @@
 
 import base64
 import io
+from collections.abc import Mapping
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 import jinja2
 import pandas as pd
 
-from gpuforest.tools.annotation.curve import LearningCurve
-from gpuforest.tools.annotation.evaluation import annotation_info, evaluate
 from gpuforest.data.labels import UNASSIGNED
-from gpuforest.tools.annotation.model import CellTypeModel
 from gpuforest.files import StrPath, replacing
 from gpuforest.plot import cell_types, results
+from gpuforest.tools.annotation.curve import LearningCurve
+from gpuforest.tools.annotation.evaluation import annotation_info, evaluate
+from gpuforest.tools.annotation.model import CellTypeModel
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -26,6 +27,7 @@ def report(
     *,
     model: CellTypeModel | None = None,
     labels: str | None = None,
+    mapping: Mapping[str, str] | None = None,
     curve: LearningCurve | None = None,
     cluster_markers: pd.DataFrame | None = None,
     key: str = "gpuforest",
@@ -34,7 +36,8 @@ def report(
     """Write a page about an annotated AnnData: counts per label, scores, and checks on the input.
 
     `model` adds its hierarchy and markers, and `labels`, a column of obs with the true types, an
-    evaluation. `curve` and `cluster_markers` come from `learning_curve` and `cluster_unassigned`.
+    evaluation, with `mapping` as in `evaluate`. `curve` and `cluster_markers` come from
+    `learning_curve` and `cluster_unassigned`.
     """
     info = annotation_info(adata, key)
     counts = adata.obs.groupby(f"{key}_label", observed=True)[f"{key}_score"].agg(
@@ -44,7 +47,7 @@ def report(
         "type" if name in info["classes"] else "unassigned" if name == UNASSIGNED else "group"
         for name in counts.index
     ]
-    evaluation = None if labels is None else evaluate(adata, labels, key=key)
+    evaluation = None if labels is None else evaluate(adata, labels, key=key, mapping=mapping)
     clusters = None
     if cluster_markers is not None:
         clusters = cluster_markers.groupby("cluster")["gene"].agg(", ".join).to_frame()

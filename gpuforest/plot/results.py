@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gpuforest.plot.style import BLUE, GREY, ORANGE, axes, literal, room_for
 from gpuforest.tools.annotation.curve import LearningCurve
 from gpuforest.tools.annotation.evaluation import Evaluation, annotation_info
-from gpuforest.plot.style import BLUE, GREY, ORANGE, axes, literal, room_for
 
 if TYPE_CHECKING:
     from anndata import AnnData

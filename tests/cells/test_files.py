@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from scipy.io import mmwrite
 
 import gpuforest
-from gpuforest.data.matrix import choose_expression
+from gpuforest.data.choice import as_counts
 from gpuforest.io.hdf5 import _UnfailingFile
 from gpuforest.io.writing import write_annotation, write_table
 
@@ -82,7 +82,7 @@ def write_old_h5ad(path, form):
 
 def assert_is_the_query(adata):
     assert (list(adata.obs_names), list(adata.var_names)) == (list(query().obs_names), GENES)
-    (counts,) = choose_expression(adata, "query").counts(pd.Index(GENES))
+    (counts,) = as_counts(adata, "query").counts(pd.Index(GENES))
     np.testing.assert_array_equal(counts.toarray(), query().X.toarray())
 
 
@@ -133,7 +133,7 @@ def test_10x_and_old_hdf5_files_stay_on_disk(write, tmp_path, monkeypatch):
     adata = gpuforest.read_cells(source)
     assert not sp.issparse(adata.X) and not isinstance(adata.X, np.ndarray)
     gpuforest.annotate(adata, model())
-    monkeypatch.setattr("gpuforest.data.blocks.BLOCK_ENTRIES", 7_000)
+    monkeypatch.setattr("gpuforest.budget.BLOCK_ENTRIES", 7_000)
     write_annotation(adata, "gpuforest", output, source)
     result = anndata.read_h5ad(output)
     assert_same_result(result)
@@ -145,7 +145,7 @@ def test_an_old_h5ad():
     old = Path(sc.datasets.__file__).with_name("10x_pbmc68k_reduced.h5ad")
     if not old.exists():
         pytest.skip("this scanpy keeps its sample elsewhere")
-    expression = choose_expression(gpuforest.read_cells(old), "query")
+    expression = as_counts(gpuforest.read_cells(old), "query")
     assert (expression.source, expression.scale.name) == ("raw", "log1p")
 
 
@@ -162,7 +162,7 @@ def test_stores_stay_on_disk_and_the_result_keeps_everything(name, tmp_path, mon
         assert not sp.issparse(matrix) and not isinstance(matrix, np.ndarray)
 
     gpuforest.annotate(adata, model(), layer="dense")
-    monkeypatch.setattr("gpuforest.data.blocks.BLOCK_ENTRIES", 7_000)
+    monkeypatch.setattr("gpuforest.budget.BLOCK_ENTRIES", 7_000)
     write_annotation(adata, "gpuforest", output, source)
     result = anndata.read_h5ad(output)
     assert_same_result(result)

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import gpuforest
-from gpuforest.data.matrix import choose_expression
+from gpuforest.data.choice import as_counts
 
 from .simulate import (
     GENES,
@@ -106,7 +106,7 @@ def test_antibodies_stay_out_even_under_the_name_of_a_gene():
 def test_antibodies_are_also_known_by_their_names():
     var = pd.DataFrame(index=["CD3_TotalSeqB", "adt_CD19", "CD4-ADT"])
     reference = with_columns(experiment(), np.full((200, 3), 50_000), var)
-    assert set(choose_expression(reference, "reference").genes) == set(GENES)
+    assert set(as_counts(reference, "reference").genes) == set(GENES)
 
 
 def test_missing_genes_are_unknown_and_not_zero():

@@ -9,8 +9,8 @@ import pytest
 import scipy.sparse as sp
 
 import gpuforest
-from gpuforest.tools.annotation import spool
 from gpuforest.data.blocks import Streamed
+from gpuforest.tools.annotation import spool
 
 from .simulate import QUICK, experiment
 
@@ -36,12 +36,14 @@ def test_a_backed_and_spooled_reference_trains_the_same(form, classifier, tmp_pa
     reference.obs.iloc[[*range(30), 77, 199]] = None  # a whole block has no label
     reference.write_h5ad(tmp_path / "reference.h5ad")
     options = {"labels": "type", "classifier": classifier, **QUICK}
-    monkeypatch.setattr("gpuforest.tools.annotation.learning.SAMPLE_ENTRIES", 0)  # 20 cells of each type
+    monkeypatch.setattr(
+        "gpuforest.tools.annotation.learning.SAMPLE_ENTRIES", 0
+    )  # 20 cells of each type
     wanted = contents(gpuforest.train(reference, **options), tmp_path / "memory.gpf")
 
     monkeypatch.setattr(spool, "HELD_BYTES", 1_000)
-    monkeypatch.setattr("gpuforest.data.blocks.BLOCK_ENTRIES", 7_000)
-    monkeypatch.setattr("gpuforest.data.blocks.BLOCK_ENTRIES", 7_000)
+    monkeypatch.setattr("gpuforest.budget.BLOCK_ENTRIES", 7_000)
+    monkeypatch.setattr("gpuforest.budget.BLOCK_ENTRIES", 7_000)
     backed = anndata.read_h5ad(tmp_path / "reference.h5ad", backed="r")
     assert contents(gpuforest.train(backed, **options), tmp_path / "disk.gpf") == wanted
 

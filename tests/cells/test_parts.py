@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy.stats import pearsonr
 from sklearn.linear_model import LogisticRegression
 
+from gpuforest.data.choice import as_counts
 from gpuforest.tools.annotation import linear
-from gpuforest.data.matrix import choose_expression
 from gpuforest.tools.annotation.hierarchy import ROOT, Hierarchy
 from gpuforest.tools.annotation.learning import _largest_cap
 from gpuforest.tools.annotation.likeness import Likeness
@@ -25,9 +25,9 @@ def log_values():
 
 
 def test_marker_effects_from_blocks_equal_those_from_the_whole_matrix(monkeypatch):
-    monkeypatch.setattr("gpuforest.data.blocks.BLOCK_ENTRIES", 7_000)
+    monkeypatch.setattr("gpuforest.budget.BLOCK_ENTRIES", 7_000)
     reference = experiment()
-    blocks = choose_expression(reference, "reference").counts(reference.var_names)
+    blocks = as_counts(reference, "reference").counts(reference.var_names)
     effects = Profiles.of(blocks, CODES, len(GENES)).effects([np.array([0, 1]), np.array([2, 3])])
     own, others = log_values()[CODES == 1], log_values()[np.isin(CODES, [2, 3])]
     spread = np.sqrt(own.var(axis=0) + others.var(axis=0)) + NOISE_FLOOR

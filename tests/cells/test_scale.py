@@ -5,7 +5,8 @@ import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuforest.data.matrix import choose_expression, log_normalise
+from gpuforest.data.choice import as_counts
+from gpuforest.data.matrix import log_normalise
 from gpuforest.data.scale import judge_scale
 
 from .simulate import annotated, assert_same_result, query
@@ -40,8 +41,8 @@ def test_every_scale_gives_the_labels_of_counts(target_sum, base, name):
 
 
 def test_normalising_agrees_with_scanpy():
-    expression = choose_expression(query(), "query")
-    (counts,) = expression.counts(query().var_names)
+    expression = as_counts(query(), "query")
+    (counts,) = expression.blocks(query().var_names)
     np.testing.assert_allclose(
         log_normalise(counts).toarray(), normalised(1e4).X.toarray(), rtol=1e-5
     )
@@ -106,11 +107,11 @@ def test_cells_on_different_scales_are_refused():
 
 @pytest.mark.parametrize(("value", "message"), [(np.nan, "missing"), (-1, "negative")])
 def test_the_last_value_is_checked_too(value, message, monkeypatch):
-    monkeypatch.setattr("gpuforest.data.blocks.BLOCK_ENTRIES", 3_000)
+    monkeypatch.setattr("gpuforest.budget.BLOCK_ENTRIES", 3_000)
     adata = query()
     adata.X.data[-1] = value
     with pytest.raises(ValueError, match=message):
-        choose_expression(adata, "query")
+        as_counts(adata, "query")
 
 
 def test_a_stated_scale_must_be_possible():

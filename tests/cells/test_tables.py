@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuforest import read_cells
-from gpuforest.io.tables import first_column, read_labels
+from gpuforest.io.lists import first_column, read_labels
 
 GENES, CELLS = ["CD3E", "NA", "MS4A1"], ["c1", "002", "c 3"]
 VALUES = [[0, 1.5, 2], [3, 0, 0.25], [0, 0, 7]]
@@ -54,7 +54,7 @@ def test_a_table_as_people_save_it(tmp_path_factory, marks, newline, corner, nam
 
 
 def test_a_long_table_is_read_in_chunks(tmp_path, monkeypatch):
-    monkeypatch.setattr("gpuforest.io.tables.BLOCK_ENTRIES", 64)
+    monkeypatch.setattr("gpuforest.budget.BLOCK_ENTRIES", 64)
     assert_clean(read_cells(write(tmp_path, CLEAN), genes=GENES))
 
 

@@ -9,7 +9,6 @@ import scipy.sparse as sp
 from sklearn.base import clone
 
 import gpuforest as gf
-from gpuforest.engine import streaming
 from gpuforest.data.blocks import Streamed
 from tests.backends.cases import awkward
 
@@ -20,8 +19,8 @@ Y, WEIGHTS = np.digitize(TARGET, [-1, 1]), np.arange(300) % 3
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(streaming, "BLOCK_ENTRIES", 700)
-    monkeypatch.setattr(streaming, "_SWEEP_BLOCKS", 2)
+    monkeypatch.setattr("gpuforest.budget.BLOCK_ENTRIES", 700)
+    monkeypatch.setattr("gpuforest.data.blocks._SWEEP_BLOCKS", 2)
 
 
 @pytest.mark.parametrize("form", [sp.csr_matrix, sp.csc_matrix, np.asarray])
@@ -46,7 +45,7 @@ def test_the_forest_equals_the_one_from_memory(form, model, tmp_path):
 
 
 def test_the_values_are_never_held_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr(streaming, "BLOCK_ENTRIES", 200_000)
+    monkeypatch.setattr("gpuforest.budget.BLOCK_ENTRIES", 200_000)
     cells = sp.random_array((10_000, 1000), density=0.3, format="csr", dtype="f4", rng=0)
     anndata.AnnData(sp.csr_matrix(cells)).write_h5ad(tmp_path / "x.h5ad")
     backed = anndata.read_h5ad(tmp_path / "x.h5ad", backed="r")

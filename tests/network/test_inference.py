@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from sklearn.ensemble import RandomForestRegressor
 
 import gpuforest
-from gpuforest.tools.annotation import blocks
-from gpuforest.engine import streaming, summaries
+from gpuforest.engine import summaries
 from gpuforest.tools.network import columns, forests
 from tests.network.simulate import EDGES, REGULATORS, expression
 
@@ -68,8 +67,8 @@ def test_every_form_of_anndata_gives_the_same(form, tmp_path, monkeypatch):
     cells.X = form(cells.X)
     cells.layers["counts"], cells.raw = cells.X.copy(), cells
     cells.write_h5ad(tmp_path / "cells.h5ad")
-    monkeypatch.setattr(blocks, "BLOCK_ENTRIES", 300)
-    monkeypatch.setattr(streaming, "BLOCK_ENTRIES", 400)
+    monkeypatch.setattr("gpuforest.budget.BLOCK_ENTRIES", 300)
+    monkeypatch.setattr("gpuforest.budget.BLOCK_ENTRIES", 400)
     monkeypatch.setattr(columns, "_HELD_VALUES", 250)
     assert_same(infer(cells), expected)
     assert_same(infer(cells[:, ::-1]), expected)
@@ -83,7 +82,7 @@ def test_a_backed_matrix_is_never_held_whole(tmp_path, monkeypatch):
     values = np.random.default_rng(0).poisson(1.0, (4000, 500)).astype(np.float32)
     anndata.AnnData(sp.csr_matrix(values)).write_h5ad(tmp_path / "cells.h5ad")
     cells = anndata.read_h5ad(tmp_path / "cells.h5ad", backed="r")
-    monkeypatch.setattr(blocks, "BLOCK_ENTRIES", 50_000)
+    monkeypatch.setattr("gpuforest.budget.BLOCK_ENTRIES", 50_000)
     infer(cells[:50].to_memory(), ["0", "1"], ["2"], 1)
     tracemalloc.start()
     infer(cells, cells.var_names[:20], ["30"], 1)

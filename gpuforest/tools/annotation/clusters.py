@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from gpuforest.tools.annotation.evaluation import annotation_info
-from gpuforest.data.matrix import choose_expression, log_normalise
+from gpuforest.data.choice import as_counts
 from gpuforest.data.labels import UNASSIGNED, obs_column
+from gpuforest.data.matrix import log_normalise
+from gpuforest.tools.annotation.evaluation import annotation_info
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -66,7 +67,12 @@ def cluster_unassigned(
         rng = np.random.default_rng(random_state)
         chosen = unassigned.copy()
         chosen[rng.permutation(np.flatnonzero(~unassigned))[:MOST_COMPARED]] = True
-        expression = choose_expression(adata, "query", layer, use_raw, gene_symbols, scale)
+        expression = as_counts(adata, "query", layer, use_raw, gene_symbols, scale)
+        if (
+            expression.scale.rivals
+            and annotation_info(adata, key)["scale"] in expression.scale.rivals
+        ):
+            expression = expression.on_scale(adata.uns[key]["scale"], "as in the annotation")
         values = sp.csr_matrix(log_normalise(expression.cells(chosen)))
         cells = sc.AnnData(values, var=pd.DataFrame(index=expression.genes))
         cluster[unassigned] = _leiden(cells[unassigned[chosen]].copy(), resolution, random_state)

@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import least_squares
 
+from gpuforest.data.labels import rank_within_type
+from gpuforest.progress import progress
 from gpuforest.tools.annotation.annotation import annotate
 from gpuforest.tools.annotation.evaluation import evaluate
-from gpuforest.data.labels import rank_within_type
+from gpuforest.tools.annotation.matching import require_scale
 from gpuforest.tools.annotation.training import labelled_references
-from gpuforest.progress import progress
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -74,7 +75,7 @@ def learning_curve(
     """Train on random subsets of a reference, and test on cells that are in none of them.
 
     Each repeat holds out a quarter of every type, up to 5,000 cells. A subset has the types in
-    their natural proportions, with at least one cell of each. `sizes` defaults to six, up to all
+    their natural proportions, with at least two cells of each. `sizes` defaults to six, up to all
     the other cells or 20,000. The remaining arguments are those of `train`.
     """
     from anndata import AnnData
@@ -82,6 +83,7 @@ def learning_curve(
     ((expression, types),) = labelled_references(
         reference, labels, layer, use_raw, gene_symbols, scale
     )
+    require_scale(expression)
     (usable,) = np.nonzero(types.notna())
     codes = types.codes[usable]
     type_sizes = np.bincount(codes)
@@ -109,9 +111,8 @@ def learning_curve(
         for repeat in range(repeats):
             rank = rank_within_type(codes, rng) - held_out[codes]
             test, (pool,) = cells(np.flatnonzero(rank < 0)), np.nonzero(rank >= 0)
-            pool = pool[
-                np.argsort(rank[pool] / (type_sizes - held_out)[codes[pool]], kind="stable")
-            ]
+            turn = np.where(rank < 2, 0, rank / (type_sizes - held_out)[codes])
+            pool = pool[np.argsort(turn[pool], kind="stable")]
             training = cells(pool[: steps[-1]])
             for size in steps:
                 subset = training[usable[pool[:size]].astype(str)]

@@ -10,10 +10,10 @@ import scipy.sparse as sp
 from sklearn.model_selection import KFold, cross_val_predict
 
 from gpuforest.archive import Saved, State, require
-from gpuforest.data.blocks import SMALL_BLOCK_ENTRIES, slices
+from gpuforest.budget import slices
+from gpuforest.data.blocks import Streamed
 from gpuforest.tools.annotation.linear import LinearVoter
 from gpuforest.tools.annotation.state import positions
-from gpuforest.data.blocks import Streamed
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Ensemble(Saved):
             return cls(columns, forest, None), held_out
         dense = sample_values.toarray()
         voter = LinearVoter.fit(dense, codes[sample])
-        blocks = slices(len(dense), dense.shape[1], SMALL_BLOCK_ENTRIES)
+        blocks = slices(len(dense), dense.shape[1], 1 / 4)
         votes = np.concatenate([voter.predict_proba(dense[rows]) for rows in blocks])
         return cls(columns, forest, voter), (held_out + votes) / 2
 

@@ -1,5 +1,7 @@
 """Scoring an annotation against known labels."""
 
+import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -7,10 +9,16 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import precision_recall_fscore_support
 
-from gpuforest.data.labels import UNASSIGNED, true_types
+from gpuforest.data.labels import UNASSIGNED, obs_column, true_types
+from gpuforest.io.names import examples
 
 if TYPE_CHECKING:
     from anndata import AnnData
+
+NO_MATCH = (
+    "No true label is the name of one of the model's types, so there are no scores. If only the "
+    "names differ, read the cross-table and give a mapping (mapping=, or --truth-mapping)."
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,11 +36,14 @@ class Evaluation:
         Precision, recall, F1 and cells of `gpuforest_best`, over the cells of known types.
     confusion
         Cells by true type (rows) and `gpuforest_label` (columns).
+    other_types
+        The true types that the model has no type of that name for.
     """
 
     categories: pd.Series
     per_type: pd.DataFrame
     confusion: pd.DataFrame
+    other_types: list[str]
 
     @property
     def accuracy(self) -> float:
@@ -47,10 +58,13 @@ class Evaluation:
         return float(self.per_type["f1"].mean())
 
     def __repr__(self) -> str:
+        if self.per_type.empty:
+            return f"{NO_MATCH}\n\n{self.confusion.to_string()}"
+        others = f"\n\nNot among the model's types, and so counted as new: {self.other_types}"
         return (
             f"Accuracy {self.accuracy:.3f}, macro-F1 {self.macro_f1:.3f}\n\n"
             f"{self.categories.to_string()}\n\n{self.per_type.round(3).to_string()}"
-        )
+        ) + others * bool(self.other_types)
 
 
 def annotation_info(adata: "AnnData", key: str) -> dict[str, Any]:
@@ -60,14 +74,39 @@ def annotation_info(adata: "AnnData", key: str) -> dict[str, Any]:
     return adata.uns[key]
 
 
-def evaluate(adata: "AnnData", labels: str, *, key: str = "gpuforest") -> Evaluation:
-    """Compare the annotation that `annotate` wrote under `key` with the truth in obs[labels]."""
-    info = annotation_info(adata, key)
-    types = true_types(adata, labels)
+def evaluate(
+    adata: "AnnData",
+    labels: str,
+    *,
+    key: str = "gpuforest",
+    mapping: Mapping[str, str] | None = None,
+) -> Evaluation:
+    """Compare an annotation with the true types.
+
+    Parameters
+    ----------
+    adata
+        Cells that `annotate` has labelled.
+    labels
+        The column of obs with their true types.
+    key
+        The prefix of the annotation.
+    mapping
+        From true labels to the model's names for them. Labels that it omits stay as they are.
+    """
+    info, types = annotation_info(adata, key), true_types(adata, labels)
     truth, best, label = (
         pd.Series(np.asarray(column, object)[types.notna()])
-        for column in (types, adata.obs[f"{key}_best"], adata.obs[f"{key}_label"])
+        for column in (types, obs_column(adata, f"{key}_best"), obs_column(adata, f"{key}_label"))
     )
+    if mapping is not None:
+        names = {str(old): str(new) for old, new in dict(mapping).items()}
+        if names.keys().isdisjoint(types.categories):
+            raise ValueError(
+                f"The mapping must go from true labels, such as {examples(types.categories)}, to "
+                f"the model's types. It goes from {examples(names)}."
+            )
+        truth = truth.map(lambda name: names.get(name, name))
     known, unassigned, correct = truth.isin(info["classes"]), label == UNASSIGNED, label == truth
     in_group = pd.MultiIndex.from_arrays([label, truth]).isin([tuple(p) for p in info["groups"]])
     categories = {
@@ -81,18 +120,23 @@ def evaluate(adata: "AnnData", labels: str, *, key: str = "gpuforest") -> Evalua
 
     present = sorted(truth[known].unique())
     per_type = pd.DataFrame(index=present, columns=["precision", "recall", "f1", "cells"])
-    if present:
+    if not present:
+        warnings.warn(NO_MATCH, stacklevel=2)
+    else:
         scores = precision_recall_fscore_support(
             truth[known], best[known], labels=present, average=None, zero_division=0
         )
         per_type = pd.DataFrame(dict(zip(per_type.columns, scores, strict=True)), present)
 
     # Known types come first on both axes, so that right answers lie on the diagonal.
-    rows = [*present, *sorted(truth[~known].unique())]
+    other_types = sorted(truth[~known].unique())
     others = sorted(set(label) - set(present), key=lambda name: (name == UNASSIGNED, name))
     confusion = pd.crosstab(truth.rename("truth"), label.rename("label"))
     return Evaluation(
         pd.Series({name: int(cells.sum()) for name, cells in categories.items()}),
         per_type,
-        confusion.reindex(index=rows, columns=[*present, *others], fill_value=0),
+        confusion.reindex(
+            index=[*present, *other_types], columns=[*present, *others], fill_value=0
+        ),
+        other_types,
     )

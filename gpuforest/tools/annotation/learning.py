@@ -9,15 +9,15 @@ import pandas as pd
 import scipy.sparse as sp
 from sklearn.base import clone
 
-from gpuforest.tools.annotation.ensemble import Ensemble
-from gpuforest.data.matrix import Expression, log_normalise
-from gpuforest.tools.annotation.hierarchy import Hierarchy
 from gpuforest.data.labels import rank_within_type
+from gpuforest.data.matrix import GeneMatrix, log_normalise
+from gpuforest.data.spool import spooled
+from gpuforest.estimators.forests import ExtraTreesClassifier
+from gpuforest.tools.annotation.ensemble import Ensemble
+from gpuforest.tools.annotation.hierarchy import Hierarchy
 from gpuforest.tools.annotation.likeness import Likeness
 from gpuforest.tools.annotation.markers import Profiles
 from gpuforest.tools.annotation.reference import ReferenceModel, branch_of, branch_votes
-from gpuforest.data.spool import spooled
-from gpuforest.estimators.forests import ExtraTreesClassifier
 
 FLAT_TREES, NODE_TREES = 200, 50
 TREE_CELLS = 200, 2_000  # the bounds on what one tree draws of one type
@@ -78,13 +78,15 @@ class Recipe:
 
 
 def learn(
-    expression: Expression, labels: pd.Categorical, genes: pd.Index, recipe: Recipe
+    expression: GeneMatrix, labels: pd.Categorical, genes: pd.Index, recipe: Recipe
 ) -> ReferenceModel:
     """Two passes over the matrix: one for the types' profiles, and one for the marker genes."""
     types, codes = list(labels.categories), labels.codes.astype(np.intp)
-    blocks = expression.counts(genes, "Finding markers", recipe.verbose)
+    # A gene that the reference never has may not have been measured, and is no part of a total.
+    genes = genes[expression.n_cells_with(genes) > 0]
+    blocks = expression.blocks(genes, "Finding markers", recipe.verbose)
     profiles = Profiles.of(blocks, codes, len(genes))
-    if not profiles.mean.any():
+    if len(genes) < 2 or not profiles.mean.any():
         raise ValueError("The reference has only zeros in the genes that are used.")
 
     singly = list(np.arange(len(types))[:, None])
@@ -110,7 +112,7 @@ def learn(
     def flat_blocks() -> Iterator[sp.csr_array]:
         """The labelled cells by `columns`. On the way, `sampled` gets the sample by `markers`."""
         start = 0
-        for counts in expression.counts(genes, "Reading markers", recipe.verbose):
+        for counts in expression.blocks(genes, "Reading markers", recipe.verbose):
             block = log_normalise(counts)[:, markers]
             rows = np.arange(start, start := start + block.shape[0])
             sampled.append(block[np.isin(rows, cells[sample])])
@@ -144,6 +146,8 @@ def learn(
 
     checks = expression.checks()
     checks.append(f"Trained on {len(cells):,} cells of {len(types):,} types, {len(genes):,} genes.")
+    if n_left_out := len(labels) - len(cells):
+        checks.append(f"Left out {n_left_out:,} cells that have no label, or one of their own.")
     if rare := [name for name, size in zip(types, sizes, strict=True) if size < 10]:
         checks.append(f"These types have under ten cells, and may be missed: {', '.join(rare)}.")
     return ReferenceModel(
@@ -161,6 +165,7 @@ def learn(
         least_likeness=LIKENESS.among(z_scores),
         least_kinship=KINSHIP.among(z_scores),
         checks=checks,
+        depth=tuple(expression.surveyed.depth),
     )
 
 

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from gpuforest.archive import Saved, State, require
-from gpuforest.data.blocks import SMALL_BLOCK_ENTRIES, slices
+from gpuforest.budget import slices
 from gpuforest.tools.annotation.state import numbers
 
 PRIOR_CELLS = 10  # a type's spread is mixed with this many cells' worth of the pooled spread
@@ -33,7 +33,7 @@ class Likeness(Saved):
     ) -> tuple[Self, np.ndarray]:
         """Learn from some of the `sizes` cells behind each centroid. Also returns their z."""
         correlation = np.empty(len(codes))
-        for rows in slices(len(values), values.shape[1], SMALL_BLOCK_ENTRIES):
+        for rows in slices(len(values), values.shape[1], 1 / 4):
             n = sizes[codes[rows], None].astype(np.float32)
             without_cell = (centroids[codes[rows]] * n - values[rows]) / np.maximum(n - 1, 1)
             correlation[rows] = _correlate(values[rows], without_cell, centroids.mean(axis=0))

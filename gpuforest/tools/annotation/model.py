@@ -6,15 +6,15 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 
 from gpuforest.archive import Saved, State, require
-from gpuforest.data.blocks import slices
-from gpuforest.data.matrix import Expression
+from gpuforest.budget import slices
+from gpuforest.data.matrix import GeneMatrix
+from gpuforest.data.padding import Batches
 from gpuforest.tools.annotation.hierarchy import ROOT, Hierarchy
 from gpuforest.tools.annotation.reference import ReferenceModel, Verdict
 from gpuforest.tools.annotation.state import texts
-
-JUDGED_ENTRIES = 2**23  # of the dense block of marker genes that is judged at a time
 
 
 class Prediction(NamedTuple):
@@ -73,27 +73,40 @@ class CellTypeModel(Saved):
         return table.groupby("type").head(n_genes or len(table)).reset_index(drop=True)
 
     def predict(
-        self, expression: Expression, hardware: dict[str, Any], verbose: bool = False
+        self, expression: GeneMatrix, batches: Batches, hardware: dict[str, Any], verbose: bool
     ) -> Prediction:
         """Judge every cell, a block at a time. `gpuforest.annotate` is the way in for users."""
         labels = pd.Index([*self.classes, *self.groups, ROOT], dtype=object).unique()
-        columns = [self.genes.get_indexer(reference.genes) for reference in self.references]
-        known = self.genes.isin(expression.genes)
+        known = [
+            self.genes.isin(expression.genes.difference(lacks)) for lacks in batches.unmeasured
+        ]
         width = max(len(self.classes), *(len(reference.markers) for reference in self.references))
 
-        proba = np.empty((expression.matrix.shape[0], len(self.classes)), np.float32)
+        proba = np.empty((expression.n_cells, len(self.classes)), np.float32)
         codes, done = np.empty(len(proba), np.int32), 0
-        for block in expression.counts(self.genes, "Annotating", verbose):
-            for rows in slices(block.shape[0], width, JUDGED_ENTRIES):
-                verdicts = [
-                    reference.judge(block[rows][:, own], known[own], hardware)
-                    for reference, own in zip(self.references, columns, strict=True)
-                ]
-                cells = slice(done + rows.start, done + rows.stop)
-                proba[cells], label = self._combine(verdicts)
-                codes[cells] = labels.get_indexer(label)
+        for block in expression.blocks(self.genes, "Annotating", verbose):
+            own = batches.of_cell[done : done + block.shape[0]]
+            for batch in np.unique(own):
+                (members,) = np.nonzero(own == batch)
+                for rows in (members[some] for some in slices(len(members), width, 1 / 2)):
+                    proba[done + rows], label = self.judge(block[rows], known[batch], hardware)
+                    codes[done + rows] = labels.get_indexer(label)
             done += block.shape[0]
         return Prediction(proba, pd.Categorical.from_codes(codes, labels))
+
+    def judge(
+        self, counts: sp.csr_array, known: np.ndarray, hardware: dict[str, Any]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The probabilities and labels of cells by `genes`, of which those `known` were measured."""
+        verdicts = [
+            reference.judge(counts[:, own], known[own], hardware)
+            for reference, own in zip(self.references, self._columns, strict=True)
+        ]
+        return self._combine(verdicts)
+
+    @cached_property
+    def _columns(self) -> list[np.ndarray]:
+        return [self.genes.get_indexer(reference.genes) for reference in self.references]
 
     def _combine(self, verdicts: list[Verdict]) -> tuple[np.ndarray, np.ndarray]:
         """A reference has a say only on its own types, and less the stranger a cell is to it."""

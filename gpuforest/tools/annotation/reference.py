@@ -8,8 +8,9 @@ import pandas as pd
 import scipy.sparse as sp
 
 from gpuforest.archive import Saved, State, require
-from gpuforest.tools.annotation.ensemble import Ensemble
 from gpuforest.data.matrix import CELL_TOTAL, log_normalise
+from gpuforest.data.padding import Expected
+from gpuforest.tools.annotation.ensemble import Ensemble
 from gpuforest.tools.annotation.hierarchy import ROOT, Hierarchy
 from gpuforest.tools.annotation.likeness import Likeness
 from gpuforest.tools.annotation.state import names, numbers, positions, texts
@@ -42,6 +43,7 @@ class ReferenceModel(Saved):
     least_likeness: float  # likewise
     least_kinship: float  # a lower likeness, for any step at all
     checks: list[str]
+    depth: tuple[int, ...]  # as `survey.Depth`
 
     def judge(self, counts: sp.csr_array, known: np.ndarray, hardware: dict[str, Any]) -> Verdict:
         """Judge cells by `genes`, of which only those marked `known` were measured."""
@@ -72,6 +74,16 @@ class ReferenceModel(Saved):
             label[cells[goes_on]] = np.array(children, object)[child[goes_on]]
         return Verdict(proba, label, likeness)
 
+    @property
+    def abundance(self) -> pd.Series:
+        return pd.Series(self.shares, pd.Index(self.genes, dtype=object))
+
+    def expected(self) -> Expected:
+        """What a query of the same tissue has, whatever its types."""
+        means = self.likeness.centroids
+        specific = self.markers[self.flat.columns][means.min(axis=0) < 0.3 * means.max(axis=0)]
+        return Expected.from_abundance(self.abundance, self.abundance.index[specific])
+
     def marker_table(self) -> pd.DataFrame:
         """A row for each type and each gene of the flat ensemble."""
         genes = np.array(self.genes, object)[self.markers[self.flat.columns]]
@@ -89,11 +101,16 @@ class ReferenceModel(Saved):
         return dict(vars(self))
 
     @classmethod
+    def _upgrade(cls, state: State, version: int) -> State:
+        return state | {"depth": (0, 0)} if version == 1 else state
+
+    @classmethod
     def _from_state(cls, state: State) -> Self:
         self = cls(**state)
         n_types, n_genes = len(names(self.types)), len(names(self.genes))
         numbers(self.shares, n_genes)
         texts(self.checks)
+        require([type(number) for number in self.depth] == [int, int], "the depth is no numbers")
         require(positions(self.markers)[-1] < n_genes, "a marker is not among the genes")
         under = self.hierarchy.types_under
         require(sorted(under[ROOT]) == sorted(self.types), "the hierarchy has other types")

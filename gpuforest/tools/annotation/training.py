@@ -10,18 +10,22 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 from gpuforest.archive import Saved
-from gpuforest.data.matrix import Expression, choose_expression, require_anndata
-from gpuforest.data.genes import GeneList, examples, plain_names, shared_genes
+from gpuforest.data.choice import as_counts, require_anndata
+from gpuforest.data.genes import GeneList, shared_genes
+from gpuforest.data.labels import training_types
+from gpuforest.data.matrix import GeneMatrix
+from gpuforest.data.spelling import respelled
+from gpuforest.io.names import examples, plain_names
 from gpuforest.tools.annotation.hardware import blas_threads, hardware
 from gpuforest.tools.annotation.hierarchy import ROOT, parents_in
-from gpuforest.data.labels import training_types
 from gpuforest.tools.annotation.learning import Recipe, learn
+from gpuforest.tools.annotation.matching import require_scale
 from gpuforest.tools.annotation.model import CellTypeModel
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-Labelled = tuple[Expression, pd.Categorical]
+Labelled = tuple[GeneMatrix, pd.Categorical]
 
 
 def train(
@@ -42,8 +46,8 @@ def train(
     reference
         An AnnData, in memory or backed, or a list of them. Their genes and types may differ.
     labels
-        The column of obs with the cell types, or one for each reference. Cells without a label are
-        left out, with a warning.
+        The column of obs with the cell types, or one for each reference. Cells without a label, or
+        with one such as "unknown", are left out with a warning, and so is a type of one cell.
     genes
         Restrict the model to this panel.
     layer, use_raw
@@ -69,10 +73,12 @@ def train(
         Show progress bars, on a terminal only.
     """
     labelled = labelled_references(reference, labels, layer, use_raw, gene_symbols, scale)
+    for expression, _ in labelled:
+        require_scale(expression)
     if genes is None:
         return train_on(labelled, [expression.genes for expression, _ in labelled], **options)
 
-    panel = plain_names(genes).unique()
+    panel = respelled(plain_names(genes).unique(), labelled[0][0].genes)
     panels = [shared_genes(e.gene_list, GeneList("the panel", panel)) for e, _ in labelled]
     for found in panels:
         if len(lacking := panel.difference(found)):
@@ -103,17 +109,12 @@ def labelled_references(
             "Name one column of obs for all the references, or one for each."
         )
     anywhere = any(has_var_column(adata, gene_symbols) for adata in references)
-    labelled = []
+    labelled: list[Labelled] = []
     for adata, column in zip(references, columns, strict=True):
         symbols = None if anywhere and not has_var_column(adata, gene_symbols) else gene_symbols
         types = training_types(adata, column)
-        if n_dropped := int(types.isna().sum()):
-            warnings.warn(
-                f"Leaving out {n_dropped:,} of {len(types):,} cells that have no label in "
-                f"obs[{column!r}].",
-                stacklevel=3,
-            )
-        expression = choose_expression(adata, "reference", layer, use_raw, symbols, scale)
+        wanted = labelled[0][0].genes if labelled else None  # so that all have one spelling
+        expression = as_counts(adata, "reference", layer, use_raw, symbols, scale, wanted)
         labelled.append((expression, types))
     return labelled
 

@@ -13,18 +13,21 @@ import numpy as np
 import pandas as pd
 from sklearn.utils._param_validation import Interval, validate_parameter_constraints
 
-from gpuforest.data.genes import examples
+from gpuforest.data.choice import as_written
 from gpuforest.distributed import growing_on
+from gpuforest.engine.matrices import as_source
 from gpuforest.engine.sampling import RowOrder
 from gpuforest.engine.summaries import summarize_forests
 from gpuforest.engine.training import training_on
 from gpuforest.estimators.base import TreeModel, training_backend
 from gpuforest.estimators.parameters import SPREADABLE
 from gpuforest.files import StrPath
-from gpuforest.tools.network.checkpoint import Checkpoint
-from gpuforest.tools.network.columns import GeneColumns
-from gpuforest.tools.network.forests import Genie3, Settings, Target
+from gpuforest.io.names import examples
+from gpuforest.limits import MAX_ROWS, at_most
 from gpuforest.progress import progress
+from gpuforest.tools.network.checkpoint import Checkpoint
+from gpuforest.tools.network.columns import each_gene, find, survey
+from gpuforest.tools.network.forests import Genie3, Settings, Target
 from gpuforest_kernels.host import free_host_bytes
 
 if TYPE_CHECKING:
@@ -84,8 +87,11 @@ def infer_network(
     settings = Settings(n_estimators, max_features, min_samples_leaf, max_bins, random_state)
     others = {"backend": backend, "n_jobs": n_jobs, "verbose": verbose}
     validate_parameter_constraints(_CONSTRAINTS, settings._asdict() | others, "infer_network")
-    columns = GeneColumns(data, layer, use_raw, gene_symbols)
-    tfs, genes = columns.find(regulators, "regulators"), columns.find(targets, "targets")
+    matrix = as_written(data, layer, use_raw, gene_symbols)
+    at_most(MAX_ROWS, matrix.n_cells, "cells")
+    if matrix.n_cells < 2:
+        raise ValueError(f"A network needs at least 2 cells, and the data has {matrix.n_cells}.")
+    tfs, genes = find(matrix, regulators, "regulators"), find(matrix, targets, "targets")
     if (needed := _EDGE_BYTES * len(tfs) * len(genes)) > (free := free_host_bytes()):
         raise MemoryError(
             f"{len(tfs):,} regulators of {len(genes):,} targets need about {needed:,} bytes for "
@@ -93,18 +99,21 @@ def infer_network(
         )
 
     with nullcontext() if client is None else growing_on(client):
-        survey = columns.survey(tfs.union(genes))
-        genes = _predictable(genes, tfs, survey.varies)
+        seen = survey(matrix, tfs.union(genes))
+        genes = _predictable(genes, tfs, seen.varies)
         table, n_done, saved = np.zeros((len(genes), len(tfs))), 0, None
         if checkpoint is not None:
-            saved = Checkpoint(checkpoint, _describe(survey.digest, tfs, genes, settings), len(tfs))
+            saved = Checkpoint(checkpoint, _describe(seen.digest, tfs, genes, settings), len(tfs))
             n_done = saved.read_into(table)
 
         if len(left := genes[n_done:]):
-            features, order = columns.features(tfs), RowOrder(np.ones(columns.n_cells, bool))
+            features, order = (
+                as_source(matrix.features(tfs)),
+                RowOrder(np.ones(matrix.n_cells, bool)),
+            )
             design = Genie3(settings, len(tfs))
             chosen = training_backend.get()(backend, n_jobs, design.job(features, len(left)))
-            work = map(Target, left, columns.each(survey.n_values[left]), tfs.get_indexer(left))
+            work = map(Target, left, each_gene(matrix, seen.n_values[left]), tfs.get_indexer(left))
             task = f"Resuming after {n_done:,} of" if n_done else "Growing forests for"
             n_trees = len(left) * n_estimators
             with (

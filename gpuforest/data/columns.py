@@ -1,0 +1,81 @@
+"""An AnnData as an estimator's X and y: genes by name, columns of obs by name, cells by barcode."""
+
+import warnings
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gpuforest.data.blocks import is_anndata
+from gpuforest.data.choice import as_written
+from gpuforest.data.genes import is_numbered
+from gpuforest.data.labels import is_label, obs_column
+from gpuforest.io.names import examples, plain_names
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+
+def features_of(adata: "AnnData", fitted: np.ndarray | None = None) -> tuple[Any, Any]:
+    """Its X, and the names of the columns, or None if it has none.
+
+    If a model was `fitted` on named columns, they are those and in that order.
+    """
+    found = as_written(adata, only_genes=False)
+    if is_numbered(found.names):
+        return found.matrix, None
+    names = found.names.fillna("").to_numpy(object)
+    if fitted is None or np.array_equal(names, fitted):
+        return found.matrix, names
+
+    wanted = plain_names(fitted)
+    found = replace(found, names=plain_names(names)).spelled_like(wanted)
+    if len(lacking := wanted.difference(found.genes)):
+        raise ValueError(
+            f"X lacks {len(lacking):,} of the {len(wanted):,} genes that the model was fitted on, "
+            f"such as {examples(lacking)}. Fit it on the genes that the two share."
+        )
+    twice = wanted[wanted.duplicated()].union(
+        found.names[found.names.duplicated()].intersection(wanted)
+    )
+    if len(twice):
+        raise ValueError(
+            f"Genes cannot be matched by name, since some names stand twice: {examples(twice)}. "
+            "Call var_names_make_unique() before fitting and before predicting."
+        )
+    return found.features(wanted), fitted
+
+
+def by_cell(X: Any, values: Any) -> Any:
+    """For an AnnData, a name means that column of obs, and a table is put in the cells' order."""
+    if not is_anndata(X):
+        return values
+    if isinstance(values, str):
+        return obs_column(X, values)
+    if not isinstance(values, pd.Series | pd.DataFrame) or values.index.equals(X.obs_names):
+        return values
+    is_listed = X.obs_names.isin(values.index)
+    if not is_listed.any():  # it is not indexed by barcode
+        return values
+    if not is_listed.all() or not values.index.is_unique:
+        lacking = X.obs_names[~is_listed].union(values.index[values.index.duplicated()])
+        raise ValueError(f"These cells have no value or several: {examples(lacking)}.")
+    return values.loc[X.obs_names]
+
+
+def targets_of(X: Any, y: Any, sample_weight: Any, are_classes: bool) -> tuple[Any, Any]:
+    """y and the weights, as from `by_cell`. A cell with no label in obs[y] gets the weight 0."""
+    column, y, weights = y, by_cell(X, y), by_cell(X, sample_weight)
+    if not (are_classes and isinstance(column, str) and is_anndata(X)):
+        return y, weights
+    if (has_label := is_label(y)).all():
+        return y, weights
+    if not has_label.any():
+        raise ValueError(f"obs[{column!r}] has no labels.")
+    warnings.warn(
+        f"Leaving out {sum(~has_label):,} of {len(y):,} cells that have no label in obs[{column!r}].",
+        stacklevel=3,
+    )
+    weights = has_label * (1.0 if weights is None else np.asarray(weights))
+    return y.where(has_label, y[has_label].iloc[0]), weights

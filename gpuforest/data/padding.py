@@ -1,0 +1,110 @@
+"""Genes that were not measured, and were filled in with zeros, as an outer join does.
+
+A marker can truly be zero in every cell, as in a sorted population. A gene that all of a
+reference's types have plenty of cannot. So if several such *common* genes are zero throughout, the
+matrix has been padded, and none of its genes that are zero throughout can be trusted.
+"""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.cluster import KMeans
+
+from gpuforest.data.matrix import GeneMatrix
+
+_COMMON, _EXPRESSED = 200, 2_000  # the most abundant genes, that are looked at
+_FEWEST_CELLS = 10
+_CLUSTERS = 12  # among which padded batches are looked for
+WHY = "that are zero in every cell, as if they had not been measured"
+
+
+class Batches(NamedTuple):
+    """Cells that lack genes which others in the same matrix have."""
+
+    of_cell: np.ndarray
+    unmeasured: list[pd.Index]  # by batch. Batch 0 is all other cells, and lacks none
+
+
+class Expected(NamedTuple):
+    """The genes that other data suggests cells should have."""
+
+    common: pd.Index
+    expressed: pd.Index
+
+    @classmethod
+    def from_abundance(cls, abundance: pd.Series, specific: pd.Index | None = None) -> "Expected":
+        """`specific` genes are abundant only in some types."""
+        ranked = abundance[abundance > 0].sort_values(ascending=False, kind="stable").index
+        common = ranked if specific is None else ranked[~ranked.isin(specific)]
+        return cls(common[: min(_COMMON, len(ranked) // 4)], ranked[:_EXPRESSED])
+
+    def among(self, genes: pd.Index) -> "Expected":
+        return Expected(*(some[some.isin(genes)] for some in self))
+
+    def shows_padding(self, n_cells_with: pd.Series, least_share: float) -> bool:
+        """Chance leaves about as many genes in one or two cells as in none, and padding does not.
+
+        Another tissue lacks many expressed genes and few common ones, and padding takes both alike.
+        """
+        common = n_cells_with[self.common]
+        n_zero, n_rare = (common == 0).sum(), common.between(1, 2).sum()
+        least = max(least_share, (n_cells_with[self.expressed] == 0).mean() / 3) * len(common)
+        return bool(n_zero >= max(3, least) and n_zero > 2 * n_rare)
+
+
+def without_padding(matrix: GeneMatrix, expected: Expected) -> GeneMatrix:
+    """Leave out the genes that are zero in all cells, if the matrix has been padded."""
+    n_cells_with = matrix.n_cells_with(matrix.genes)
+    is_telling = matrix.n_cells >= _FEWEST_CELLS and n_cells_with.any()
+    if is_telling and expected.among(matrix.genes).shows_padding(n_cells_with, 0.02):
+        return matrix.without(matrix.genes[n_cells_with == 0], WHY)
+    return matrix
+
+
+def padded_batches(matrix: GeneMatrix, expected: Expected) -> Batches:
+    """Find them by the common genes that their cells lack. Mostly there are none."""
+    expected, of_cell = expected.among(matrix.genes), np.zeros(matrix.n_cells, np.uint8)
+    if not (gaps := _gaps(matrix.sample(expected.common).toarray() > 0)):
+        return Batches(of_cell, [matrix.genes[:0]])
+
+    n_cells_with, first = np.zeros((len(gaps) + 1, len(matrix.genes)), np.int64), 0
+    common = matrix.genes.get_indexer(expected.common)
+    for block in matrix.blocks(matrix.genes):
+        has = block[:, common].toarray() > 0
+        own = of_cell[first : (first := first + len(has))]
+        for batch, gap in enumerate(gaps, 1):
+            own[_lacks(has, gap)] = batch
+        np.add.at(n_cells_with, (np.repeat(own, np.diff(block.indptr)), block.indices), 1)
+
+    unmeasured = [matrix.genes[:0]]
+    for batch, counts in enumerate(n_cells_with[1:], 1):
+        is_large = (of_cell == batch).sum() >= _FEWEST_CELLS
+        is_padded = is_large and expected.shows_padding(pd.Series(counts, matrix.genes), 0.1)
+        of_cell[of_cell == batch] = len(unmeasured) if is_padded else 0
+        unmeasured += [matrix.genes[counts == 0]] * is_padded
+    return Batches(of_cell, unmeasured)
+
+
+def _lacks(has: np.ndarray, gap: np.ndarray) -> np.ndarray:
+    """The cells that have none of the genes in `gap`, and enough others for that to be no chance."""
+    return ~has[:, gap].any(axis=1) & (has[:, ~gap].mean(axis=1) * gap.sum() >= 3)
+
+
+def _gaps(has: np.ndarray) -> list[np.ndarray]:
+    """Masks of common genes that some cells lack together and the rest have, smallest first."""
+    n_clusters = min(_CLUSTERS, len(has) // _FEWEST_CELLS)
+    if n_clusters < 2 or has.shape[1] < 30:
+        return []
+    with warnings.catch_warnings(action="ignore"):  # of cells that are all alike
+        cluster = KMeans(n_clusters, random_state=0).fit_predict(has.astype(np.float32))
+    gaps = {}
+    for number in np.unique(cluster):
+        rate = has[cluster == number].mean(axis=0)
+        gap = rate < np.quantile(rate, 0.9) / 10
+        if 0.1 <= gap.mean() < 0.9 and (cells := _lacks(has, gap)).sum() >= _FEWEST_CELLS:
+            gap = ~has[cells].any(axis=0)
+            if not cells.all() and has[~cells][:, gap].mean() > 0.1:
+                gaps[gap.tobytes()] = gap
+    return sorted(gaps.values(), key=np.sum)

@@ -1,0 +1,89 @@
+"""One pass over a matrix, which checks every value and learns what is needed to read it."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from gpuforest.data.scale import (
+    COUNTS,
+    LARGEST_LOG,
+    STRAY_COLUMNS,
+    Evidence,
+    Scale,
+    ScaleError,
+    examine,
+    judge_scale,
+)
+
+SAMPLED_CELLS = 1_000
+_FEWEST = 20  # cells and genes, to tell that genes were scaled
+
+
+class Depth(NamedTuple):
+    """Of the median cell. What is not known is 0."""
+
+    genes: int
+    counts: int
+
+    def __str__(self) -> str:
+        return f"{self.genes:,} genes" + (f" and {self.counts:,} counts" if self.counts else "")
+
+
+class Survey(NamedTuple):
+    scale: Scale
+    depth: Depth
+    n_cells_with: np.ndarray  # by column
+    strays: np.ndarray  # by column: whether it is too high to be a gene on that scale
+    sampled: np.ndarray  # cells from all over the matrix
+    sample: sp.csr_array  # their values
+
+
+def survey(
+    blocks: Iterable[sp.csr_array], shape: tuple[int, int], stated: str | None, hint: str | None
+) -> Survey:
+    """The scale is `stated`, or else as from `judge_scale`."""
+    sampled = np.unique(np.linspace(0, shape[0] - 1, SAMPLED_CELLS).astype(np.intp))
+    n_cells_with, large, parts, sample, first = np.zeros(shape[1], np.int64), [], [], [], 0
+    for block in blocks:
+        parts.append(found := examine(block))
+        n_cells_with += np.bincount(block.indices, minlength=shape[1])
+        may_be_log = np.repeat(~found.is_whole & ~found.is_large, found.n_values)
+        is_high = block.data > LARGEST_LOG
+        large.append([np.unique(block.indices[is_high & cells]) for cells in (True, may_be_log)])
+        stop = first + block.shape[0]
+        sample.append(block[sampled[(first <= sampled) & (sampled < stop)] - first])
+        first = stop
+    cells, values = (
+        Evidence(*map(np.concatenate, zip(*parts, strict=True))),
+        sp.vstack(sample, "csr"),
+    )
+    anywhere, among_logs = (np.unique(np.concatenate(found)) for found in zip(*large, strict=True))
+
+    scale = judge_scale(cells, len(anywhere), hint)
+    if not scale.is_proved and _is_scaled(values):
+        raise ScaleError("each gene has been divided by its spread, as by scanpy's `scale`")
+    if stated is not None:
+        scale, among_logs = Scale(stated, "as stated"), anywhere
+    scales, strays = scale.of_cells(np.arange(shape[0])), np.zeros(shape[1], bool)
+    if (scales != COUNTS).any() and (stated or len(among_logs) <= STRAY_COLUMNS):
+        strays[among_logs] = True
+    if strays.sum() > min(STRAY_COLUMNS, shape[1] / 4):
+        raise ScaleError(f"{strays.sum():,} of its columns are too high for scale {scale.name!r}")
+    counts = np.median(cells.total[:, COUNTS]) if cells.is_whole.all() else 0
+    depth = Depth(round(np.median(cells.n_values)), round(counts))
+    return Survey(scale, depth, n_cells_with, strays, sampled, values)
+
+
+def _is_scaled(values: sp.csr_array) -> bool:
+    """Scaling gives genes one spread, and so makes the values of the rarest the highest."""
+    n_cells, n_values = values.shape[0], np.bincount(values.indices, minlength=values.shape[1])
+    seen = n_values > 0
+    if min(n_cells, seen.sum()) < _FEWEST:
+        return False
+    sums, squares = values.sum(axis=0)[seen], values.power(2).sum(axis=0)[seen]
+    spread = np.sqrt(np.maximum(squares / n_cells - (sums / n_cells) ** 2, 0))
+    genes = pd.DataFrame({"cells": n_values[seen], "mean": sums / n_values[seen]})
+    return bool(np.mean(abs(spread - 1) < 0.1) > 0.9 or genes.rank().corr().iloc[0, 1] < -0.5)
