@@ -10,7 +10,7 @@ _MODULES = (
     "estimators.adaboost",
     "estimators.gradient_boosting",
     "estimators.stacking",
-    "cells.model",
+    "tools.annotation.model",
 )
 
 

@@ -144,7 +144,8 @@ def predict(query: Path, model_file: Path, **rest: Any) -> None:
 def annotate(query: Path, references: tuple[Path, ...], **rest: Any) -> None:
     """Annotate cells, training on the genes shared with a reference.
 
-    QUERY and each reference is an .h5ad, zarr, loom or 10x .h5 file, a 10x or Parse folder, or a table.
+    QUERY and each reference is an .h5ad, zarr, loom or 10x .h5 file, a 10x or Parse folder, or a
+    table.
     """
     job = Job.take_from(query, rest, [*references, *rest["labels"], rest["hierarchy"]])
     reading = take(rest, "genes_in", "genome")

@@ -35,8 +35,8 @@ if TYPE_CHECKING:
 def network(data: Path, output: Path, force: bool, quiet: bool, **rest: Any) -> None:
     """Infer a gene regulatory network, as GENIE3 does.
 
-    DATA is an .h5ad, zarr, loom or 10x .h5 file, a 10x or Parse folder, or a table. Finished targets
-    are kept in OUTPUT.checkpoint: if the run is stopped, the same command resumes it.
+    DATA is an .h5ad, zarr, loom or 10x .h5 file, a 10x or Parse folder, or a table. Finished
+    targets are kept in OUTPUT.checkpoint: if the run is stopped, the same command resumes it.
     """
     check_outputs([output], force, [data, rest["regulators"], rest["targets"]])
     check_suffix(output)

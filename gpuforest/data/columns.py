@@ -74,7 +74,8 @@ def targets_of(X: Any, y: Any, sample_weight: Any, are_classes: bool) -> tuple[A
     if not has_label.any():
         raise ValueError(f"obs[{column!r}] has no labels.")
     warnings.warn(
-        f"Leaving out {sum(~has_label):,} of {len(y):,} cells that have no label in obs[{column!r}].",
+        f"Leaving out {sum(~has_label):,} of {len(y):,} cells that have no label in "
+        f"obs[{column!r}].",
         stacklevel=3,
     )
     weights = has_label * (1.0 if weights is None else np.asarray(weights))

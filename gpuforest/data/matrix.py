@@ -58,7 +58,7 @@ class GeneMatrix:
     # Other views of the same values
 
     def spelled_like(self, wanted: pd.Index) -> Self:
-        """With the names that differ from those `wanted` only in punctuation or a prefix changed."""
+        """With the spelling of those `wanted`, where only punctuation or a prefix differs."""
         names = respelled(self.names, wanted)
         if not (changed := self.names.notna() & (names != self.names)).any():
             return self

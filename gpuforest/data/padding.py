@@ -88,7 +88,7 @@ def padded_batches(matrix: GeneMatrix, expected: Expected) -> Batches:
 
 
 def _lacks(has: np.ndarray, gap: np.ndarray) -> np.ndarray:
-    """The cells that have none of the genes in `gap`, and enough others for that to be no chance."""
+    """The cells with none of the genes in `gap`, and enough others for that to be no chance."""
     return ~has[:, gap].any(axis=1) & (has[:, ~gap].mean(axis=1) * gap.sum() >= 3)
 
 

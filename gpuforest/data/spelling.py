@@ -1,7 +1,6 @@
 """Matching gene names that programs have rewritten: HLA-DRA, HLA.DRA and GRCh38_HLA-DRA."""
 
-import re
-from os.path import commonprefix
+from itertools import takewhile
 
 import numpy as np
 import pandas as pd
@@ -34,8 +33,11 @@ def spelling_keys(names: pd.Index) -> pd.Index:
     for word, share in first.value_counts(normalize=True).head(5).items():
         own = (first == word) & keys.str.contains(".", regex=False)
         if share >= _PREFIXED_SHARE and own.sum() > 1:
-            prefix = re.sub(r"[^.]*$", "", commonprefix(keys[own].tolist()))
-            rest = keys[own].str[len(prefix) :]
+            ends = zip(
+                keys[own].min().split(".")[:-1], keys[own].max().split(".")[:-1], strict=False
+            )
+            shared = takewhile(lambda words: words[0] == words[1], ends)  # as in GRCh38-2020-A
+            rest = keys[own].str[sum(len(word) + 1 for word, _ in shared) :]
             if rest.str.match("[A-Za-z]").mean() > 0.5:  # or they are numbered, as gene_1 is
                 keys[own] = rest
     return pd.Index(keys.str.replace(r"^X(?=\d)", "", regex=True))

@@ -97,7 +97,7 @@ class CellTypeModel(Saved):
     def judge(
         self, counts: sp.csr_array, known: np.ndarray, hardware: dict[str, Any]
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The probabilities and labels of cells by `genes`, of which those `known` were measured."""
+        """Probabilities and labels of cells by `genes`, of which those `known` were measured."""
         verdicts = [
             reference.judge(counts[:, own], known[own], hardware)
             for reference, own in zip(self.references, self._columns, strict=True)
