@@ -44,14 +44,14 @@ class Expected(NamedTuple):
         return Expected(*(some[some.isin(genes)] for some in self))
 
     def shows_padding(self, n_cells_with: pd.Series, least_share: float) -> bool:
-        """Chance leaves about as many genes in one or two cells as in none, and padding does not.
+        """Biology leaves about as many genes in one or two cells as in none, and padding does not.
 
         Another tissue lacks many expressed genes and few common ones, and padding takes both alike.
         """
         common = n_cells_with[self.common]
         n_zero, n_rare = (common == 0).sum(), common.between(1, 2).sum()
         least = max(least_share, (n_cells_with[self.expressed] == 0).mean() / 3) * len(common)
-        return bool(n_zero >= max(3, least) and n_zero > 2 * n_rare)
+        return bool(n_zero >= max(3, least) and n_zero > 5 * n_rare)
 
 
 def without_padding(matrix: GeneMatrix, expected: Expected) -> GeneMatrix:
@@ -80,11 +80,22 @@ def padded_batches(matrix: GeneMatrix, expected: Expected) -> Batches:
 
     unmeasured = [matrix.genes[:0]]
     for batch, counts in enumerate(n_cells_with[1:], 1):
-        is_large = (of_cell == batch).sum() >= _FEWEST_CELLS
-        is_padded = is_large and expected.shows_padding(pd.Series(counts, matrix.genes), 0.1)
+        own, rest = (pd.Series(n, matrix.genes) for n in (counts, n_cells_with.sum(0) - counts))
+        is_padded = _lacks_others_too(own, rest, expected)
         of_cell[of_cell == batch] = len(unmeasured) if is_padded else 0
         unmeasured += [matrix.genes[counts == 0]] * is_padded
     return Batches(of_cell, unmeasured)
+
+
+def _lacks_others_too(own: pd.Series, rest: pd.Series, expected: Expected) -> bool:
+    """Cells were picked for lacking common genes, so only other genes can confirm the padding.
+
+    `own` and `rest` count the cells that have each gene, in the batch and outside it.
+    """
+    usual = rest * own.sum() / max(rest[own > 0].sum(), 1)
+    others = expected.expressed.difference(expected.common)
+    others = others[usual[others] >= _FEWEST_CELLS]
+    return len(others) >= 20 and Expected(others, others).shows_padding(own, 0.1)
 
 
 def _lacks(has: np.ndarray, gap: np.ndarray) -> np.ndarray:
@@ -107,4 +118,8 @@ def _gaps(has: np.ndarray) -> list[np.ndarray]:
             gap = ~has[cells].any(axis=0)
             if not cells.all() and has[~cells][:, gap].mean() > 0.1:
                 gaps[gap.tobytes()] = gap
-    return sorted(gaps.values(), key=np.sum)
+    distinct: list[np.ndarray] = []
+    for gap in sorted(gaps.values(), key=np.sum):  # one type of a batch lacks a few genes more
+        if not any((gap & less).sum() > 0.6 * gap.sum() for less in distinct):
+            distinct.append(gap)
+    return distinct

@@ -110,11 +110,13 @@ def _step_errors(block: sp.csr_array) -> np.ndarray:
         lowest.append(_by_cell(np.minimum, values, block, np.inf))
         values = np.where(values > np.repeat(lowest[-1], np.diff(block.indptr)), values, np.inf)
     lowest[2] = np.where(np.isinf(lowest[2]), lowest[1], lowest[2])
+    # 0.01, 0.02 and 0.03 are the steps of rounding, and say nothing.
+    is_rounded = (lowest[0] < 0.25) & (abs(1000 * lowest[0] - np.rint(1000 * lowest[0])) < 1e-4)
     errors = []
     for undo in UNDO.values():
         second, third = undo(np.array(lowest[1:])) / undo(lowest[0])
         errors.append(
-            np.where(third < 1000, np.maximum(abs(second - 2), abs(third - np.rint(third))), 1)
+            np.where((third < 1000) & ~is_rounded, np.maximum(abs(second - 2), abs(third - np.rint(third))), 1)
         )
     return np.transpose(errors)
 
@@ -138,8 +140,11 @@ def judge_scale(cells: Evidence, n_large_columns: int, hint: str | None = None) 
 
     is_log = is_open & cells.is_flat
     own[is_open & cells.is_large] = COUNTS
+    has_linear = proved[COUNTS] or cells.is_large.any() or n_large_columns > STRAY_COLUMNS
+    if has_linear and not _are_normalised(cells.total[is_log]):
+        is_log[:] = False  # they are the shallowest of the cells that are not logarithms
     if proved[1:].sum() >= max(1, (is_open & ~cells.is_large).sum() / 3):
-        scale = Scale(NAMES[1 + proved[1:].argmax()], evidence)
+        scale = Scale(NAMES[1 + proved[1:].argmax()], evidence, proved.sum() >= is_open.sum())
     elif is_log.sum() >= max(1, is_open.sum() / 100):
         scale = _by_size(cells.total[is_log], hint)
     elif proved[COUNTS] >= max(1, is_open.sum() / 3):
@@ -175,12 +180,21 @@ def _by_totals(totals: np.ndarray, is_open: np.ndarray) -> np.ndarray:
     own, totals = np.full(len(totals), UNKNOWN, np.int8), totals[is_open]
     with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
         is_round = abs(totals / 10 ** np.rint(np.log10(totals)) - 1) < 1e-3
-        fits = is_round & (is_round.sum(axis=0) >= max(min(len(totals), 3), len(totals) / 20))
+        fits = is_round & (is_round.sum(axis=0) >= max(min(len(totals), 3), len(totals) / 100))
         if len(totals) > 2:
             is_usual = abs(totals / np.median(totals, axis=0) - 1) < 1e-3
             fits |= is_usual & (is_usual.mean(axis=0) > 0.75)
     own[is_open] = np.where(fits.sum(axis=1) == 1, fits.argmax(axis=1), UNKNOWN)
     return own
+
+
+def _are_normalised(totals: np.ndarray) -> bool:
+    """Whether some cells, if they are logarithms, have totals of about one size."""
+    if len(totals) < 5:
+        return False
+    with np.errstate(invalid="ignore", divide="ignore"):
+        low, high = np.quantile(np.log(totals[:, 1:]), [0.25, 0.75], axis=0)
+    return bool((high - low < 1).any())
 
 
 def _by_size(totals: np.ndarray, hint: str | None) -> Scale:
@@ -194,6 +208,6 @@ def _by_size(totals: np.ndarray, hint: str | None) -> Scale:
     if hint in possible:
         return Scale(str(hint), "uns['log1p'] says so", is_proved=False)
     first, second, *_ = sorted(possible, key=spread.__getitem__)
-    if len(totals) >= 20 and spread[first] < min(0.2, spread[second] / 2):
+    if len(totals) >= 20 and spread[first] < min(0.06, spread[second] / 2):
         return Scale(first, "on this scale cells have the most alike totals", is_proved=False)
     return Scale(possible[0], "the values are small fractions", False, tuple(possible[1:]))

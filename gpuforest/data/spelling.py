@@ -1,10 +1,12 @@
 """Matching gene names that programs have rewritten: HLA-DRA, HLA.DRA and GRCh38_HLA-DRA."""
 
+import re
 from itertools import takewhile
 
 import numpy as np
 import pandas as pd
 
+_PUNCTUATION = re.compile(r"[\W_]+")
 _PREFIXED_SHARE = 0.2  # of all names, which a genome's prefix stands before
 
 
@@ -28,11 +30,11 @@ def respelled(names: pd.Index, wanted: pd.Index) -> pd.Index:
 
 def spelling_keys(names: pd.Index) -> pd.Index:
     """What is left of each name after R's `make.names`, and without a genome's prefix."""
-    keys = pd.Series(names, dtype=object).str.replace(r"[\W_]+", ".", regex=True)
-    first = keys.str.split(".").str[0]
+    keys = pd.Series([_PUNCTUATION.sub(".", name) for name in names], dtype=object)
+    first = pd.Series([key[: key.find(".") + 1] for key in keys], dtype=object)
     for word, share in first.value_counts(normalize=True).head(5).items():
-        own = (first == word) & keys.str.contains(".", regex=False)
-        if share >= _PREFIXED_SHARE and own.sum() > 1:
+        own = first == word
+        if word and share >= _PREFIXED_SHARE and own.sum() > 1:
             ends = zip(
                 keys[own].min().split(".")[:-1], keys[own].max().split(".")[:-1], strict=False
             )

@@ -20,6 +20,7 @@ from gpuforest.data.scale import (
 
 SAMPLED_CELLS = 1_000
 _FEWEST = 20  # cells and genes, to tell that genes were scaled
+_PANEL_GENES = 100
 
 
 class Depth(NamedTuple):
@@ -86,4 +87,8 @@ def _is_scaled(values: sp.csr_array) -> bool:
     sums, squares = values.sum(axis=0)[seen], values.power(2).sum(axis=0)[seen]
     spread = np.sqrt(np.maximum(squares / n_cells - (sums / n_cells) ** 2, 0))
     genes = pd.DataFrame({"cells": n_values[seen], "mean": sums / n_values[seen]})
-    return bool(np.mean(abs(spread - 1) < 0.1) > 0.9 or genes.rank().corr().iloc[0, 1] < -0.5)
+    if len(spread) < _PANEL_GENES:  # the few genes of a panel can be alike by design
+        return bool(np.mean(abs(spread - 1) < 0.05) > 0.8)
+    low, middle, high = np.quantile(spread, [0.25, 0.5, 0.75])
+    is_alike = 0.8 < middle < 1.1 and high < 1.35 * low
+    return bool(is_alike or genes.rank().corr().iloc[0, 1] < -0.5)

@@ -10,7 +10,7 @@ from gpuforest.data.padding import Expected, without_padding
 from gpuforest.data.scale import ScaleError
 from gpuforest.tools.annotation.model import CellTypeModel
 
-_CLEARLY = 2  # times as close as any other base
+_CLEARLY = 1.25  # times as close as any other base
 _AGREEING = 0.99  # of the labels, for the base not to matter
 
 
