@@ -116,7 +116,11 @@ def _step_errors(block: sp.csr_array) -> np.ndarray:
     for undo in UNDO.values():
         second, third = undo(np.array(lowest[1:])) / undo(lowest[0])
         errors.append(
-            np.where((third < 1000) & ~is_rounded, np.maximum(abs(second - 2), abs(third - np.rint(third))), 1)
+            np.where(
+                (third < 1000) & ~is_rounded,
+                np.maximum(abs(second - 2), abs(third - np.rint(third))),
+                1,
+            )
         )
     return np.transpose(errors)
 

@@ -9,8 +9,8 @@ import pytest
 import scipy.sparse as sp
 
 import gpuforest
+from gpuforest.data import spool
 from gpuforest.data.blocks import Streamed
-from gpuforest.tools.annotation import spool
 
 from .simulate import QUICK, experiment
 

@@ -27,7 +27,7 @@ def log_values():
 def test_marker_effects_from_blocks_equal_those_from_the_whole_matrix(monkeypatch):
     monkeypatch.setattr("gpuforest.budget.BLOCK_ENTRIES", 7_000)
     reference = experiment()
-    blocks = as_counts(reference, "reference").counts(reference.var_names)
+    blocks = as_counts(reference, "reference").blocks(reference.var_names)
     effects = Profiles.of(blocks, CODES, len(GENES)).effects([np.array([0, 1]), np.array([2, 3])])
     own, others = log_values()[CODES == 1], log_values()[np.isin(CODES, [2, 3])]
     spread = np.sqrt(own.var(axis=0) + others.var(axis=0)) + NOISE_FLOOR

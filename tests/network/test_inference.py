@@ -11,7 +11,7 @@ from sklearn.ensemble import RandomForestRegressor
 
 import gpuforest
 from gpuforest.engine import summaries
-from gpuforest.tools.network import columns, forests
+from gpuforest.tools.network import forests
 from tests.network.simulate import EDGES, REGULATORS, expression
 
 TABLE = expression()
@@ -68,8 +68,6 @@ def test_every_form_of_anndata_gives_the_same(form, tmp_path, monkeypatch):
     cells.layers["counts"], cells.raw = cells.X.copy(), cells
     cells.write_h5ad(tmp_path / "cells.h5ad")
     monkeypatch.setattr("gpuforest.budget.BLOCK_ENTRIES", 300)
-    monkeypatch.setattr("gpuforest.budget.BLOCK_ENTRIES", 400)
-    monkeypatch.setattr(columns, "_HELD_VALUES", 250)
     assert_same(infer(cells), expected)
     assert_same(infer(cells[:, ::-1]), expected)
     assert_same(infer(anndata.read_h5ad(tmp_path / "cells.h5ad", backed="r")), expected)

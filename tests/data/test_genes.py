@@ -6,8 +6,9 @@ import scipy.sparse as sp
 
 import gpuforest
 from gpuforest.data.choice import as_counts
-
-from .simulate import (
+from gpuforest.data.genes import is_numbered
+from gpuforest.data.spelling import respelled
+from tests.cells.simulate import (
     GENES,
     QUICK,
     accuracy,
@@ -116,7 +117,8 @@ def test_missing_genes_are_unknown_and_not_zero():
     zeroed.X = zeroed.X.multiply(~np.isin(GENES, lost)).tocsr()
     rows = (absent.obs["type"] == "CD4 T").to_numpy()
     column = model().classes.get_loc("CD4 T")
-    unknown, zero = (a.obsm["gpuforest_proba"][rows, column] for a in (absent, annotated(zeroed)))
+    unknown = absent.obsm["gpuforest_proba"][rows, column]
+    zero = annotated(zeroed[rows][:9]).obsm["gpuforest_proba"][:, column]  # too few to look padded
     assert accuracy(absent) > 0.95
     assert unknown.mean() > zero.mean()
     assert absent.uns["gpuforest"]["overlap"]["shared_genes"].item() == len(GENES) - len(lost)
@@ -129,6 +131,56 @@ def test_missing_genes_are_unknown_and_not_zero():
 def test_too_many_missing_genes_point_to_reference(kept, message):
     with pytest.raises(ValueError, match=f"{message}.*reference="):
         annotated(query()[:, kept])
+
+
+@pytest.mark.parametrize("column", ["_index", "features", "Gene", "anything"])
+@pytest.mark.parametrize("first", [0, 1])
+def test_row_numbers_are_never_names(column, first):
+    adata = query()[:, ::-1].copy()
+    about = {"kind": "coding", column: adata.var_names}
+    adata.var = pd.DataFrame(about, np.arange(first, 300 + first).astype(str))
+    assert_same_result(annotated(adata))
+    del adata.var[column]
+    with pytest.raises(ValueError, match="genes are numbered"):
+        gpuforest.train(adata, "type")
+
+
+def test_entrez_ids_are_names():
+    assert not is_numbered(pd.Index(["915", "916", "931", "4069"]))
+
+
+SPELLINGS = {
+    "R": lambda name: ("X" if name[0].isdigit() else "") + name.replace("-", "."),
+    "Cell Ranger": "GRCh38-2020-A_{}".format,
+    "Seurat": "GRCh38-{}".format,
+    "padded": "mm10___{}".format,
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+@pytest.mark.parametrize("side", [0, 1])
+def test_names_that_a_program_has_rewritten_are_matched(spelling, side):
+    names = [[name, f"{name}-AS1", f"7{name}"][i % 3] for i, name in enumerate(GENES)]
+    pair = query(), experiment()
+    pair[0].var_names = pair[1].var_names = names
+    pair[side].var_names = [SPELLINGS[spelling](name) for name in names]
+    gpuforest.annotate(pair[0], reference=pair[1], labels="type", **QUICK)
+    assert pair[0].uns["gpuforest"]["overlap"]["shared_genes"].item() == 300
+    assert "spelled differently" in pair[0].uns["gpuforest"]["checks"][2]
+    assert accuracy(pair[0]) == 1
+
+
+@pytest.mark.parametrize(
+    ("names", "wanted", "result"),
+    [
+        ("A.1 B.1", "A-1 A_1 B-1", "A.1 B-1"),
+        ("A.1 A-1 C", "A-1 D", "A.1 A-1 C"),
+        ("gene_1 gene_2", "peak_1 peak_2", "gene_1 gene_2"),
+        ("hg_C3 hg_LYZ mm_C3 mm_Lyz2", "C3 LYZ", "hg_C3 LYZ mm_C3 mm_Lyz2"),
+    ],
+)
+def test_an_ambiguous_spelling_is_not_matched(names, wanted, result):
+    assert list(respelled(pd.Index(names.split()), pd.Index(wanted.split()))) == result.split()
 
 
 def test_a_panel_restricts_the_model():

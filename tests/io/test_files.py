@@ -15,8 +15,7 @@ import gpuforest
 from gpuforest.data.choice import as_counts
 from gpuforest.io.hdf5 import _UnfailingFile
 from gpuforest.io.writing import write_annotation, write_table
-
-from .simulate import GENES, assert_same_result, model, query
+from tests.cells.simulate import GENES, assert_same_result, model, query
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*[Zz]arr")
 
@@ -82,7 +81,7 @@ def write_old_h5ad(path, form):
 
 def assert_is_the_query(adata):
     assert (list(adata.obs_names), list(adata.var_names)) == (list(query().obs_names), GENES)
-    (counts,) = as_counts(adata, "query").counts(pd.Index(GENES))
+    (counts,) = as_counts(adata, "query").blocks(pd.Index(GENES))
     np.testing.assert_array_equal(counts.toarray(), query().X.toarray())
 
 

@@ -66,6 +66,41 @@ def test_totals_are_neither_a_cell_nor_a_gene(tmp_path):
     )
 
 
+def test_a_last_row_that_is_no_sum_is_data_or_an_error(tmp_path):
+    text = "gene,c1,c2\nCD3E,1,0\nMS4A1,0,3\nSUM,7,0\n"
+    assert list(read_cells(write(tmp_path, text), genes=GENES).var_names)[-1] == "SUM"
+    with pytest.raises(ValueError, match="'Total', but is not the sum"):
+        read_cells(write(tmp_path, text.replace("SUM", "Total")), genes=GENES)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "c1,002,c 3,gene\n0,3,0,CD3E\n1.5,0,0,NA\n2,0.25,7,MS4A1\n",
+        "CD3E,NA,MS4A1,cell\n0,1.5,2,c1\n3,0,0.25,002\n0,0,7,c 3\n",
+        '# Program:featureCounts; Command:"-a" "x"\nGeneid\tChr\tStart\tLength\tc1\t002\tc 3\n'
+        "CD3E\t1;1\t5;90\t900\t0\t3\t0\nNA\t2\t7\t80\t1.5\t0\t0\nMS4A1\t3\t8\t70\t2\t.25\t7\n",
+        ",Entrez Gene ID,c1,002,c 3\nCD3E,916,0,3,0\nNA,NA,1.5,0,0\nMS4A1,931,2,.25,7\n",
+        ",c1,002,c 3\nnUMI,9,8,7\nCD3E,0,3,0\nNA,1.5,0,0\nMS4A1,2,.25,7\n__no_feature,5,5,5\n",
+        ",nCount_RNA,percent.mt,CD3E,NA,MS4A1\nc1,9,1.2,0,1.5,2\n002,8,3,3,0,.25\nc 3,7,0,0,0,7\n",
+        "A; b; c; d; e\n,note,CD3E,NA,MS4A1\nc1,a;b;c,0,1.5,2\n002,a;b;c,3,0,.25\nc 3,a;b;c,0,0,7\n",
+        "Counts, day 3, run 2, lane 1\n" + CLEAN,
+        ",CD3E,NA,MS4A1,note\nc1,0,1.5,2,x\n002,3,0,.25,\nc 3,0,0,7,y\n",
+    ],
+)
+def test_names_and_annotations_wherever_programs_put_them(text, tmp_path):
+    assert_clean(read_cells(write(tmp_path, text), genes=GENES))
+
+
+def test_a_column_of_numbers_under_any_name_is_no_cell(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.poisson(0.5, (40, 6)), [f"G{i}" for i in range(40)], list("abcdef"))
+    table.insert(2, "size_nt", rng.integers(500, 9000, 40))
+    adata = read_cells(write(tmp_path, table.to_csv()), genes_in="rows")
+    assert list(adata.obs_names) == list("abcdef")
+    assert list(adata.var["size_nt"]) == list(table["size_nt"])
+
+
 def test_which_way_round(tmp_path):
     path = write(tmp_path, CLEAN)
     assert_clean(read_cells(path, cells=CELLS))
@@ -95,6 +130,9 @@ def test_columns_of_text_and_of_labels_go_to_obs(tmp_path):
         (";a;b\nx;1.234;0\ny;0;12.500\n", "1.234 could have decimals or a thousands"),
         (";a;b\nx;1,5;0\ny;0.5;2\n", "'0.5' in row 'y'"),
         ("\n\n", "is empty"),
+        ("CD3E,1,4,2\nMS4A1,0,3,0\nNA,4,0,1\n", "has no header"),
+        ("x,0,0,2\ny,0,3,0\nz,4,0,1\n", "has no header"),
+        (CLEAN.replace("1.5", "inf"), "'inf' in row 'c1'"),
         (",CD3E,NA,MS4A1\n", "not an expression table"),
     ],
 )
@@ -113,6 +151,8 @@ def test_faults_are_named_and_never_misread(text, message, tmp_path):
         ("type,cell\nB,c1\nT cell,002\n", None),
         ("DONOR\tTYPE\nc1\tx\tB\n002\ty\tT cell\n", "type"),
         ('"","cell","type"\n"1","c1","B"\n"2","002","T cell"\n', "type"),
+        ('"orig.ident" "type"\n"c1" "p" "B"\n"002" "p" "T cell"\n"c 3" "p" NA\n', "type"),
+        ("cell,note,type\nc1,a;b;c;d,B\n002,a;b;c;d,T cell\nc 3,a;b;c;d,#N/A\n", "type"),
         ("B\nT cell\nNA\n", None),
         ("type\nB\nT cell\nNA\n", None),
     ],

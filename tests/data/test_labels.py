@@ -5,8 +5,7 @@ import pytest
 
 import gpuforest
 from gpuforest.data.labels import cell_types, rank_within_type, training_types
-
-from .simulate import KNOWN, QUICK, accuracy, experiment, query
+from tests.cells.simulate import KNOWN, QUICK, accuracy, experiment, query
 
 FLAT = {**QUICK, "hierarchy": False}
 
@@ -22,7 +21,8 @@ def labelled(values):
         (["a", "b", "nan", ""], ["a", "b", None, None]),
         (pd.Categorical(["b", "a", "a", "b"], ["unused", "b", "a"]), ["b", "a", "a", "b"]),
         ([2.0, 10.0, np.nan, 2.0], ["2", "10", None, "2"]),
-        ([1, "1", "NA", "None"], ["1", "1", "NA", "None"]),
+        ([1, "1", "NA", "None"], ["1", "1", None, None]),
+        (["Unknown ", "#n/a", "Unknown T", "NK"], [None, None, "Unknown T", "NK"]),
     ],
 )
 def test_only_real_labels_become_types(values, expected):
@@ -55,12 +55,24 @@ def test_the_order_of_categories_does_not_matter():
     assert results[0]["2"][:12].min() > 0.5
 
 
-def test_a_type_with_one_cell():
+def test_a_type_with_one_cell_is_left_out_so_that_no_model_holds_a_cell():
     reference = experiment(50, ["B", "mono", "stromal"])[:101]
-    result = experiment(10, ["B", "mono"], seed=1)
-    gpuforest.annotate(result, reference=reference, labels="type", **QUICK)
-    assert list(result.uns["gpuforest"]["classes"]) == ["B", "mono", "stromal"]
-    assert accuracy(result) == 1
+    with pytest.warns(UserWarning, match=r"types that have one cell: \['stromal'\]"):
+        model = gpuforest.train(reference, "type", **QUICK)
+    without = gpuforest.train(reference[:100], "type", **QUICK)
+    pd.testing.assert_frame_equal(model.markers(None), without.markers(None))
+    with pytest.raises(ValueError, match="two cells each.*not averages or bulk"):
+        gpuforest.train(experiment(1), "type")
+
+
+def test_a_bulk_reference_is_named_as_the_reason_for_unassigned_cells():
+    bulk, cells, rng = experiment(3), query(), np.random.default_rng(0)
+    bulk.X = experiment(3000).X.toarray().reshape(15, 1000, -1).sum(axis=1)
+    cells.X.data = rng.binomial(cells.X.data.astype(int), 0.2).astype(np.float32)
+    with pytest.warns(UserWarning, match="are unassigned.*300 genes.*bulk samples"):
+        gpuforest.annotate(cells, reference=bulk, labels="type", **QUICK)
+    assert "bulk" in cells.uns["gpuforest"]["checks"][-1]
+    assert accuracy(cells) > 0.8
 
 
 def test_any_spelling_survives_the_model_file_and_h5ad(tmp_path):
@@ -103,7 +115,7 @@ def test_ranks_number_each_type_from_zero():
 @pytest.mark.parametrize("other", ["naïve T ", "naïve\xa0T", "nai\u0308ve T", "Naïve T"])
 def test_labels_that_look_alike_are_pointed_out(other):
     adata = experiment(2)
-    adata.obs["type"] = ["naïve T", other, *["B"] * 8]
+    adata.obs["type"] = ["naïve T", other] * 2 + ["B"] * 6
     with pytest.warns(UserWarning, match="differ only in") as caught:
         assert len(training_types(adata, "type").categories) == 3
     assert ascii(other) in str(caught[0].message)

@@ -1,0 +1,66 @@
+"""Genes filled in with zeros give the result of dropping them, and true zeros stay zeros."""
+
+import anndata
+import numpy as np
+import pytest
+
+import gpuforest
+from tests.cells.simulate import (
+    KNOWN,
+    QUICK,
+    annotated,
+    assert_same_result,
+    experiment,
+    lineage_genes,
+    own_genes,
+)
+
+MEASURED = np.random.default_rng(0).random(300) > 0.25
+
+
+def padded(adata, measured=MEASURED):
+    adata.X = adata.X.multiply(measured).tocsr()
+    return adata
+
+
+def said(adata):
+    return " ".join(adata.uns["gpuforest"]["checks"])
+
+
+def test_with_a_model():
+    result = annotated(padded(experiment(seed=1)))
+    assert f"Left out {sum(~MEASURED)} genes" in said(result)
+    assert_same_result(result, annotated(experiment(seed=1)[:, MEASURED]))
+
+
+@pytest.mark.parametrize("side", [0, 1])
+def test_with_a_reference_whichever_is_padded(side):
+    results = []
+    for change in padded, lambda adata: adata[:, MEASURED].copy():
+        pair = [experiment(12, seed=1), experiment()]
+        pair[side] = change(pair[side])
+        gpuforest.annotate(pair[0], reference=pair[1], labels="type", **QUICK)
+        results.append(pair[0])
+    assert_same_result(*results)
+
+
+def test_one_batch_of_an_outer_join_in_any_order():
+    whole, part = experiment(seed=1), experiment(20, seed=2)[:, MEASURED]
+    joined = anndata.concat([whole, part], join="outer")
+    result = annotated(joined[np.random.default_rng(0).permutation(300)])
+    assert f"{sum(~MEASURED)} genes are zero in a batch of 100 cells" in said(result)
+    assert_same_result(result[part.obs_names], annotated(part))
+    assert_same_result(result[whole.obs_names], annotated(whole))
+
+
+def test_a_sorted_population_keeps_its_true_zeros():
+    absent = [gene for name in KNOWN[1:] for gene in own_genes(name) + lineage_genes(name)]
+    cells = experiment(60, ["B"], seed=1)
+    result = annotated(padded(cells, ~cells.var_names.isin(absent)))
+    assert "zero" not in said(result)
+    assert (result.obs["gpuforest_best"] == "B").all()
+
+
+def test_a_query_that_is_mostly_padding_is_refused():
+    with pytest.raises(ValueError, match="marker genes.*zero throughout count as lacking"):
+        annotated(padded(experiment(seed=1), np.arange(300) % 3 == 0))
