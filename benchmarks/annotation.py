@@ -28,8 +28,9 @@ from sklearn.metrics import f1_score
 from threadpoolctl import threadpool_limits
 
 import gpuforest
+from gpuforest.data.choice import as_counts
 from gpuforest.data.labels import cell_types
-from gpuforest.data.matrix import Expression, choose_expression, log_normalise
+from gpuforest.data.matrix import GeneMatrix, log_normalise
 from gpuforest.tools.annotation.linear import LinearVoter
 from gpuforest.tools.annotation.markers import Profiles
 
@@ -77,10 +78,10 @@ def ours(reference: AnnData, query: AnnData, **options: Any) -> Result:
 
 def on_shared_genes(reference: AnnData, query: AnnData) -> tuple[pd.Index, Any, Any]:
     """The genes of both, and the counts of each on them."""
-    pair = choose_expression(reference, "reference"), choose_expression(query, "query")
+    pair = as_counts(reference, "reference"), as_counts(query, "query")
     genes = pair[0].genes.intersection(pair[1].genes)
 
-    def counts(expression: Expression) -> Any:
+    def counts(expression: GeneMatrix) -> Any:
         everything = np.ones(expression.matrix.shape[0], bool)
         return expression.cells(everything)[:, expression.genes.get_indexer(genes)]
 

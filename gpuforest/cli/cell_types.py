@@ -216,7 +216,7 @@ class Job:
         from gpuforest.io.writing import write_annotation, write_table
         from gpuforest.tools.annotation.annotation import annotate_in_place
 
-        mapping = self.truth_mapping and read_renaming(self.truth_mapping)
+        mapping = read_renaming(self.truth_mapping) if self.truth_mapping else None
         model: CellTypeModel = annotate_in_place(adata, key_added=self.key, **arguments)
         extras, markers = [], None
         if self.smooth_by is not None:

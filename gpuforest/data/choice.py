@@ -79,7 +79,8 @@ def as_counts(
     named = [_named(role, source, *candidates[source], gene_symbols, wanted) for source in sources]
     hint = _BASES.get(dict(adata.uns["log1p"]).get("base")) if "log1p" in adata.uns else None
 
-    faults, unproved = [], []
+    faults: list[str] = []
+    unproved: list[GeneMatrix] = []
     ranked = _most_genes_first(named, wanted)
     for n_genes, found in ranked:
         if unproved and n_genes < ranked[0][0] / 50:  # too few to be worth a proof

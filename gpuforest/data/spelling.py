@@ -25,7 +25,7 @@ def respelled(names: pd.Index, wanted: pd.Index) -> pd.Index:
         by_key.append(spellings[~spellings.index.duplicated(keep=False)])
     old, new = by_key[0].align(by_key[1], join="inner")
     place = pd.Index(old).get_indexer(names)
-    return pd.Index(np.where(place >= 0, np.append(new, None)[place], names), dtype=object)
+    return pd.Index(np.where(place >= 0, np.append(new, "")[place], names), dtype=object)
 
 
 def spelling_keys(names: pd.Index) -> pd.Index:

@@ -85,9 +85,8 @@ def _lines(path: Path, layout: Layout) -> Iterator[str]:
         for line in islice(file, layout.first_line, None):
             if not delimited.is_blank(line):
                 line = line.rstrip(f"{separator}\r\n")
-                yield (
-                    line + separator * (width - 1 - line.count(separator)) if ends_in_text else line
-                )
+                padding = separator * (width - 1 - line.count(separator)) if ends_in_text else ""
+                yield f"{line}{padding}\n"
 
 
 def _numbers(path: Path, layout: Layout) -> Iterator[tuple[int, list[str], list[int]]]:

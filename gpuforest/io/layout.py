@@ -75,10 +75,16 @@ def _head(path: Path, separator: str) -> tuple[int, list[str], list[list[str]]]:
             "at least two columns of values, and commas, semicolons or tabs between fields."
         )
     top = wide[0]
-    while top + 2 < len(table) and not any(map(NUMBER.fullmatch, table[top + 1][1:])):
-        top += 1  # a title can have as many fields as the header
+    while top + 2 < len(table) and _is_title(table[top], table[top + 1]):
+        top += 1
     header = [""] * (width - len(table[top])) + table[top]  # R leaves out the first name
     return lines[top], header, list(table[top + 1 :])
+
+
+def _is_title(row: list[str], below: list[str]) -> bool:
+    """A title can have as many fields as the header. They are phrases, and names come below."""
+    are_names = len(set(below)) == len(below) and not any(map(NUMBER.fullmatch, below[1:]))
+    return are_names and sum(" " in field for field in row) > sum(" " in field for field in below)
 
 
 def _are_words(fields: list[str]) -> bool:

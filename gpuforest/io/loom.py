@@ -38,7 +38,8 @@ def _attributes(
     group: Any, length: int, titles: tuple[str, ...]
 ) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
     """Those with one value each, indexed by the first of `titles` there is, and the matrices."""
-    columns, matrices = {}, {}
+    columns: dict[str, Any] = {}
+    matrices: dict[str, Any] = {}
     for name, dataset in group.items():
         if dataset.ndim == 1 and dataset.dtype.kind in "OS":  # old files escape what is not ASCII
             columns[name] = [html.unescape(text) for text in dataset.asstr("utf-8")[...]]

@@ -61,7 +61,7 @@ def test_a_type_with_one_cell_is_left_out_so_that_no_model_holds_a_cell():
         model = gpuforest.train(reference, "type", **QUICK)
     without = gpuforest.train(reference[:100], "type", **QUICK)
     pd.testing.assert_frame_equal(model.markers(None), without.markers(None))
-    with pytest.raises(ValueError, match="two cells each.*not averages or bulk"):
+    with pytest.raises(ValueError, match=r"two cells each.*not averages or bulk"):
         gpuforest.train(experiment(1), "type")
 
 
@@ -69,7 +69,7 @@ def test_a_bulk_reference_is_named_as_the_reason_for_unassigned_cells():
     bulk, cells, rng = experiment(3), query(), np.random.default_rng(0)
     bulk.X = experiment(3000).X.toarray().reshape(15, 1000, -1).sum(axis=1)
     cells.X.data = rng.binomial(cells.X.data.astype(int), 0.2).astype(np.float32)
-    with pytest.warns(UserWarning, match="are unassigned.*300 genes.*bulk samples"):
+    with pytest.warns(UserWarning, match=r"are unassigned.*300 genes.*bulk samples"):
         gpuforest.annotate(cells, reference=bulk, labels="type", **QUICK)
     assert "bulk" in cells.uns["gpuforest"]["checks"][-1]
     assert accuracy(cells) > 0.8

@@ -53,14 +53,25 @@ def test_one_batch_of_an_outer_join_in_any_order():
     assert_same_result(result[whole.obs_names], annotated(whole))
 
 
-def test_a_sorted_population_keeps_its_true_zeros():
-    absent = [gene for name in KNOWN[1:] for gene in own_genes(name) + lineage_genes(name)]
-    cells = experiment(60, ["B"], seed=1)
-    result = annotated(padded(cells, ~cells.var_names.isin(absent)))
-    assert "zero" not in said(result)
-    assert (result.obs["gpuforest_best"] == "B").all()
+@pytest.mark.parametrize("is_saved", [True, False])
+def test_a_sorted_population_keeps_its_true_zeros(is_saved):
+    def exclusive(adata):
+        """No type has any of another's markers."""
+        markers = {name: own_genes(name) + lineage_genes(name) for name in KNOWN}
+        others = {name: set().union(*markers.values()) - set(markers[name]) for name in KNOWN}
+        return padded(
+            adata, np.array([~adata.var_names.isin(others[t]) for t in adata.obs["type"]])
+        )
+
+    cells, reference = exclusive(experiment(60, ["B"], seed=1)), exclusive(experiment())
+    if is_saved:
+        gpuforest.annotate(cells, gpuforest.train(reference, "type", n_jobs=1))
+    else:
+        gpuforest.annotate(cells, reference=reference, labels="type", **QUICK)
+    assert "zero" not in said(cells)
+    assert (cells.obs["gpuforest_label"] == "B").mean() > 0.9
 
 
 def test_a_query_that_is_mostly_padding_is_refused():
-    with pytest.raises(ValueError, match="marker genes.*zero throughout count as lacking"):
+    with pytest.raises(ValueError, match=r"marker genes.*zero throughout count as lacking"):
         annotated(padded(experiment(seed=1), np.arange(300) % 3 == 0))

@@ -93,7 +93,7 @@ def test_the_reference_settles_a_base_that_the_values_leave_open(base, name):
 
 def test_a_base_that_stays_open_is_asked_for():
     reference = blurred(experiment(), 2)
-    with pytest.raises(ValueError, match="could be 'log1p' or 'log2'.*scale="):
+    with pytest.raises(ValueError, match=r"could be 'log1p' or 'log2'.*scale="):
         gpuforest.train(reference, "type", **QUICK)
     assert (
         "log2: as stated"

@@ -46,7 +46,7 @@ def test_reordered_genes_on_disk_or_in_dask(form, tmp_path):
 
 
 def test_genes_that_cannot_be_matched_are_named():
-    with pytest.raises(ValueError, match="lacks 2 of the 300 genes.*'GENE0'"):
+    with pytest.raises(ValueError, match=r"lacks 2 of the 300 genes.*'GENE0'"):
         forest().predict(query()[:, 2:])
     with pytest.warns(UserWarning, match="not unique"):
         twice = query()[:, [0, *range(300)]].copy()
@@ -77,7 +77,8 @@ def test_cells_without_a_label_take_no_part():
     cells.obs["type"] = cells.obs["type"].mask(np.arange(200) % 4 == 0, "Unknown")
     with pytest.warns(UserWarning, match="Leaving out 50 of 200"):
         model = forest(cells, "type")
-    assert model.forest_ == forest(cells[cells.obs["type"] != "Unknown"], "type").forest_
+    without = forest(cells[cells.obs["type"] != "Unknown"], "type")
+    np.testing.assert_array_equal(model.predict_proba(query()), without.predict_proba(query()))
 
 
 def test_tables_carry_the_names_of_genes_and_cells():

@@ -81,7 +81,8 @@ class ReferenceModel(Saved):
     def expected(self) -> Expected:
         """What a query of the same tissue has, whatever its types."""
         means = self.likeness.centroids
-        specific = self.markers[self.flat.columns][means.min(axis=0) < 0.3 * means.max(axis=0)]
+        differs = (means.min(axis=0) < 0.3 * means.max(axis=0)) | (self.effects.max(axis=0) > 0.75)
+        specific = self.markers[self.flat.columns][differs]
         return Expected.from_abundance(self.abundance, self.abundance.index[specific])
 
     def marker_table(self) -> pd.DataFrame:
