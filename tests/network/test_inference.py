@@ -81,7 +81,7 @@ def test_a_backed_matrix_is_never_held_whole(tmp_path, monkeypatch):
     anndata.AnnData(sp.csr_matrix(values)).write_h5ad(tmp_path / "cells.h5ad")
     cells = anndata.read_h5ad(tmp_path / "cells.h5ad", backed="r")
     monkeypatch.setattr("gpuforest.budget.BLOCK_ENTRIES", 50_000)
-    infer(cells[:50].to_memory(), ["0", "1"], ["2"], 1)
+    infer(cells, cells.var_names[:20], ["30"], 1)  # which compiles
     tracemalloc.start()
     infer(cells, cells.var_names[:20], ["30"], 1)
     peak = tracemalloc.get_traced_memory()[1]
