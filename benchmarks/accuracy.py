@@ -26,7 +26,7 @@ def pairs(kind: str) -> Iterator[tuple[str, Any, Any]]:
     def theirs(family: str, **options: Any) -> Any:
         return getattr(tree if family == "DecisionTree" else ensemble, family + kind)(**options)
 
-    shared = {"max_features": ours("RandomForest").max_features, "n_jobs": -1}
+    shared = {"max_features": "sqrt" if kind == "Classifier" else 1 / 3, "n_jobs": -1}
     yield "DecisionTree", ours("DecisionTree"), theirs("DecisionTree")
     yield "BaggedTrees", ours("BaggedTrees"), theirs("RandomForest", max_features=None, n_jobs=-1)
     for family in "RandomForest", "ExtraTrees":
