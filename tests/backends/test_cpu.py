@@ -132,7 +132,7 @@ def test_one_large_tree_gets_a_team_and_a_forest_does_not(monkeypatch):
     gf.DecisionTreeClassifier(n_jobs=2, backend="cpu").fit(X, y)
     gf.BaggedTreesClassifier(4, n_jobs=2, backend="cpu").fit(X, y)
     gf.DecisionTreeClassifier(n_jobs=2, backend="cpu").fit(X[:20], y[:20])
-    assert [(how.n_teams, how.team_size) for how in chosen] == [(1, 2), (2, 1), (0, 1)]
+    assert [(how.n_teams, how.team_size) for how in chosen] == [(0, 2), (2, 1), (0, 1)]
 
 
 def test_phases_are_timed_only_on_request():

@@ -11,6 +11,7 @@ from gpuforest_kernels.host import trees_that_fit
 from gpuforest_kernels.tables import SQUARED_ERROR, Batch, Task, is_weighted, n_rows_of
 
 _WORK_FOR_A_THREAD = 100_000  # of a batch. Less is done before a thread would have started
+_BRIEF_WORK = 50_000_000  # of a tree, for which Ctrl-C can wait
 _WORK_FOR_A_MEMBER = 1_000_000  # of a tree, for each member of its team
 _NEAR_BYTES = 700_000  # that stay in a core's own cache
 _CACHED_BYTES = 1 << 20  # a matrix that is this small is near in any form
@@ -47,7 +48,9 @@ def choose(
     n_threads = min(n_threads, trees_that_fit(tree_bytes, free_bytes))
     work = int(n_rows * min(max_depth, 2 * log2(n_rows + 1)) * max_features)
     team_size = max(min(n_threads // n_trees, work // _WORK_FOR_A_MEMBER), 1)
-    n_teams = n_threads // team_size if work * n_trees >= _WORK_FOR_A_THREAD else 0
+    n_teams = min(n_threads // team_size, n_trees)
+    if work * n_trees < _WORK_FOR_A_THREAD or (n_teams == 1 and work < _BRIEF_WORK):
+        n_teams = 0
 
     room, share = free_bytes - n_threads * tree_bytes, max_features / sizes.n_features
     n_slots, slot_rows = _slots(sizes, task, batch, share, room // n_threads)
