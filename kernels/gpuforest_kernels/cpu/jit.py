@@ -50,6 +50,11 @@ def inlined(function: Callable[..., Any]) -> Any:
     return register_jitable(**_INLINED)(function)
 
 
+def pasted(function: Callable[..., Any]) -> Any:
+    """A step with one caller, which mostly calls long steps. Alone, it would compile them again."""
+    return njit(inline="always", **_OPTIONS)(function)
+
+
 class TableType(types.NamedTuple):
     """Of the named tuples that have methods, so that no other tuple's fields are hidden by one."""
 

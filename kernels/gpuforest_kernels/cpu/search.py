@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from gpuforest_kernels.cpu import bitmaps, gathering, recoding, short_lists
 from gpuforest_kernels.cpu.clock import GATHER, SCORE, lap
 from gpuforest_kernels.cpu.gathering import Candidates, Gathering
-from gpuforest_kernels.cpu.jit import inlined, u
+from gpuforest_kernels.cpu.jit import inlined, pasted, u
 from gpuforest_kernels.cpu.lanes import store
 from gpuforest_kernels.cpu.layouts import ByRow, Columns, fewest_for_short_list
 from gpuforest_kernels.cpu.short_lists import ShortLists
@@ -25,7 +25,7 @@ class Search(NamedTuple):
     queues: Array  # int64 (2, candidates): those with short lists, and those for a histogram
 
 
-@inlined
+@pasted
 def search_candidates(
     columns: Columns,
     by_row: ByRow,
