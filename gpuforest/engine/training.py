@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuforest.data.blocks import Streamed
 from gpuforest.engine import backends, pruning
-from gpuforest.engine.matrices import Source, as_matrix, binned_size
+from gpuforest.engine.matrices import Source, as_matrix
 from gpuforest.engine.plan import CRITERIA, Plan
 from gpuforest.engine.sampling import RowOrder
 from gpuforest.engine.tasks import Layout, tables_of
@@ -108,7 +108,8 @@ def _bin(
         binned = host.bin(host.load(matrix), *settings)
     with suppress(MemoryError):  # its traceback would hold on to what was allocated
         return backend.adopt(binned)
-    raise MemoryError(backends.no_room(backend, binned_size(matrix)))
+    n_bytes = sum(array.nbytes for array in (*binned[:-1], *binned.bins))
+    raise MemoryError(backends.no_room(backend, n_bytes))
 
 
 def watched(

@@ -248,9 +248,9 @@ def test_little_memory_gives_smaller_batches_and_the_same_forest():
 
 
 def test_values_that_do_not_fit_the_device_are_binned_by_the_host():
-    device, model = EmulatedDevice(free_bytes=400_000), gf.AdaBoostClassifier(n_estimators=2)
+    device, model = EmulatedDevice(free_bytes=900_000), gf.AdaBoostClassifier(n_estimators=2)
     model.set_params(max_bins=3)
-    assert_equals_cpu(CudaBackend(device), model, *cases.counts(100, 2500), None)
+    assert_equals_cpu(CudaBackend(device), model, *cases.counts(500, 1200), None)
     assert "bin_features" not in {name for name, _, _ in device.launches}
 
 
