@@ -184,6 +184,7 @@ def _by_totals(totals: np.ndarray, is_open: np.ndarray) -> np.ndarray:
     own, totals = np.full(len(totals), UNKNOWN, np.int8), totals[is_open]
     with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
         is_round = abs(totals / 10 ** np.rint(np.log10(totals)) - 1) < 1e-3
+        is_round &= totals < LARGEST_TOTAL  # as log10, a count of 30 makes a total of 10**30
         fits = is_round & (is_round.sum(axis=0) >= max(min(len(totals), 3), len(totals) / 100))
         if len(totals) > 2:
             is_usual = abs(totals / np.median(totals, axis=0) - 1) < 1e-3

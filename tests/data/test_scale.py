@@ -214,3 +214,13 @@ def test_a_stated_scale_must_be_possible():
         judged(100 * query().X, "log1p")
     with pytest.raises(ValueError, match="scale must be one of"):
         annotated(query(), scale="tpm")
+
+
+@pytest.mark.parametrize("share", [0.003, 0.2])
+def test_counts_with_some_fractions_as_from_alevin_or_rsem(share):
+    rng = np.random.default_rng(0)
+    values = experiment().X.toarray().astype(float)
+    values[:, 0] = rng.integers(20, 60, len(values))
+    values *= np.where(rng.random(values.shape) < share, rng.random(values.shape), 1)
+    scale = judged(values)
+    assert (scale.name, scale.exceptions) == ("counts", None)
