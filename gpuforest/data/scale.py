@@ -58,6 +58,7 @@ class Evidence(NamedTuple):
 
     n_values: np.ndarray
     is_whole: np.ndarray
+    is_mostly_whole: np.ndarray  # of its values above 1, as when only some reads are shared out
     is_large: np.ndarray  # several values are too high for logarithms
     is_flat: np.ndarray  # values are sizeable and of one order of magnitude, as logarithms are
     step_error: np.ndarray  # (cells, scales): see `_step_errors`
@@ -75,8 +76,10 @@ def examine(block: sp.csr_array) -> Evidence:
     errors, totals = np.full((2, len(n_values), len(UNDO)), np.nan, np.float32)
     totals[:, COUNTS] = _by_cell(np.add, values, block, 0)
     if is_whole.all():
-        return Evidence(n_values, is_whole, ~is_whole, ~is_whole, errors, totals)
+        return Evidence(n_values, is_whole, is_whole, ~is_whole, ~is_whole, errors, totals)
 
+    votes = np.where(values == np.rint(values), 1, -1) * (values > 1)
+    is_mostly_whole = _by_cell(np.add, votes, block, 0) > 0
     n_large = _by_cell(np.add, (values > LARGEST_LOG).astype(np.int32), block, 0)
     is_large = n_large > np.minimum(STRAY_COLUMNS, n_values / 4)
     small = np.where(values > LARGEST_LOG, 0, values)
@@ -87,7 +90,7 @@ def examine(block: sp.csr_array) -> Evidence:
         if ((errors.min(axis=1) > _TIGHT) & ~is_whole).any():
             for scale, undo in list(enumerate(UNDO.values()))[1:]:
                 totals[:, scale] = _by_cell(np.add, undo(small), block, 0)
-    return Evidence(n_values, is_whole, is_large, is_flat, errors, totals)
+    return Evidence(n_values, is_whole, is_mostly_whole, is_large, is_flat, errors, totals)
 
 
 def _by_cell(
@@ -134,6 +137,9 @@ def judge_scale(cells: Evidence, n_large_columns: int, hint: str | None = None) 
     if cells.is_whole.all():
         return Scale("counts", "all values are whole numbers")
     own, evidence = _by_steps(cells), "on this scale a cell's values are multiples of its lowest"
+    is_shared_out = (own == UNKNOWN) & cells.is_mostly_whole
+    if is_shared_out.sum() > (~cells.is_whole).sum() / 4:  # fewer could be rounded logarithms
+        own[is_shared_out] = COUNTS
     is_open = (own == UNKNOWN) & (cells.n_values > 0)
     if (by_totals := _by_totals(cells.total, is_open)).max() != UNKNOWN:
         if (by_totals != UNKNOWN).sum() > (own != UNKNOWN).sum():
@@ -152,17 +158,28 @@ def judge_scale(cells: Evidence, n_large_columns: int, hint: str | None = None) 
     elif is_log.sum() >= max(1, is_open.sum() / 100):
         scale = _by_size(cells.total[is_log], hint)
     elif proved[COUNTS] >= max(1, is_open.sum() / 3):
-        scale = Scale("counts", "the values are whole numbers, or multiples of a cell's lowest")
+        scale = Scale("counts", "most values are whole numbers, or multiples of a cell's lowest")
     elif n_large_columns > STRAY_COLUMNS or cells.is_large.mean() > 0.5:
         scale = Scale("counts", "the values are too high for logarithms", is_proved=False)
     else:
         scale = _by_size(cells.total[is_open], hint)
-    if (own == COUNTS).sum() > (
-        own > COUNTS
-    ).sum() + is_log.sum():  # what the unclear cells are too
-        own[(own == UNKNOWN) & ~is_log] = COUNTS
-    own[own == NAMES.index(scale.name)] = UNKNOWN
+    if (main := NAMES.index(scale.name)) != COUNTS and has_linear:
+        own[_are_linear(cells, own, is_log, main)] = COUNTS
+    own[own == main] = UNKNOWN
     return scale._replace(exceptions=own if (own != UNKNOWN).any() else None)
+
+
+def _are_linear(cells: Evidence, own: np.ndarray, is_log: np.ndarray, base: int) -> np.ndarray:
+    """Which unclear cells are counts, in a matrix of both counts and logarithms to this base.
+
+    Counts that are taken for logarithms have far higher totals than the true logarithms have.
+    """
+    totals, is_unclear = cells.total[:, base], (own == UNKNOWN) & ~is_log
+    is_mostly_linear = (own == COUNTS).sum() > (own > COUNTS).sum() + is_log.sum()
+    usual = totals[((own == base) | is_log) & np.isfinite(totals)]
+    if is_mostly_linear and ((cells.is_large & ~cells.is_whole).any() or not len(usual)):
+        return is_unclear
+    return is_unclear & (totals > (3 * np.quantile(usual, 0.95) if len(usual) else LARGEST_TOTAL))
 
 
 def _by_steps(cells: Evidence) -> np.ndarray:

@@ -224,3 +224,15 @@ def test_counts_with_some_fractions_as_from_alevin_or_rsem(share):
     values *= np.where(rng.random(values.shape) < share, rng.random(values.shape), 1)
     scale = judged(values)
     assert (scale.name, scale.exceptions) == ("counts", None)
+
+
+@pytest.mark.parametrize("n_logs", [190, 100])
+def test_corrected_counts_beside_logarithms(n_logs):
+    rng = np.random.default_rng(0)
+    adata = experiment()
+    counts = adata.X.toarray().astype(float)
+    counts[:, :20] *= 3
+    logs = np.log1p(counts / counts.sum(axis=1, keepdims=True) * 1e4)
+    adata.X = np.vstack([logs[:n_logs], (counts * rng.uniform(0.7, 1, counts.shape))[n_logs:]])
+    scales = as_counts(adata, "query").scale_names().to_dict()
+    assert scales == {"log1p": n_logs, "counts": 200 - n_logs}
