@@ -13,7 +13,7 @@ Decorator = Callable[[Any], Any]
 INPUT = click.Path(exists=True, path_type=Path)
 INPUT_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 OUTPUT = click.Path(dir_okay=False, path_type=Path)
-SCALES = click.Choice(["counts", "log1p", "log2", "log10"], case_sensitive=False)
+SCALES = click.Choice(["counts", "log1p", "log2", "log10", "sqrt"], case_sensitive=False)
 
 
 def together(*options: Decorator) -> Decorator:

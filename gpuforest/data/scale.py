@@ -13,9 +13,10 @@ UNDO: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "log2": lambda values: np.expm1(values * np.log(2)),
     "log10": lambda values: np.expm1(values * np.log(10)),
     "log1p-twice": lambda values: np.expm1(np.expm1(values)),
+    "sqrt": np.square,
 }
 NAMES = list(UNDO)
-COUNTS, UNKNOWN = 0, -1
+COUNTS, SQRT, UNKNOWN = 0, NAMES.index("sqrt"), -1
 BASES = "log1p", "log2", "log10"
 LARGEST_LOG = 25  # log2 of 33 million
 LARGEST_TOTAL = 2e6  # nobody normalises a cell to more than a million
@@ -89,7 +90,8 @@ def examine(block: sp.csr_array) -> Evidence:
         errors[:] = _step_errors(block)
         if ((errors.min(axis=1) > _TIGHT) & ~is_whole).any():
             for scale, undo in list(enumerate(UNDO.values()))[1:]:
-                totals[:, scale] = _by_cell(np.add, undo(small), block, 0)
+                counts = undo(values if scale == SQRT else small)
+                totals[:, scale] = _by_cell(np.add, counts, block, 0)
     return Evidence(n_values, is_whole, is_mostly_whole, is_large, is_flat, errors, totals)
 
 
@@ -155,6 +157,9 @@ def judge_scale(cells: Evidence, n_large_columns: int, hint: str | None = None) 
         is_log[:] = False  # they are the shallowest of the cells that are not logarithms
     if proved[1:].sum() >= max(1, (is_open & ~cells.is_large).sum() / 3):
         scale = Scale(NAMES[1 + proved[1:].argmax()], evidence, proved.sum() >= is_open.sum())
+        as_proved = cells.total[is_log, NAMES.index(scale.name)]
+        if len(as_proved) >= 5 and np.median(as_proved) > LARGEST_TOTAL:  # a batch to another base
+            own[is_log] = NAMES.index(_by_size(cells.total[is_log], None).name)
     elif is_log.sum() >= max(1, is_open.sum() / 100):
         scale = _by_size(cells.total[is_log], hint)
     elif proved[COUNTS] >= max(1, is_open.sum() / 3):
@@ -215,7 +220,7 @@ def _are_normalised(totals: np.ndarray) -> bool:
     if len(totals) < 5:
         return False
     with np.errstate(invalid="ignore", divide="ignore"):
-        low, high = np.quantile(np.log(totals[:, 1:]), [0.25, 0.75], axis=0)
+        low, high = np.quantile(np.log(totals[:, 1:SQRT]), [0.25, 0.75], axis=0)
     return bool((high - low < 1).any())
 
 

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from gpuforest.data.scale import (
     COUNTS,
     LARGEST_LOG,
+    SQRT,
     STRAY_COLUMNS,
     Evidence,
     Scale,
@@ -69,7 +70,7 @@ def survey(
     if stated is not None:
         scale, among_logs = Scale(stated, "as stated"), anywhere
     scales, strays = scale.of_cells(np.arange(shape[0])), np.zeros(shape[1], bool)
-    if (scales != COUNTS).any() and (stated or len(among_logs) <= STRAY_COLUMNS):
+    if not np.isin(scales, [COUNTS, SQRT]).all() and (stated or len(among_logs) <= STRAY_COLUMNS):
         strays[among_logs] = True
     if strays.sum() > min(STRAY_COLUMNS, shape[1] / 4):
         raise ScaleError(f"{strays.sum():,} of its columns are too high for scale {scale.name!r}")

@@ -230,9 +230,23 @@ def test_counts_with_some_fractions_as_from_alevin_or_rsem(share):
 def test_corrected_counts_beside_logarithms(n_logs):
     rng = np.random.default_rng(0)
     adata = experiment()
-    counts = adata.X.toarray().astype(float)
-    counts[:, :20] *= 3
+    counts = rng.poisson(rng.lognormal(-0.5, 1.8, 300), adata.shape)
     logs = np.log1p(counts / counts.sum(axis=1, keepdims=True) * 1e4)
     adata.X = np.vstack([logs[:n_logs], (counts * rng.uniform(0.7, 1, counts.shape))[n_logs:]])
     scales = as_counts(adata, "query").scale_names().to_dict()
     assert scales == {"log1p": n_logs, "counts": 200 - n_logs}
+
+
+@pytest.mark.parametrize("total", [300, 1e6])
+def test_square_roots_as_from_scprep(total):
+    adata = normalised(total)
+    adata.X = adata.X.expm1().sqrt()
+    result = annotated(adata)
+    assert result.uns["gpuforest"]["scale"] == "sqrt"
+    assert_same_result(result)
+
+
+def test_logarithms_that_are_too_high_for_the_base_that_others_prove():
+    adata = query()
+    adata.X = np.vstack([normalised(1e4).X.toarray()[::2], blurred(query(), 2, 1e6).X[1::2]])
+    assert as_counts(adata, "query").scale_names().to_dict() == {"log1p": 30, "log2": 30}

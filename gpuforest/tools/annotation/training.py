@@ -55,7 +55,7 @@ def train(
     gene_symbols
         A column of var to take gene names from, in place of `var_names`.
     scale
-        "counts" (also CPM, TPM), "log1p", "log2" or "log10". By default the values show it.
+        "counts" (also CPM, TPM), "log1p", "log2", "log10" or "sqrt". By default the values show it.
     classifier : default None
         A gpuforest classifier to use in place of the class-balanced extremely randomised trees.
     linear : default True
