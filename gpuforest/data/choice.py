@@ -176,7 +176,10 @@ def _candidates(
 
     found = {} if use_raw else {"X": (adata.X, var)}
     if adata.raw is not None and use_raw is not False:
-        found["raw"] = (adata.raw.X, in_memory(adata.raw.var))
+        raw_var = in_memory(adata.raw.var)
+        if raw_var.index.equals(var.index):  # columns that were added after raw was set
+            raw_var = raw_var.assign(**{str(c): var[c].values for c in var if c not in raw_var})
+        found["raw"] = (adata.raw.X, raw_var)
     for name in () if use_raw else sorted(layer_names(adata)):
         if any(word in name.lower() for word in _EXPRESSION_LAYERS):
             found[f"layers[{name!r}]"] = (adata.layers[name], var)

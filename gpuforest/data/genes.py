@@ -13,12 +13,14 @@ from gpuforest.io.names import examples, plain_names
 NAME_COLUMNS = (
     r"_?index",
     r"(gene|feature)?_?(symbol|name|short_name)s?",
-    r"(gene|feature)s?(_?ids?)?",
+    r"(gene|feature)s?",
+    r"(gene|feature)s?_?ids?",
 )
 FEATURE_COLUMNS = ("feature_types", "feature_type", "modality")
 NOT_GENES = r"antibody|antigen|crispr|multiplexing|peaks|custom|^adt$|^hto$|^protein( expression)?$"
 TAG_NAMES = r"(?i)totalseq|^(adt|hto)[-_.]|[-_.](adt|hto)$"
 FEWEST_SHARED = 20
+MOST_ROWS = 100_000  # of any var. A list of Entrez ids has higher numbers, unless it is short
 
 
 def in_memory(frame: Any) -> pd.DataFrame:
@@ -26,12 +28,12 @@ def in_memory(frame: Any) -> pd.DataFrame:
     return frame if isinstance(frame, pd.DataFrame) else frame.to_memory()
 
 
-def is_numbered(names: pd.Index) -> bool:
-    """Whether they are row numbers, perhaps with gaps. Entrez ids run far higher."""
+def is_numbered(names: pd.Index, highest: int = 0) -> bool:
+    """Whether they are row numbers, with some gaps or up to `highest`. Entrez ids run higher."""
     text = names.dropna().astype(str)
     if not (len(text) and text[0].isdigit() and text.str.fullmatch(r"\d{1,9}").all()):
         return False
-    return bool(text.astype(int).max() <= 20 * len(text))
+    return bool(text.astype(int).max() <= max(20 * len(text), highest))
 
 
 def written_names(var: pd.DataFrame, gene_symbols: str | None) -> pd.Index:
@@ -40,7 +42,7 @@ def written_names(var: pd.DataFrame, gene_symbols: str | None) -> pd.Index:
         raise ValueError(
             f"gene_symbols={gene_symbols!r} is not a column of var, which has {list(var.columns)}."
         )
-    if gene_symbols is None and is_numbered(var.index):
+    if gene_symbols is None and is_numbered(var.index, MOST_ROWS):
         text = var.select_dtypes(exclude=["number", "bool"])
         columns = [
             c
@@ -48,7 +50,7 @@ def written_names(var: pd.DataFrame, gene_symbols: str | None) -> pd.Index:
             if 2 * text[c].nunique() > len(var) and not is_numbered(pd.Index(text[c]))
         ]
         known = [c for title in NAME_COLUMNS for c in columns if re.fullmatch(title, str(c), re.I)]
-        gene_symbols = next(iter(known or columns), None)
+        gene_symbols = next(iter(known or (columns if is_numbered(var.index) else [])), None)
     names = var.index if gene_symbols is None else pd.Index(var[gene_symbols])
     return pd.Index([str(name) for name in names], dtype=object).where(names.notna())
 

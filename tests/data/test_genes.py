@@ -188,3 +188,20 @@ def test_a_panel_restricts_the_model():
         small = gpuforest.train(experiment(), "type", genes=[*GENES[::3], "OTHER"], **QUICK)
     assert set(small.genes) == set(GENES[::3])
     assert accuracy(gpuforest.annotate(query()[:, ::3], small, copy=True)) > 0.9
+
+
+def test_row_numbers_of_a_few_genes_out_of_many_are_no_names():
+    pair = query(), experiment()
+    for adata, step in zip(pair, (-100, 100), strict=True):
+        about = {"gene_ids": [f"ID{step}-{i}" for i in range(300)], "Gene": adata.var_names}
+        adata.var = pd.DataFrame(about, np.arange(30_000)[::step].astype(str))
+    gpuforest.annotate(pair[0], reference=pair[1], labels="type", **QUICK)
+    assert accuracy(pair[0]) == 1
+
+
+def test_raw_takes_gene_symbols_from_var():
+    adata = query()
+    adata.var_names = [f"ENSG{i:011}" for i in range(300)]
+    adata.raw = adata.copy()
+    adata.X, adata.var["symbol"] = adata.X.toarray() - 1, GENES
+    assert_same_result(annotated(adata, gene_symbols="symbol"))
