@@ -1,5 +1,6 @@
 """Cell-type labels, from a column of obs."""
 
+import re
 import unicodedata
 import warnings
 from typing import TYPE_CHECKING
@@ -13,9 +14,12 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
 UNASSIGNED = "unassigned"
-# In any letter case. "nan" and "<na>" are what astype(str) makes of a missing value.
-NO_LABEL = {"", "-", "?", "#n/a", "n/a", "na", "nan", "<na>", "none", "null", "not applicable"}
-NO_LABEL |= {UNASSIGNED, "unannotated", "unclassified", "unknown", "unlabeled", "unlabelled"}
+# In any letter case, and without punctuation: "#N/A", "n.a." and "<NA>" are all "na".
+_PUNCTUATION = re.compile(r"[-\s_.?#/<>()\[\]]")
+_NO_LABEL = re.compile(
+    r"|na|nan|none|null|missing|nolabel|unknown(cells?|(cell)?type)?|not(applicable|available)"
+    r"|(un|not)(assigned|annotated|classified|labell?ed|defined|determined|identified)(cells?)?"
+)
 
 
 def obs_column(adata: "AnnData", name: str) -> pd.Series:
@@ -31,7 +35,8 @@ def obs_column(adata: "AnnData", name: str) -> pd.Series:
 def is_label(values: pd.Series) -> np.ndarray:
     """Which of them are neither missing nor a word for that."""
     codes, distinct = pd.factorize(values)
-    return np.array([*(str(v).strip().casefold() not in NO_LABEL for v in distinct), False])[codes]
+    words = (_PUNCTUATION.sub("", str(value).casefold()) for value in distinct)
+    return np.array([*(not _NO_LABEL.fullmatch(word) for word in words), False])[codes]
 
 
 def cell_types(adata: "AnnData", column: str) -> pd.Categorical:

@@ -23,6 +23,7 @@ def labelled(values):
         ([2.0, 10.0, np.nan, 2.0], ["2", "10", None, "2"]),
         ([1, "1", "NA", "None"], ["1", "1", None, None]),
         (["Unknown ", "#n/a", "Unknown T", "NK"], [None, None, "Unknown T", "NK"]),
+        (["N.A.", "not_assigned", "Unknown cells", "Undetermined"], [None] * 4),
     ],
 )
 def test_only_real_labels_become_types(values, expected):
