@@ -216,12 +216,12 @@ def _by_totals(totals: np.ndarray, is_open: np.ndarray) -> np.ndarray:
 
 
 def _are_normalised(totals: np.ndarray) -> bool:
-    """Whether some cells, if they are logarithms, have totals of about one size."""
+    """Whether some cells, if they are logarithms, have possible totals of about one size."""
     if len(totals) < 5:
         return False
     with np.errstate(invalid="ignore", divide="ignore"):
         low, high = np.quantile(np.log(totals[:, 1:SQRT]), [0.25, 0.75], axis=0)
-    return bool((high - low < 1).any())
+    return bool(((high - low < 1) & (high < np.log(LARGEST_TOTAL))).any())
 
 
 def _by_size(totals: np.ndarray, hint: str | None) -> Scale:
