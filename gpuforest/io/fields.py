@@ -85,8 +85,10 @@ def _lines(path: Path, layout: Layout) -> Iterator[str]:
         for line in islice(file, layout.first_line, None):
             if not delimited.is_blank(line):
                 line = line.rstrip(f"{separator}\r\n")
-                padding = separator * (width - 1 - line.count(separator)) if ends_in_text else ""
-                yield f"{line}{padding}\n"
+                if ends_in_text:
+                    unquoted = "".join(line.split('"')[::2])
+                    line += separator * (width - 1 - unquoted.count(separator))
+                yield f"{line}\n"
 
 
 def _numbers(path: Path, layout: Layout) -> Iterator[tuple[int, list[str], list[int]]]:

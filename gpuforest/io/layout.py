@@ -13,12 +13,19 @@ from gpuforest.io.delimited import MISSING, NUMBER
 # and cells. Each run of punctuation in a name is read as one underscore.
 _ANNOTATION = re.compile(
     r"(gene_?|transcript_?|eff(ective)?_?|exon(ic)?_?)?(length|width|start|end)(_bp|_position)?"
-    r"|chr|chrom|chromosome(_name)?|seqnames|strand|gc_content|(entrez|ncbi|hgnc)\w*|gene_?ids?|id"
+    r"|chr|chrom|chromosome(_name)?|seqnames|strand|gc_content|(entrez|ncbi|hgnc)\D*|gene_?ids?|id"
+    r"|(gene|exon|tx)_?len|n_?exons|eg_?id|tax_?id|(base_?)?mean|cell_?(id|index)"
     r"|no_feature|ambiguous|too_low_aqual|not_aligned|alignment_not_unique"
     r"|n_(unmapped|multimapping|nofeature|ambiguous)"
-    r"|n(count|feature)_\w+|n_?(umis?|genes?|counts|cells)(_by_counts)?|(percent|pct|log1p)_\w+"
-    r"|(total|mean)_counts\w*|\w+_score|\w+_res_\d\w*|(umap|tsne|pc)_\d+|(umap|tsne)[12]"
-    r"|(seurat_|assigned_)?clusters?|leiden\w*|louvain\w*|(orig_)?ident|batch|donor|sample|age"
+    r"|n(count|feature)_\w+|n_?(umis?|genes?|counts|cells)(_by_counts)?|(percent|pct|log1p)_[a-z]\w*"
+    r"|(total|mean)_counts\w*|\w+_score|\w+_res_\d\w*|(umap|tsne)_?\d"
+    r"|(seurat_|assigned_)?clusters?|(leiden|louvain)(_\D\w*)?|(orig_)?ident|batch|donor|sample|age"
+)
+# These could be part of a cell's name, but not of a gene's: PC_1, sizeFactor, total_reads.
+_ABOUT_CELLS = re.compile(
+    r"(^|_)(counts?|reads|umis?|size|libsize|detected|ratio|fraction|percent|scores?|doublets?|mito"
+    r"|ribo|clusters?|leiden|louvain|type|batch|patient|donor|tumou?r|malignant|(pseudo)?time|area"
+    r"|volume|fov|centroid)(_|$)|^(pc|harmony)_\d+$"
 )
 _HEAD_ROWS, _HEAD_FIELDS = 100, 100_000  # whichever is less, and at least a few rows
 
@@ -33,6 +40,12 @@ class Layout(NamedTuple):
 
 def is_annotation(name: str) -> bool:
     return bool(_ANNOTATION.fullmatch(re.sub(r"[\W_]+", "_", name.lower()).strip("_")))
+
+
+def describes_cells(name: str) -> bool:
+    """Of a name that stands among those of genes."""
+    words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", name)
+    return bool(_ABOUT_CELLS.search(words.lower()))
 
 
 def layout_of(path: Path, expected: Collection[str], annotations: Collection[str]) -> Layout:
@@ -52,7 +65,8 @@ def layout_of(path: Path, expected: Collection[str], annotations: Collection[str
     top = [name for i, name in enumerate(header) if i not in text]
     if not top:
         raise ValueError(f"{path} has no column of numbers.")
-    if all(map(NUMBER.fullmatch, top)) and (
+    could_be_data = header[names or 0] and all(map(NUMBER.fullmatch, top))
+    if could_be_data and (
         header[names or 0] in expected or len(set(top)) < len(top) or not "".join(top).isdigit()
     ):
         raise ValueError(f"{path} has no header. Add a first row that names its columns.")

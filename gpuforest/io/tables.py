@@ -1,5 +1,6 @@
 """Expression tables: which way round they are, and which rows and columns are not expression."""
 
+import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -10,14 +11,16 @@ import scipy.sparse as sp
 
 from gpuforest.io.delimited import MISSING
 from gpuforest.io.fields import read_body
-from gpuforest.io.layout import is_annotation, layout_of
+from gpuforest.io.layout import describes_cells, is_annotation, layout_of
 from gpuforest.io.names import examples, plain_names
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
 TOTALS = ("total", "totals", "grand total", "sum")
+_CELL_NAMES = re.compile(r"(?i)barcode|^(cell|sample)s?[\W_]?(id|name)?s?$|^index$")
 _FEWEST_GENES = 20  # for a column with no zero to stand out
+_PANEL_GENES = 2_000  # of more than these, no single cell has them all
 
 
 class Table(NamedTuple):
@@ -75,7 +78,23 @@ def read_table(
         genes_in = "columns"
     if (genes_in or _orientation(path, table, genes, cells)) == "rows":
         table = table.without(_are_not_cells(table, expected), describe_rows=True).transposed()
-    return AnnData(table.matrix.tocsr(), table.rows, table.columns)
+    names = table.columns.index
+    is_other = names.map(describes_cells).to_numpy(bool) & ~names.isin(expected)
+    if is_other.mean() < 0.5:  # or they are the features, as in a table of clusters
+        table = table.without(is_other, describe_rows=True)
+    return AnnData(table.matrix.tocsr(), _by_name(table.rows, cells), table.columns)
+
+
+def _by_name(obs: pd.DataFrame, cells: Collection[str]) -> pd.DataFrame:
+    """pandas and R put row numbers before a column of the cells' names."""
+    numbers = pd.to_numeric(obs.index, errors="coerce")
+    if not (numbers[0] in (0, 1) and (np.diff(numbers) == 1).all()):
+        return obs
+    for name, column in obs.select_dtypes("category").items():
+        is_named = column.isin(cells).any() or _CELL_NAMES.search(str(name))
+        if is_named and column.nunique() == len(obs):
+            return obs.set_axis(column.astype(str).rename(None)).drop(columns=name)
+    return obs
 
 
 def _typed(column: pd.Series, labels: Collection[str]) -> pd.Series:
@@ -86,20 +105,22 @@ def _typed(column: pd.Series, labels: Collection[str]) -> pd.Series:
 
 
 def _without_totals(path: Path, table: Table, expected: Collection[str]) -> Table:
-    """Drop a last column that adds up the others. "SUM" could also be a gene."""
-    name = table.columns.index[-1]
-    if name.lower() not in TOTALS:
-        return table
-    last = table.matrix[:, [-1]].toarray().ravel()
-    others = np.ravel(table.matrix.astype(np.float64).sum(axis=1)) - last
-    if np.allclose(last, others, rtol=0.01, atol=0.5):
-        return table.without(np.arange(len(table.columns)) == len(table.columns) - 1)
-    if name in expected or name.lower() == "sum":
-        return table
-    raise ValueError(
-        f"The last row or column of {path} is called {name!r}, but is not the sum of the others. "
-        "Delete it, or rename it if it is a cell or a gene."
-    )
+    """Drop a first or last column that adds up the others. "SUM" could also be a gene."""
+    for end in -1, 0:
+        name = table.columns.index[end]
+        if name.lower() not in TOTALS:
+            continue
+        own = table.matrix[:, [end]].toarray().ravel()
+        others = np.ravel(table.matrix.astype(np.float64).sum(axis=1)) - own
+        if np.allclose(own, others, rtol=0.01, atol=0.5):
+            places = np.arange(len(table.columns))
+            return table.without(places == places[end])
+        if name not in expected and name.lower() != "sum":
+            raise ValueError(
+                f"A row or column of {path} is called {name!r}, but is not the sum of the others. "
+                "Delete it, or rename it if it is a cell or a gene."
+            )
+    return table
 
 
 def _are_not_cells(table: Table, expected: Collection[str]) -> np.ndarray:
@@ -107,6 +128,8 @@ def _are_not_cells(table: Table, expected: Collection[str]) -> np.ndarray:
     n_genes, n_values = len(table.rows), table.matrix.getnnz(axis=0)
     is_sparse = n_genes >= _FEWEST_GENES and np.sort(n_values)[len(n_values) // 2] < 0.7 * n_genes
     is_full = (n_values == n_genes) & ~table.columns.index.isin(expected) & is_sparse
+    if n_genes > _PANEL_GENES:
+        return is_full
     for column in np.flatnonzero(is_full):  # a deep cell of a small panel repeats its counts
         is_full[column] = len(np.unique(table.matrix[:, [column]].data)) > 0.5 * n_genes
     return is_full

@@ -193,3 +193,37 @@ def test_a_thousands_separator_far_down_is_not_taken_for_decimals(separator, mar
         read_cells(path, genes_in="rows")
     path.write_text(path.read_text() + separator.join(["ACTB", f"0{mark}5", "1"]))
     assert read_cells(path, genes_in="rows").X[0, 200] == 1.25
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",barcode,CD3E,NA,MS4A1\n0,c1,0,1.5,2\n1,002,3,0,.25\n2,c 3,0,0,7\n",
+        ",Total,c1,002,c 3\nCD3E,3,0,3,0\nNA,1.5,1.5,0,0\nMS4A1,9.25,2,.25,7\n",
+        ",sizeFactor,PC_1,CD3E,NA,MS4A1\nc1,1,-2,0,1.5,2\n002,2,3,3,0,.25\nc 3,1,0,0,0,7\n",
+        ",c1,002,c 3\ncell type (1=T),1,2,1\nCD3E,0,3,0\nNA,1.5,0,0\nMS4A1,2,.25,7\n",
+        ',CD3E,NA,MS4A1,a,b\nc1,0,1.5,2,"x, y",z\n002,3,0,.25,"x, y",\nc 3,0,0,7,x,z\n',
+    ],
+)
+def test_row_numbers_totals_and_what_describes_cells(text, tmp_path):
+    assert_clean(read_cells(write(tmp_path, text), genes=GENES))
+
+
+@pytest.mark.parametrize("name", ["PC_{}", "PCT_{}", "Leiden_{}", "HGNC:{}", "{}.1", "tumor_{}"])
+def test_cells_whose_names_look_like_annotations_or_values(name, tmp_path):
+    cells = [name.format(1), name.format(2), "3.5"]
+    table = pd.DataFrame(VALUES, cells, GENES).T
+    assert list(read_cells(write(tmp_path, table.to_csv()), genes=GENES).obs_names) == cells
+
+
+def test_cells_that_are_named_by_numbers_as_by_bd_rhapsody(tmp_path):
+    text = "Cell_Index,CD3E,MS4A1,type\n805,1,0,T\n17,0,3,B\n412,2,0,T\n"
+    adata = read_cells(write(tmp_path, text), genes=GENES)
+    assert (list(adata.obs_names), adata.n_vars) == (["805", "17", "412"], 2)
+
+
+def test_a_column_with_few_distinct_numbers_for_thousands_of_genes_is_no_cell(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.poisson(0.5, (3000, 4)), columns=list("abcd")).rename("G{}".format)
+    table["GC"] = rng.integers(30, 70, 3000)
+    assert list(read_cells(write(tmp_path, table.to_csv()), genes_in="rows").var) == ["GC"]
