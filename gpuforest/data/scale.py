@@ -16,7 +16,8 @@ UNDO: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "sqrt": np.square,
 }
 NAMES = list(UNDO)
-COUNTS, SQRT, UNKNOWN = 0, NAMES.index("sqrt"), -1
+COUNTS, LOG2, SQRT = map(NAMES.index, ("counts", "log2", "sqrt"))
+UNKNOWN = -1
 BASES = "log1p", "log2", "log10"
 LARGEST_LOG = 25  # log2 of 33 million
 LARGEST_TOTAL = 2e6  # nobody normalises a cell to more than a million
@@ -157,9 +158,10 @@ def judge_scale(cells: Evidence, n_large_columns: int, hint: str | None = None) 
         is_log[:] = False  # they are the shallowest of the cells that are not logarithms
     if proved[1:].sum() >= max(1, (is_open & ~cells.is_large).sum() / 3):
         scale = Scale(NAMES[1 + proved[1:].argmax()], evidence, proved.sum() >= is_open.sum())
-        as_proved = cells.total[is_log, NAMES.index(scale.name)]
-        if len(as_proved) >= 5 and np.median(as_proved) > LARGEST_TOTAL:  # a batch to another base
-            own[is_log] = NAMES.index(_by_size(cells.total[is_log], None).name)
+        if is_log.sum() >= 5:  # totals that this base makes impossible show a batch on another
+            is_possible = np.median(cells.total[is_log], axis=0) < LARGEST_TOTAL
+            if not is_possible[NAMES.index(scale.name)]:
+                own[is_log] = LOG2 if is_possible[LOG2] else COUNTS
     elif is_log.sum() >= max(1, is_open.sum() / 100):
         scale = _by_size(cells.total[is_log], hint)
     elif proved[COUNTS] >= max(1, is_open.sum() / 3):
