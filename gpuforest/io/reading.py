@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
 CONVERSIONS = {
     ".rds": 'In R: anndataR::write_h5ad(readRDS("{name}"), "cells.h5ad")',
+    ".h5seurat": 'In R: SeuratDisk::Convert("{name}", dest = "h5ad")',
+    ".gz": "First unpack it: gunzip {name}",
     ".h5mu": 'In Python: mudata.read_h5ad("{name}", "rna").write_h5ad("cells.h5ad")',
 }
 

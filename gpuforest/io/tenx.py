@@ -90,10 +90,12 @@ def read_folder(path: Path) -> "AnnData":
 
 
 def read_market(path: Path, n_cells: int, n_features: int, transposed: bool) -> sp.csr_matrix:
-    """A Matrix Market file, as cells by features. If `transposed`, it has features by cells."""
+    """A Matrix Market file, as cells by features. `transposed` is for a square one."""
     from scipy.io import mmread
 
     values = mmread(path, spmatrix=False)
+    if n_cells != n_features and sorted(values.shape) == sorted((n_cells, n_features)):
+        transposed = values.shape[0] == n_features
     matrix = sp.csr_matrix(values.T if transposed else values, dtype="float32")
     if matrix.shape != (n_cells, n_features):
         raise ValueError(

@@ -214,6 +214,8 @@ def test_formulas_stay_text_in_a_table(tmp_path):
         ("cells.csv.gz", "Cannot read"),
         ("cells.csv", "UTF-8"),
         ("cells.rds", "not a kind of file"),
+        ("cells.h5ad.gz", "gunzip"),
+        ("cells.h5Seurat", "SeuratDisk::Convert"),
     ],
 )
 def test_unreadable_files_are_named(name, message, tmp_path):
@@ -240,3 +242,11 @@ def test_a_file_that_fails_further_in_is_named(tmp_path):
     (write_10x_folder(tmp_path / "sample") / "matrix.mtx").write_text("")
     with pytest.raises(ValueError, match=r"Cannot read .*sample"):
         gpuforest.read_cells(tmp_path / "sample")
+
+
+def test_a_10x_folder_whose_matrix_has_a_row_for_each_cell(tmp_path):
+    cells = query()
+    mmwrite(tmp_path / "matrix.mtx", cells.X)
+    (tmp_path / "genes.tsv").write_text("\n".join(cells.var_names))
+    (tmp_path / "barcodes.tsv").write_text("\n".join(cells.obs_names))
+    assert (gpuforest.read_cells(tmp_path).X != cells.X).nnz == 0
