@@ -170,7 +170,7 @@ def judge_scale(cells: Evidence, n_large_columns: int, hint: str | None = None) 
         scale = Scale("counts", "the values are too high for logarithms", is_proved=False)
     else:
         scale = _by_size(cells.total[is_open], hint)
-    if (main := NAMES.index(scale.name)) != COUNTS and has_linear:
+    if (main := NAMES.index(scale.name)) != COUNTS and (has_linear or COUNTS in own):
         own[_are_linear(cells, own, is_log, main)] = COUNTS
     own[own == main] = UNKNOWN
     return scale._replace(exceptions=own if (own != UNKNOWN).any() else None)
