@@ -66,6 +66,10 @@ class Evidence(NamedTuple):
     step_error: np.ndarray  # (cells, scales): see `_step_errors`
     total: np.ndarray  # (cells, scales). NaN where it is not needed
 
+    def has_no_steps(self) -> np.ndarray:
+        """The cells whose values are multiples of their lowest on no scale."""
+        return ~self.is_whole & (self.step_error.min(axis=1) > _LOOSE)
+
 
 def examine(block: sp.csr_array) -> Evidence:
     """Of a block without stored zeros."""

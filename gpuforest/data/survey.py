@@ -67,6 +67,11 @@ def survey(
     scale = judge_scale(cells, len(anywhere), hint)
     if not scale.is_proved and _is_scaled(values):
         raise ScaleError("each gene has been divided by its spread, as by scanpy's `scale`")
+    is_odd = cells.has_no_steps()
+    if is_odd.mean() < 0.9 and _is_scaled(values[is_odd[sampled]]):
+        raise ScaleError(
+            f"in about {is_odd.sum():,} of its cells each gene has been divided by its spread"
+        )
     if stated is not None:
         scale, among_logs = Scale(stated, "as stated"), anywhere
     scales, strays = scale.of_cells(np.arange(shape[0])), np.zeros(shape[1], bool)

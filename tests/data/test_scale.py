@@ -250,3 +250,12 @@ def test_logarithms_that_are_too_high_for_the_base_that_others_prove():
     adata = query()
     adata.X = np.vstack([normalised(1e4).X.toarray()[::2], blurred(query(), 2, 1e6).X[1::2]])
     assert as_counts(adata, "query").scale_names().to_dict() == {"log1p": 30, "log2": 30}
+
+
+def test_a_scaled_batch_among_logarithms_is_refused_and_counted():
+    adata = experiment()
+    logs = adata.X.log1p().toarray()
+    logs[::4] /= logs[::4].std(axis=0).clip(1e-9)
+    adata.X = logs
+    with pytest.raises(ValueError, match=r"about \d\d of its cells each gene has been divided"):
+        annotated(adata)
