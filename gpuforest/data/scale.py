@@ -175,7 +175,7 @@ def judge_scale(cells: Evidence, n_large_columns: int, hint: str | None = None) 
     else:
         scale = _by_size(cells.total[is_open], hint)
     if (main := NAMES.index(scale.name)) != COUNTS and (has_linear or COUNTS in own):
-        own[_are_linear(cells, own, is_log, main)] = COUNTS
+        own[_are_linear(cells, own, is_log & (own == UNKNOWN), main)] = COUNTS
     own[own == main] = UNKNOWN
     return scale._replace(exceptions=own if (own != UNKNOWN).any() else None)
 
