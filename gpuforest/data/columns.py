@@ -24,6 +24,11 @@ def features_of(adata: "AnnData", fitted: np.ndarray | None = None) -> tuple[Any
     """
     found = as_written(adata, only_genes=False)
     if is_numbered(found.names):
+        if fitted is not None and not is_numbered(pd.Index(fitted)):
+            raise ValueError(
+                "The model finds genes by name, and those of X are only numbered. Name them, or "
+                "pass its .X if they are in the order of the fit."
+            )
         return found.matrix, None
     names = found.names.fillna("").to_numpy(object)
     if fitted is None or np.array_equal(names, fitted):

@@ -54,7 +54,9 @@ def test_genes_that_cannot_be_matched_are_named():
         forest().predict(twice)
 
 
-def test_unnamed_genes_go_by_position():
+def test_unnamed_genes_go_by_position_only_in_a_model_without_names():
+    with pytest.raises(ValueError, match="only numbered"):
+        forest().predict(anndata.AnnData(query().X))
     model = forest(anndata.AnnData(experiment().X), experiment().obs["type"].to_numpy())
     assert not hasattr(model, "feature_names_in_")
     np.testing.assert_array_equal(model.predict(query()), forest().predict(query()))

@@ -260,7 +260,7 @@ def _why_unassigned(model: CellTypeModel, query: GeneMatrix, prediction: Predict
     """Warn if most cells have no label, and the reference's profiles are far deeper than theirs."""
     share, ours = np.mean(prediction.label == UNASSIGNED), query.surveyed.depth.genes
     theirs = min(member.depth[0] for member in model.references)
-    if share <= 0.5 or theirs < BULK_DEPTH * ours:
+    if share <= 0.5 or not 0 < BULK_DEPTH * ours <= theirs:
         return []
     reason = (
         f"{share:.0%} of the cells are unassigned. A profile of the reference has {theirs:,} genes "

@@ -15,6 +15,7 @@ _BRIEF_WORK = 50_000_000  # of a tree, for which Ctrl-C can wait
 _WORK_FOR_A_MEMBER = 1_000_000  # of a tree, for each member of its team
 _NEAR_BYTES = 700_000  # that stay in a core's own cache
 _CACHED_BYTES = 1 << 20  # a matrix that is this small is near in any form
+_COPY_BYTES, _COPY_ROW_BYTES = 48 << 20, 1_000  # that a copy by row may add, in all or for a row
 _SLOT_BYTES = 1 << 29  # of one tree's histograms
 _CELLS_FOR_A_VALUE = 32  # that a histogram is cleared, subtracted and scanned in the same time
 
@@ -76,6 +77,7 @@ def _by_row_rows(sizes: Sizes, n_rows: int, share: float) -> int:
     is_sparse = n_rows * sizes.n_features > 2 * sizes.n_values and sizes.n_features > 256
     is_better = is_sparse and (sizes.by_feature_bytes > _CACHED_BYTES or share > 1 / 16)
     is_small = sizes.by_row_bytes < 5 * sizes.n_values and sizes.n_bitmaps <= MOST_FEATURES
+    is_small &= sizes.by_row_bytes < max(_COPY_BYTES, _COPY_ROW_BYTES * n_rows)
     n_near = min(max(_NEAR_BYTES * n_rows // sizes.by_row_bytes, 16), n_rows // 32 + 1)
     return n_near if is_better and is_small else 0
 
