@@ -140,44 +140,61 @@ def judge_scale(cells: Evidence, n_large_columns: int, hint: str | None = None) 
 
     `n_large_columns` have a value that is too high for a logarithm. `hint` is the scale that the
     data says it has, and only chooses among those that fit.
+
+    Take 900 cells of whole numbers beside 100 of log2 TPM, with some genes dropped. The 900 prove
+    that they are counts. The 100 prove nothing, but look like logarithms, and their totals would
+    be impossible in any base but 2. So the scale is "log2", and the 900 are its exceptions.
     """
     if cells.is_whole.all():
         return Scale("counts", "all values are whole numbers")
-    own, evidence = _by_steps(cells), "on this scale a cell's values are multiples of its lowest"
-    is_shared_out = (own == UNKNOWN) & cells.is_mostly_whole
-    if is_shared_out.sum() > (~cells.is_whole).sum() / 4:  # fewer could be rounded logarithms
-        own[is_shared_out] = COUNTS
+    own, evidence = _proved_scales(cells)
+    n_proved = np.bincount(own[own != UNKNOWN], minlength=len(NAMES))
     is_open = (own == UNKNOWN) & (cells.n_values > 0)
-    if (by_totals := _by_totals(cells.total, is_open)).max() != UNKNOWN:
-        if (by_totals != UNKNOWN).sum() > (own != UNKNOWN).sum():
-            evidence = "on this scale cells have equal totals"
-        own = np.maximum(own, by_totals)
-    proved = np.bincount(own[own != UNKNOWN], minlength=len(NAMES))
-    is_open &= own == UNKNOWN
 
+    # Sort the cells that prove nothing by their looks.
     is_log = is_open & cells.is_flat
     own[is_open & cells.is_large] = COUNTS
-    has_linear = proved[COUNTS] or cells.is_large.any() or n_large_columns > STRAY_COLUMNS
+    has_linear = n_proved[COUNTS] or cells.is_large.any() or n_large_columns > STRAY_COLUMNS
     if has_linear and not _are_normalised(cells.total[is_log]):
         is_log[:] = False  # they are the shallowest of the cells that are not logarithms
-    if proved[1:].sum() >= max(1, (is_open & ~cells.is_large).sum() / 3):
-        scale = Scale(NAMES[1 + proved[1:].argmax()], evidence, proved.sum() >= is_open.sum())
-        if is_log.sum() >= 5:  # totals that this base makes impossible show a batch on another
-            is_possible = np.median(cells.total[is_log], axis=0) < LARGEST_TOTAL
-            if not is_possible[NAMES.index(scale.name)]:
-                own[is_log] = LOG2 if is_possible[LOG2] else COUNTS
+
+    # They take the scale that enough others prove, or else the one that their size allows.
+    if n_proved[1:].sum() >= max(1, (is_open & ~cells.is_large).sum() / 3):
+        scale = Scale(NAMES[1 + n_proved[1:].argmax()], evidence, n_proved.sum() >= is_open.sum())
+        own[is_log] = _other_batch(cells.total[is_log], NAMES.index(scale.name))
     elif is_log.sum() >= max(1, is_open.sum() / 100):
         scale = _by_size(cells.total[is_log], hint)
-    elif proved[COUNTS] >= max(1, is_open.sum() / 3):
+    elif n_proved[COUNTS] >= max(1, is_open.sum() / 3):
         scale = Scale("counts", "most values are whole numbers, or multiples of a cell's lowest")
     elif n_large_columns > STRAY_COLUMNS or cells.is_large.mean() > 0.5:
         scale = Scale("counts", "the values are too high for logarithms", is_proved=False)
     else:
         scale = _by_size(cells.total[is_open], hint)
+
     if (main := NAMES.index(scale.name)) != COUNTS and (has_linear or COUNTS in own):
         own[_are_linear(cells, own, is_log & (own == UNKNOWN), main)] = COUNTS
     own[own == main] = UNKNOWN
     return scale._replace(exceptions=own if (own != UNKNOWN).any() else None)
+
+
+def _proved_scales(cells: Evidence) -> tuple[np.ndarray, str]:
+    """The scale that each cell's own values prove, or UNKNOWN, and the commoner kind of proof."""
+    own = _by_steps(cells)
+    is_shared_out = (own == UNKNOWN) & cells.is_mostly_whole
+    if is_shared_out.sum() > (~cells.is_whole).sum() / 4:  # fewer could be rounded logarithms
+        own[is_shared_out] = COUNTS
+    by_totals = _by_totals(cells.total, (own == UNKNOWN) & (cells.n_values > 0))
+    if (by_totals != UNKNOWN).sum() > (own != UNKNOWN).sum():
+        return np.maximum(own, by_totals), "on this scale cells have equal totals"
+    return np.maximum(own, by_totals), "on this scale a cell's values are multiples of its lowest"
+
+
+def _other_batch(totals: np.ndarray, base: int) -> int:
+    """The scale of some cells whose totals would be impossible in this base, and else UNKNOWN."""
+    if len(totals) < 5:
+        return UNKNOWN
+    is_possible = np.median(totals, axis=0) < LARGEST_TOTAL
+    return UNKNOWN if is_possible[base] else LOG2 if is_possible[LOG2] else COUNTS
 
 
 def _are_linear(cells: Evidence, own: np.ndarray, is_log: np.ndarray, base: int) -> np.ndarray:
