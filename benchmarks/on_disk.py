@@ -11,7 +11,7 @@ import pandas as pd
 import gpuforest
 from benchmarks.atlas import atlas
 from benchmarks.running import in_own_process, resident_bytes, seconds
-from gpuforest.forest import Forest
+from gpuforest.model.forest import Forest
 
 
 def write(file: Path, n_cells: int) -> None:

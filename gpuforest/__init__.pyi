@@ -1,6 +1,5 @@
 from . import distributed as distributed
 from . import plot as plot
-from .archive import ModelFileError as ModelFileError
 from .engine.backends import BackendError as BackendError
 from .estimators.adaboost import AdaBoostClassifier as AdaBoostClassifier
 from .estimators.adaboost import AdaBoostRegressor as AdaBoostRegressor
@@ -16,7 +15,6 @@ from .estimators.gradient_boosting import GradientBoostingClassifier as Gradient
 from .estimators.gradient_boosting import GradientBoostingRegressor as GradientBoostingRegressor
 from .estimators.stacking import StackingClassifier as StackingClassifier
 from .estimators.stacking import StackingRegressor as StackingRegressor
-from .forest import Forest as Forest
 from .inspection.contributions import contributions as contributions
 from .inspection.convergence import error_curve as error_curve
 from .inspection.convergence import strength_and_correlation as strength_and_correlation
@@ -31,6 +29,8 @@ from .inspection.trees import decision_rules as decision_rules
 from .inspection.trees import export_text as export_text
 from .io.reading import read_cells as read_cells
 from .loading import load as load
+from .model.archive import ModelFileError as ModelFileError
+from .model.forest import Forest as Forest
 from .tools.annotation.annotation import annotate as annotate
 from .tools.annotation.clusters import cluster_unassigned as cluster_unassigned
 from .tools.annotation.clusters import smooth_labels as smooth_labels

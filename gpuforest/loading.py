@@ -3,8 +3,8 @@
 from importlib import import_module
 from typing import Any
 
-from gpuforest import archive
 from gpuforest.files import StrPath
+from gpuforest.model import archive
 
 _MODULES = (
     "estimators.adaboost",

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from gpuforest.budget import slices
-from gpuforest.io.sparse import SparseOnDisk, sound
+from gpuforest.io.sparse import SparseOnDisk, validated
 
 _SWEEP_BLOCKS = 32  # blocks of rows that one pass over a column-major file collects
 
@@ -78,7 +78,7 @@ def opened(X: Any) -> Any:
         return Streamed(n_rows, n_features, on_disk.read)
 
     def read_columns(first: int, stop: int) -> Any:
-        return sound(on_disk.read(first, stop))
+        return validated(on_disk.read(first, stop))
 
     def read(first: int, stop: int) -> Any:
         parts = (read_columns(some.start, some.stop) for some in slices(n_features, n_rows))
@@ -95,7 +95,7 @@ def row_blocks(matrix: Any) -> Iterator[sp.csr_array]:
             yield from row_blocks(part)
         return
     if sp.issparse(matrix):
-        matrix = sound(matrix).tocsr()
+        matrix = validated(matrix).tocsr()
     for rows in slices(*matrix.shape):
         values = matrix[rows] if sp.issparse(matrix) else np.asarray(matrix[rows], np.float64)
         block = sp.csr_array(values.astype(np.float64, copy=sp.issparse(values)))

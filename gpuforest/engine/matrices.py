@@ -11,7 +11,7 @@ from sklearn.utils import check_array
 
 from gpuforest.data.blocks import Streamed, on_host, opened
 from gpuforest.engine import backends
-from gpuforest.io.sparse import corrupt, sound
+from gpuforest.io.sparse import corrupt, validated
 from gpuforest.limits import MAX_FEATURES, MAX_ROWS, at_most
 from gpuforest_kernels.cpu.checking import INFINITE, OUT_OF_RANGE, UNSORTED
 from gpuforest_kernels.host import binned_bytes, starts
@@ -162,4 +162,4 @@ def _sound_csr(X: Any) -> Any:
     """The column indices of CSR are left to the backend's check, which is quicker."""
     if X.ndim != 2:
         raise ValueError(f"X must have two dimensions, not {X.ndim}.")
-    return sound(X, check_indices=X.format != "csr").tocsr()
+    return validated(X, check_indices=X.format != "csr").tocsr()

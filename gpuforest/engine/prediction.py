@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuforest.engine import backends
 from gpuforest.engine.matrices import Source, n_rows, row_blocks, some_rows
-from gpuforest.forest import Forest
+from gpuforest.model.forest import Forest
 from gpuforest_kernels.tables import Backend, Matrix
 
 _LEAF_VALUES = 1 << 22  # held at once, where each tree's is needed

@@ -9,7 +9,7 @@ import heapq
 import numpy as np
 import scipy.sparse as sp
 
-from gpuforest.forest import Forest
+from gpuforest.model.forest import Forest
 from gpuforest_kernels.nodes import Nodes, pack
 from gpuforest_kernels.tables import LEAF, Grown
 

@@ -11,7 +11,7 @@ from typing import Any, Protocol, runtime_checkable
 from gpuforest.engine.plan import CRITERIA, Plan
 from gpuforest.engine.tasks import Layout
 from gpuforest.engine.training import Trainer
-from gpuforest.forest import Forest
+from gpuforest.model.forest import Forest
 from gpuforest_kernels.tables import Backend, Trees
 
 _BATCH_ROWS = 1 << 26  # summed over the trees of a batch, unless one forest has more

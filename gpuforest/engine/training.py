@@ -13,7 +13,7 @@ from gpuforest.engine.matrices import Source, as_matrix
 from gpuforest.engine.plan import CRITERIA, Plan
 from gpuforest.engine.sampling import RowOrder
 from gpuforest.engine.tasks import Layout, tables_of
-from gpuforest.forest import Forest
+from gpuforest.model.forest import Forest
 from gpuforest_kernels import timing
 from gpuforest_kernels.cpu import CpuBackend
 from gpuforest_kernels.host import free_host_bytes

@@ -10,7 +10,6 @@ from scipy.special import softmax
 from sklearn.base import is_classifier
 from sklearn.utils._param_validation import StrOptions
 
-from gpuforest.archive import State, require
 from gpuforest.engine import prediction
 from gpuforest.engine.plan import CRITERIA, Plan
 from gpuforest.engine.sampling import Bags, RowOrder, tree_seeds
@@ -20,7 +19,8 @@ from gpuforest.estimators.base import Regressor, TreeClassifier, TreeModel, requ
 from gpuforest.estimators.forests import DecisionTreeClassifier, DecisionTreeRegressor
 from gpuforest.estimators.parameters import COUNT, POSITIVE, shape_of_trees
 from gpuforest.export.combination import Combination
-from gpuforest.forest import Forest
+from gpuforest.model.archive import State, require
+from gpuforest.model.forest import Forest
 from gpuforest.progress import progress
 from gpuforest_kernels.rules.random import random_bits
 

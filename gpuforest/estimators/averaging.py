@@ -12,7 +12,6 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags, compute_class_weight
 from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
 
-from gpuforest.archive import require
 from gpuforest.engine import prediction
 from gpuforest.engine.backends import releasing
 from gpuforest.engine.matrices import Source
@@ -23,8 +22,9 @@ from gpuforest.estimators import targets
 from gpuforest.estimators.base import Regressor, TreeClassifier, TreeModel, require_full_leaves
 from gpuforest.estimators.parameters import COUNT, SPREADABLE, TREE_SHAPE, shape_of_trees
 from gpuforest.export.combination import Combination
-from gpuforest.forest import Forest
 from gpuforest.limits import MAX_ROWS
+from gpuforest.model.archive import require
+from gpuforest.model.forest import Forest
 from gpuforest.progress import progress
 from gpuforest_kernels.tables import Backend, Trees
 

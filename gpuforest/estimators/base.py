@@ -15,7 +15,6 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpuforest.archive import Saved, State, require
 from gpuforest.data.blocks import is_anndata, on_host
 from gpuforest.data.columns import features_of, targets_of
 from gpuforest.engine import backends, costs, prediction
@@ -32,8 +31,9 @@ from gpuforest.engine.training import Trainer, training_on
 from gpuforest.estimators import categories, targets
 from gpuforest.estimators.views import Views
 from gpuforest.files import StrPath
-from gpuforest.forest import Forest
 from gpuforest.limits import MAX_TREES
+from gpuforest.model.archive import Serializable, State, require
+from gpuforest.model.forest import Forest
 from gpuforest_kernels import timing
 from gpuforest_kernels.tables import Backend, Matrix
 
@@ -43,7 +43,7 @@ training_backend: ContextVar[Callable[[str, int | None, costs.Job], Backend]] = 
 )
 
 
-class SavedEstimator(Saved, BaseEstimator):
+class SavedEstimator(Serializable, BaseEstimator):
     """An estimator whose file holds its parameters and the attributes that `fit` set."""
 
     n_features_in_: int

@@ -13,7 +13,6 @@ import numpy as np
 from scipy.special import log_softmax, softmax
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from gpuforest.archive import require
 from gpuforest.engine import backends, prediction
 from gpuforest.engine.matrices import Source, taken_rows
 from gpuforest.engine.plan import Plan
@@ -29,8 +28,9 @@ from gpuforest.estimators.parameters import (
     shape_of_trees,
 )
 from gpuforest.export.combination import Combination
-from gpuforest.forest import Forest
-from gpuforest.node_statistics import leaf_weights
+from gpuforest.model.archive import require
+from gpuforest.model.forest import Forest
+from gpuforest.model.node_statistics import leaf_weights
 from gpuforest.progress import progress
 from gpuforest_kernels.rules.random import random_bits
 from gpuforest_kernels.tables import SQUARED_ERROR, Trees

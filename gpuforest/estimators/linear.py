@@ -6,7 +6,7 @@ import numpy as np
 from sklearn import linear_model
 from sklearn.base import is_classifier
 
-from gpuforest.archive import Saved, State, require
+from gpuforest.model.archive import Serializable, State, require
 
 _KINDS = (
     *("LogisticRegression", "RidgeClassifier", "LinearRegression"),
@@ -15,7 +15,7 @@ _KINDS = (
 _FITTED = ("coef_", "intercept_", "classes_", "n_features_in_", "feature_names_in_")
 
 
-class SavedLinearModel(Saved):
+class SavedLinearModel(Serializable):
     """Wraps a linear model, fitted or not, while it is written or read."""
 
     def __init__(self, model: Any) -> None:

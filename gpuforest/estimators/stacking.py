@@ -17,12 +17,12 @@ from sklearn.utils.metaestimators import _BaseComposition, available_if
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpuforest.archive import Saved, State, require
 from gpuforest.data.blocks import Streamed, is_anndata, on_host, opened
 from gpuforest.estimators import targets
 from gpuforest.estimators.averaging import Averaging
 from gpuforest.estimators.base import Classifier, Regressor, SavedEstimator
 from gpuforest.estimators.linear import SavedLinearModel
+from gpuforest.model.archive import Serializable, State, require
 
 _METHODS = ("predict_proba", "decision_function", "predict")
 
@@ -299,7 +299,7 @@ def _convert_fitted(fitted: State, convert: Callable[[Any], Any]) -> None:
 def _storable(model: Any) -> Any:
     if SavedLinearModel.can_hold(model):
         return SavedLinearModel(model)
-    if model is None or isinstance(model, Saved | str):
+    if model is None or isinstance(model, Serializable | str):
         return model
     raise TypeError(
         f"A model file holds gpuforest's estimators and scikit-learn's linear models, and no "

@@ -13,7 +13,7 @@ from gpuforest.engine import prediction
 from gpuforest.engine.sampling import Bags
 from gpuforest.export.combination import Combination
 from gpuforest.export.nodes import depths
-from gpuforest.forest import Forest
+from gpuforest.model.forest import Forest
 from gpuforest_kernels.host import starts
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from gpuforest.forest import Forest
+from gpuforest.model.forest import Forest
 
 
 @dataclass(frozen=True)

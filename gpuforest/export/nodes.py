@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse as sp
 
-from gpuforest.forest import Forest
+from gpuforest.model.forest import Forest
 from gpuforest_kernels.tables import MISSING
 
 

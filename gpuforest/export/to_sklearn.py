@@ -16,7 +16,7 @@ from sklearn.ensemble._hist_gradient_boosting.predictor import TreePredictor
 
 from gpuforest.export.combination import Combination
 from gpuforest.export.nodes import depths, float64_thresholds, node_values
-from gpuforest.forest import Forest
+from gpuforest.model.forest import Forest
 
 
 def to_sklearn(model: Combination, classes: np.ndarray | None, criterion: str) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuforest.export.combination import Combination
 from gpuforest.export.nodes import float64_thresholds, levels_go_left
-from gpuforest.forest import Forest
+from gpuforest.model.forest import Forest
 from gpuforest_kernels.host import starts
 
 _NUMERICAL, _CATEGORICAL = 1, 2  # node types; a leaf is 0

@@ -14,8 +14,8 @@ from gpuforest.engine.sampling import RowOrder
 from gpuforest.estimators import targets
 from gpuforest.estimators.averaging import Averaging
 from gpuforest.estimators.base import TreeModel
-from gpuforest.forest import Forest
 from gpuforest.inspection import names
+from gpuforest.model.forest import Forest
 from gpuforest_kernels.tables import Matrix
 
 _VALUES = 1 << 21  # of single trees, held at once

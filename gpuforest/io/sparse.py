@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 
-def sound(X: Any, check_indices: bool = True) -> Any:
+def validated(X: Any, check_indices: bool = True) -> Any:
     """X, sharing its arrays, or an error. Only `indptr` is read without `check_indices`."""
     try:
         if X.dtype == np.float16:  # which SciPy can hold, but not compute with

@@ -10,7 +10,7 @@ import pandas as pd
 from gpuforest.budget import slices
 from gpuforest.files import replacing
 from gpuforest.io.hdf5 import editing
-from gpuforest.io.sparse import SparseOnDisk, sound
+from gpuforest.io.sparse import SparseOnDisk, validated
 from gpuforest.io.stores import PARTS, is_current, layer_names
 
 if TYPE_CHECKING:
@@ -124,7 +124,7 @@ def _write_matrix(path: Path, name: str, matrix: Any) -> None:
     if isinstance(matrix, CSRDataset | CSCDataset):
         on_disk = SparseOnDisk(matrix)
         for lines in slices(*matrix.shape[:: -1 if on_disk.is_csc else 1]):
-            block = sound(on_disk.read(lines.start, lines.stop))
+            block = validated(on_disk.read(lines.start, lines.stop))
             with editing(path) as file:
                 if name in file:
                     sparse_dataset(file[name]).append(block)

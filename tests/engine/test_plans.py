@@ -10,7 +10,7 @@ from gpuforest.engine.matrices import as_matrix
 from gpuforest.engine.plan import CRITERIA, Plan
 from gpuforest.engine.sampling import Bags, RowOrder, tree_seeds
 from gpuforest.engine.training import training_on
-from gpuforest.forest import Forest
+from gpuforest.model.forest import Forest
 from tests.backends.cases import awkward
 
 N_ROWS = 300

@@ -11,7 +11,7 @@ from gpuforest.engine.plan import Plan
 from gpuforest.engine.sampling import Bags, RowOrder, tree_seeds
 from gpuforest.engine.summaries import summarize_forests
 from gpuforest.engine.training import training_on
-from gpuforest.forest import Forest
+from gpuforest.model.forest import Forest
 from gpuforest_kernels.tables import GINI
 from tests.backends.cases import counts
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gpuforest as gf
-from gpuforest.archive import HEADER, VERSION, Saved
+from gpuforest.model.archive import HEADER, VERSION, Serializable
 from tests.models.outputs import FOLDER, outputs
 
 RECORDS = sorted(FOLDER.glob("v*/*.npz"))
@@ -50,8 +50,8 @@ def test_every_version_has_models_and_every_model_a_record():
 
 def test_every_class_that_can_be_saved_is_archived():
     """To mend a failure, add a model to tests/models/write.py and run it."""
-    public = {name for name in gf.__all__ if getattr(gf, name) in Saved._kinds.values()}
-    kinds = Saved._kinds
+    public = {name for name in gf.__all__ if getattr(gf, name) in Serializable._kinds.values()}
+    kinds = Serializable._kinds
     bases = {base.__name__ for kind in kinds.values() for base in kind.__mro__[1:]}
     archived = set().union(*map(kinds_in, FOLDER.glob(f"v{VERSION}/*.gpf")))
     assert public | (kinds.keys() - bases) <= archived

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.linear_model import LinearRegression, RidgeClassifier
 
 import gpuforest as gf
-from gpuforest.archive import VERSION
+from gpuforest.model.archive import VERSION
 from tests.cells.simulate import GENES, KNOWN, QUICK, experiment
 from tests.models.outputs import FOLDER, outputs, table
 

@@ -9,15 +9,15 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.model_selection import KFold, cross_val_predict
 
-from gpuforest.archive import Saved, State, require
 from gpuforest.budget import slices
 from gpuforest.data.blocks import Streamed
+from gpuforest.model.archive import Serializable, State, require
 from gpuforest.tools.annotation.linear import LinearVoter
 from gpuforest.tools.annotation.state import positions
 
 
 @dataclass(frozen=True)
-class Ensemble(Saved):
+class Ensemble(Serializable):
     """Class probabilities from the `columns` of a matrix of log-normalised marker genes."""
 
     columns: np.ndarray

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.cluster.hierarchy import ClusterNode, linkage, to_tree
 from scipy.spatial.distance import pdist
 
-from gpuforest.archive import Saved, State, require
 from gpuforest.data.labels import UNASSIGNED
+from gpuforest.model.archive import Serializable, State, require
 
 ROOT = UNASSIGNED  # a cell that stops at a node takes that node's name as its label
 TIGHTER = 0.6  # a learned group is at most this wide, as a share of its parent's width
@@ -18,7 +18,7 @@ NAMED_TYPES = 4
 
 
 @dataclass(frozen=True)
-class Hierarchy(Saved):
+class Hierarchy(Serializable):
     """`children` maps each group, parents first, to two or more groups or types."""
 
     children: dict[str, list[str]]

@@ -8,15 +8,15 @@ from typing import Self
 
 import numpy as np
 
-from gpuforest.archive import Saved, State, require
 from gpuforest.budget import slices
+from gpuforest.model.archive import Serializable, State, require
 from gpuforest.tools.annotation.state import numbers
 
 PRIOR_CELLS = 10  # a type's spread is mixed with this many cells' worth of the pooled spread
 
 
 @dataclass(frozen=True)
-class Likeness(Saved):
+class Likeness(Serializable):
     """Correlation with a type's centroid, as a z-score among that type's own cells.
 
     The mean of the centroids is taken from both sides first, so that only what sets a type apart

@@ -9,7 +9,7 @@ from scipy.special import softmax
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
-from gpuforest.archive import Saved, State
+from gpuforest.model.archive import Serializable, State
 from gpuforest.tools.annotation.state import numbers
 
 C = 0.01
@@ -18,7 +18,7 @@ SPREAD_FLOOR = 0.3  # keeps a stray molecule of a rare gene from counting as a h
 
 
 @dataclass(frozen=True)
-class LinearVoter(Saved):
+class LinearVoter(Serializable):
     """Class-balanced multinomial logistic regression on centred and scaled genes."""
 
     centroids: np.ndarray  # (types, genes)

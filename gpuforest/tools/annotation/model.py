@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from gpuforest.archive import Saved, State, require
 from gpuforest.budget import slices
 from gpuforest.data.matrix import GeneMatrix
 from gpuforest.data.padding import Batches
+from gpuforest.model.archive import Serializable, State, require
 from gpuforest.tools.annotation.hierarchy import ROOT, Hierarchy
 from gpuforest.tools.annotation.reference import ReferenceModel, Verdict
 from gpuforest.tools.annotation.state import texts
@@ -23,7 +23,7 @@ class Prediction(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class CellTypeModel(Saved):
+class CellTypeModel(Serializable):
     """What `gpuforest.train` returns and `gpuforest.annotate` applies.
 
     It holds forests and per-type summaries, and no cell of the reference. Keep it with

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from gpuforest.archive import Saved, State, require
 from gpuforest.data.matrix import CELL_TOTAL, log_normalise
 from gpuforest.data.padding import Expected
+from gpuforest.model.archive import Serializable, State, require
 from gpuforest.tools.annotation.ensemble import Ensemble
 from gpuforest.tools.annotation.hierarchy import ROOT, Hierarchy
 from gpuforest.tools.annotation.likeness import Likeness
@@ -25,7 +25,7 @@ class Verdict(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ReferenceModel(Saved):
+class ReferenceModel(Serializable):
     """A flat ensemble picks the type, and the hierarchy's ensembles say how far to trust it."""
 
     types: list[str]

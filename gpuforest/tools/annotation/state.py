@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest.archive import require
+from gpuforest.model.archive import require
 
 
 def numbers(value: Any, *shape: int) -> np.ndarray:

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
-from gpuforest.archive import Saved
 from gpuforest.data.choice import as_counts, require_anndata
 from gpuforest.data.genes import GeneList, shared_genes
 from gpuforest.data.labels import training_types
 from gpuforest.data.matrix import GeneMatrix
 from gpuforest.data.spelling import respelled
 from gpuforest.io.names import examples, plain_names
+from gpuforest.model.archive import Serializable
 from gpuforest.tools.annotation.hardware import blas_threads, hardware
 from gpuforest.tools.annotation.hierarchy import ROOT, parents_in
 from gpuforest.tools.annotation.learning import Recipe, learn
@@ -133,7 +133,9 @@ def train_on(
     verbose: bool = True,
 ) -> CellTypeModel:
     """Learn each reference on its panel of genes. The options are described in `train`."""
-    if classifier is not None and not (isinstance(classifier, Saved) and is_classifier(classifier)):
+    if classifier is not None and not (
+        isinstance(classifier, Serializable) and is_classifier(classifier)
+    ):
         raise TypeError(f"classifier must be a gpuforest classifier, not {classifier!r}.")
     if n_markers is not None and not (isinstance(n_markers, Integral) and n_markers > 0):
         raise ValueError(f"n_markers must be a positive integer or None, not {n_markers!r}.")

@@ -12,7 +12,7 @@ from gpuforest.engine.matrices import Source, binned_size, density, n_rows
 from gpuforest.engine.plan import ANY_DEPTH, Plan
 from gpuforest.engine.sampling import Bags, tree_seeds
 from gpuforest.estimators.parameters import shape_of_trees
-from gpuforest.forest import Forest
+from gpuforest.model.forest import Forest
 
 
 class Settings(NamedTuple):

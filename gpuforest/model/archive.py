@@ -23,19 +23,19 @@ class ModelFileError(ValueError):
     """A file is not a model that this version can open."""
 
 
-class Saved:
+class Serializable:
     """Something that can be kept in a model file, alone or inside another such thing.
 
     A state may hold None, bools, numbers, strings, lists, tuples, dicts, NumPy arrays and other
-    `Saved` objects. A file names a subclass by its class name, which therefore must not change.
+    `Serializable` objects. A file names a subclass by its class name, so that must not change.
     """
 
-    _kinds: ClassVar[dict[str, type["Saved"]]] = {}
+    _kinds: ClassVar[dict[str, type["Serializable"]]] = {}
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if cls.__module__.startswith("gpuforest."):
-            Saved._kinds[cls.__name__] = cls
+            Serializable._kinds[cls.__name__] = cls
 
     def _state(self) -> State:
         raise NotImplementedError
@@ -87,7 +87,7 @@ def read(path: StrPath) -> Any:
                     )
                 require(header["version"] in range(1, VERSION + 1), "its version is unknown")
                 model = _decode(header["model"], archive, header["version"])
-                require(isinstance(model, Saved), "it holds no model")
+                require(isinstance(model, Serializable), "it holds no model")
                 return model
         except ModelFileError:
             raise
@@ -127,8 +127,10 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
         case np.ndarray():
             arrays.append(np.asarray(value, order="C"))
             return {"array": len(arrays) - 1}
-        case Saved():
-            kind = next(c for c in type(value).__mro__ if c in Saved._kinds.values()).__name__
+        case Serializable():
+            kind = next(
+                c for c in type(value).__mro__ if c in Serializable._kinds.values()
+            ).__name__
             state = value._state()
             return {"kind": kind, "state": dict(zip(state, each(state.values()), strict=True))}
     raise TypeError(f"A model file cannot hold {value!r}; use pickle for this model.")
@@ -154,8 +156,8 @@ def _decode(value: Any, archive: zipfile.ZipFile, version: int) -> Any:
         case {"kind": kind, "state": state}:
             fields = dict(zip(state, each(state.values()), strict=True))
             for earlier in range(version, VERSION):
-                fields = Saved._kinds[kind]._upgrade(fields, earlier)
-            return Saved._kinds[kind]._from_state(fields)
+                fields = Serializable._kinds[kind]._upgrade(fields, earlier)
+            return Serializable._kinds[kind]._from_state(fields)
     require(not isinstance(value, dict), "its header has an entry of unknown form")
     return value
 

@@ -7,15 +7,15 @@ from typing import Self
 import numpy as np
 import scipy.sparse as sp
 
-from gpuforest import forest_file, node_statistics
-from gpuforest.archive import Saved, State
+from gpuforest.model import forest_file, node_statistics
+from gpuforest.model.archive import Serializable, State
 from gpuforest_kernels.host import starts
 from gpuforest_kernels.nodes import join, leaves_of, pack_values
 from gpuforest_kernels.tables import FEATURE, FLAG_BITS, LEAF, MISSING_LEFT, THRESHOLD, Trees
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Forest(Saved):
+class Forest(Serializable):
     """Trees as flat arrays on the host. Two forests are equal if they agree bit for bit.
 
     Trees follow one another, and the nodes of each are numbered in level order. Only splits and

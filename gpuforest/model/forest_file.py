@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest import node_statistics
-from gpuforest.archive import State, require
 from gpuforest.limits import MAX_COLUMNS, MAX_FEATURES
+from gpuforest.model import node_statistics
+from gpuforest.model.archive import State, require
 from gpuforest_kernels.host import starts
 from gpuforest_kernels.nodes import Nodes, pack
 from gpuforest_kernels.tables import (

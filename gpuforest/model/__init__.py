@@ -1,0 +1,1 @@
+"""The trained trees as node arrays, the file that holds a model, and its migrations."""
