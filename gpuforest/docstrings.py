@@ -1,0 +1,47 @@
+"""The descriptions of parameters that many public calls share, each written once.
+
+A line of a docstring that holds only names in braces, such as ``{layer} {use_raw}``, is replaced
+by the entries of those parameters when `shared_parameters` decorates the function or class.
+"""
+
+import inspect
+import re
+from collections.abc import Callable
+from typing import TypeVar
+
+Documented = TypeVar("Documented")
+
+PARAMETERS = {
+    "layer": "The layer to read in place of `X`.",
+    "use_raw": """Whether to read `.raw`. By default, the matrix with the most genes whose values
+        are usable is read.""",
+    "gene_symbols": "A column of `var` to take gene names from, in place of `var_names`.",
+    "scale": """What the values are: "counts" (also for CPM and TPM), "log1p", "log2", "log10" or
+        "sqrt". By default the values themselves show it.""",
+    "backend": """Where trees are grown and used: "cuda", "cpu", "cupy", "numpy", or "auto" for
+        the fastest. The result is the same on each.""",
+    "n_jobs": "The number of CPU threads, or -1 for all. The result does not depend on it.",
+    "client": "A Dask client, whose workers then share the work. The result is the same.",
+    "random_state": "The seed of all random choices.",
+    "verbose": "Whether to show the progress of long steps.",
+}
+
+_PLACEHOLDERS = re.compile(r"^(?:\{\w+\} ?)+$", re.MULTILINE)
+
+
+def shared_parameters(**more: str) -> Callable[[Documented], Documented]:
+    """A decorator that fills in a docstring, from `PARAMETERS` and the descriptions in `more`."""
+    descriptions = PARAMETERS | more
+
+    def entries(line: re.Match[str]) -> str:
+        return "\n".join(
+            "\n    ".join([name, *inspect.cleandoc(descriptions[name]).splitlines()])
+            for name in re.findall(r"\w+", line.group())
+        )
+
+    def decorate(documented: Documented) -> Documented:
+        if documented.__doc__:  # None under python -OO
+            documented.__doc__ = _PLACEHOLDERS.sub(entries, inspect.cleandoc(documented.__doc__))
+        return documented
+
+    return decorate
