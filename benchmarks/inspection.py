@@ -76,7 +76,6 @@ def mislabels(X: Any, y: np.ndarray) -> None:
 
 
 def export(X: Any, y: np.ndarray) -> None:
-    import shap
     import treelite
 
     model, rows = forest(X, y), X[:1000].toarray()
@@ -88,18 +87,35 @@ def export(X: Any, y: np.ndarray) -> None:
     ]:
         print(f"{name}: largest difference {np.abs(found - expected).max():.1e}")
 
-    rows, background = X[:10].toarray(), X[10:40].toarray()
-    theirs = ensemble.RandomForestClassifier(20, random_state=0).fit(X, y)
-    for name, exported, data in [
-        ("with background data", model.to_sklearn(), background),
-        ("without", model.to_sklearn(), None),
-        ("without, max_depth=40", forest(X, y, max_depth=40).to_sklearn(), None),
-        ("without, on 20 trees grown by scikit-learn", theirs, None),
+
+def shapley(X: Any, y: np.ndarray) -> None:
+    """SHAP gets dense rows. The time to export the model and to make its explainer stands apart."""
+    import shap
+
+    gpuforest.contributions(forest(X, y, 1), X[:1], method="shap")  # compiles
+    booster = gpuforest.GradientBoostingClassifier(10, random_state=0, n_jobs=1, backend="cpu")
+    for name, model, sizes in [
+        ("full depth", forest(X, y), (1, 100)),
+        ("max_depth=8", forest(X, y, max_depth=8), (1, 500)),
+        ("10 rounds of boosting", booster.fit(X, y), (1, 500)),
     ]:
-        explainer = shap.TreeExplainer(exported, data)
-        total = explainer.shap_values(rows, check_additivity=False).sum(axis=1)
-        gap = np.abs(total + explainer.expected_value - exported.predict_proba(rows)).max()
-        print(f"SHAP {shap.__version__} {name}: adds up to within {gap:.1e}")
+        explainer, setup = timed(lambda model: shap.TreeExplainer(model.to_sklearn()), model)
+        for n_rows in sizes:
+            rows = X[:n_rows]
+            predicted = getattr(model, "decision_function", model.predict_proba)(rows)
+            ours, seconds = timed(gpuforest.contributions, model, rows, method="shap", verbose=0)
+            theirs, peer = timed(explainer.shap_values, rows.toarray(), check_additivity=False)
+            difference = max(
+                np.abs(values.toarray() - theirs[:, :, column]).max()
+                for column, values in enumerate(ours.values.values())
+            )
+            their_gap = np.abs(theirs.sum(axis=1) + explainer.expected_value - predicted).max()
+            print(
+                f"{name}, {n_rows} cells: {seconds:.3f} s, adding up to within "
+                f"{np.abs(ours.predicted.to_numpy() - predicted).max():.0e}. "
+                f"SHAP {shap.__version__}: {peer:.3f} s after {setup:.2f} s, within "
+                f"{their_gap:.0e}. Largest difference {difference:.0e}"
+            )
 
 
 def proximity(*_: Any) -> None:
@@ -118,7 +134,8 @@ def proximity(*_: Any) -> None:
 
 
 PARTS: dict[str, Callable[[Any, np.ndarray], None]] = {
-    part.__name__: part for part in (proximity, permutation, impurity, sets, mislabels, export)
+    part.__name__: part
+    for part in (proximity, permutation, impurity, sets, mislabels, export, shapley)
 }
 
 

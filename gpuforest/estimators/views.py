@@ -12,7 +12,6 @@ from sklearn.utils.validation import check_is_fitted
 from gpuforest.engine import prediction
 from gpuforest.engine.sampling import Bags
 from gpuforest.export.combination import Combination
-from gpuforest.export.nodes import depths
 from gpuforest.model.forest import Forest
 from gpuforest_kernels.host import starts
 
@@ -128,7 +127,7 @@ class Paths:
     """The ways from a forest's roots to its leaves."""
 
     def __init__(self, forest: Forest) -> None:
-        self.roots, self.parent, self.depth = forest.start[:-1], forest.parent, depths(forest)
+        self.roots, self.parent, self.depth = forest.start[:-1], forest.parent, forest.depth
 
     def to(self, leaves: np.ndarray) -> sp.csr_array:
         """(rows, nodes), with a 1 for each node on the way to the `leaves` that `apply` gave."""

@@ -15,7 +15,7 @@ from sklearn.ensemble._hist_gradient_boosting.common import PREDICTOR_RECORD_DTY
 from sklearn.ensemble._hist_gradient_boosting.predictor import TreePredictor
 
 from gpuforest.export.combination import Combination
-from gpuforest.export.nodes import depths, float64_thresholds, node_values
+from gpuforest.export.nodes import float64_thresholds
 from gpuforest.model.forest import Forest
 
 
@@ -37,7 +37,7 @@ def _random_forest(forest: Forest, classes: np.ndarray | None, criterion: str) -
 
     (blank,) = result.estimators_
     tree_type, dimensions, _ = blank.tree_.__reduce__()
-    values, depth, start = node_values(forest), depths(forest), forest.start
+    values, depth, start = forest.node_values().tocsr(), forest.depth, forest.start
     result.estimators_ = [copy.copy(blank) for _ in range(forest.n_trees)]
     for number, estimator in enumerate(result.estimators_):
         own = slice(*start[number : number + 2])
@@ -108,7 +108,7 @@ def _predictor(one: Forest, column: int) -> TreePredictor:
     nodes["missing_go_to_left"] = one.missing_left
     nodes["left"], nodes["right"] = one.child, one.child + splits
     nodes["gain"] = one.impurity_decrease()
-    nodes["depth"] = depths(one)
+    nodes["depth"] = one.depth
     nodes["is_leaf"] = one.is_leaf
     no_levels = np.zeros((0, 8), np.uint32)
     return TreePredictor(nodes, no_levels, no_levels)

@@ -1,5 +1,7 @@
 """Why a row got its prediction: what each feature added to it on the way down the trees."""
 
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +10,15 @@ import pandas as pd
 import scipy.sparse as sp
 from sklearn.base import is_classifier
 
-from gpuforest.engine import prediction
+from gpuforest.engine import backends, prediction
 from gpuforest.engine.matrices import n_rows, row_blocks
 from gpuforest.estimators.base import TreeModel
 from gpuforest.estimators.views import Paths
-from gpuforest.export.nodes import node_values
 from gpuforest.inspection import names
+from gpuforest.inspection.shapley import shapley_values
+from gpuforest.model.forest import Forest
+from gpuforest.progress import progress
+from gpuforest_kernels.tables import Backend, Matrix
 
 _PATHS = 1 << 17  # pairs of row and tree at a time
 
@@ -55,48 +60,70 @@ class Contributions:
 
 
 def contributions(
-    model: TreeModel, X: Any, *, classes: Any = None, feature_names: Any = None
+    model: TreeModel,
+    X: Any,
+    *,
+    method: str = "path",
+    classes: Any = None,
+    feature_names: Any = None,
+    verbose: int = 1,
 ) -> Contributions:
-    """Credit each step of a row's paths, from a node's mean to its child's, to the split's feature.
-
-    A row has an entry for each feature on its paths in each of `classes`, by default all of them
-    (of a regressor, the numbers of its outputs). So for many rows, name only those that you need.
-    """
+    """Divide each row's prediction among the features, along its paths or as Shapley values."""
+    if method not in ("path", "shap"):
+        raise ValueError(f'method must be "path" or "shap", not {method!r}.')
     features, outputs = names.features(model, feature_names), names.outputs(model)
     matrix, combination = model._matrix(X), model._combination()
     combination.require_additive("A sum of contributions")
-    forest = combination.forest
-    values = node_values(forest) / (forest.n_trees if combination.how == "mean" else 1)
-    base, parent = combination.baseline + values[forest.start[:-1]].sum(axis=0), forest.parent
-    steps = (values - values[parent]).tocsc()
+    forest, is_mean = combination.forest, combination.how == "mean"
+    # A booster's weights change with each round. SHAP counts its rows instead, and so do we.
+    cover = forest.n_samples if method == "shap" and not is_mean else forest.weight
+    values = forest.node_values(cover) / (forest.n_trees if is_mean else 1)
+    base = combination.baseline + (forest.depth == 0) @ values
     if combination.link == "sigmoid":  # the first class's log odds mirror the second's
         outputs = pd.Index(model.classes_, name="class")
-        steps, base = sp.hstack([-steps, steps], format="csc"), np.r_[-base[-1], base[-1]]
+        values, base = sp.hstack([-values, values], format="csc"), np.r_[-base, base]
 
     columns = _chosen(model, outputs, classes)
-    feature, credits = (
-        forest.feature,
-        [],
-    )  # for each column, (nodes, features): the step into each node
-    for column in columns:
+    outputs, values, base = outputs[columns], values[:, columns], base[columns]
+    with progress(n_rows(matrix), "Explaining", "row", verbose) as bar:
+        if method == "shap":
+            with closing(backends.host(model.n_jobs).threads) as threads:
+                found = shapley_values(forest, cover, values, matrix, threads, bar.update)
+        else:
+            found = _along_paths(forest, values, matrix, model._predictor(matrix), bar.update)
+    totals = np.transpose([own.sum(axis=1) for own in found]) + base
+    return Contributions(
+        dict(zip(outputs.tolist(), found, strict=True)),
+        pd.Series(base, outputs, name="base"),
+        pd.DataFrame(totals, names.rows(n_rows(matrix), X), outputs),
+        features,
+    )
+
+
+def _along_paths(
+    forest: Forest,
+    node_values: sp.csc_array,
+    matrix: Matrix,
+    backend: Backend,
+    advance: Callable[[int], object],
+) -> list[sp.csr_array]:
+    """Credit each step of a row's paths, from a node's mean to its child's, to its feature."""
+    parent, feature, shape = forest.parent, forest.feature, (forest.n_nodes, forest.n_features)
+    node_values = node_values.tocsr()
+    steps, credits = (node_values - node_values[parent]).tocsc(), []
+    for column in range(steps.shape[1]):  # (nodes, features): the step into each node
         step = steps[:, [column]]
         places = step.indices, feature[parent[step.indices]]
-        credits.append(sp.csr_array((step.data, places), shape=(forest.n_nodes, len(features))))
+        credits.append(sp.csr_array((step.data, places), shape=shape))
 
-    paths, backend = Paths(forest), model._predictor(matrix)
-    parts: list[list[sp.csr_array]] = [[] for _ in columns]
+    paths = Paths(forest)
+    parts: list[list[sp.csr_array]] = [[] for _ in credits]
     for _, block in row_blocks(matrix, max(_PATHS // forest.n_trees, 1), 2**62):
         passed = paths.to(prediction.apply(backend, forest, block)).astype(np.float64)
         for own, credit in zip(parts, credits, strict=True):
             own.append(passed @ credit)
-    by_output = {name: sp.vstack(parts.pop(0), format="csr") for name in outputs[columns].tolist()}
-    totals = np.transpose([own.sum(axis=1) for own in by_output.values()]) + base[columns]
-    return Contributions(
-        by_output,
-        pd.Series(base[columns], outputs[columns], name="base"),
-        pd.DataFrame(totals, names.rows(n_rows(matrix), X), outputs[columns]),
-        features,
-    )
+        advance(n_rows(block))
+    return [sp.vstack(parts.pop(0), format="csr") for _ in credits]
 
 
 def _chosen(model: TreeModel, outputs: pd.Index, wanted: Any) -> np.ndarray:

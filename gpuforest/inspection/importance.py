@@ -10,10 +10,10 @@ from sklearn.utils import check_random_state
 
 from gpuforest.engine import backends
 from gpuforest.estimators.base import TreeModel
-from gpuforest.export.nodes import node_values
 from gpuforest.inspection import names
 from gpuforest.inspection.rerouting import Shuffle, add_rises
 from gpuforest.inspection.sample import Sample, require_averaging
+from gpuforest.model.forest import Forest
 from gpuforest.progress import progress
 
 
@@ -24,20 +24,39 @@ def impurity_importance(
 
     A split's decrease is shared among the classes, or the outputs of a regressor, by how far it
     moves each, squared. For Gini and squared error, that is exactly each one's term of the sum.
+    Two classes move alike, so there it goes to the class that the feature is high in.
     """
     features = names.features(model, feature_names)
     if not by_class:
         return pd.Series(model.feature_importances_, features, name="importance")
 
-    forest, parent, values = model.forest_, model.forest_.parent, node_values(model.forest_)
-    moves = _grouping(parent, forest.weight, forest.n_nodes) @ (values - values[parent]).power(2)
-    total, decrease = moves.sum(axis=1), model._node_importances()
-    scale = np.divide(decrease, total, out=np.zeros(forest.n_nodes), where=total > 0)
-    table = (_grouping(forest.feature.clip(0), scale, len(features)) @ moves).toarray()
-    columns = names.outputs(model)
-    if is_classifier(model) and len(columns) < len(model.classes_):  # one score moves both alike
-        table, columns = table.repeat(2, axis=1), pd.Index(model.classes_, name="class")
+    forest, columns = model.forest_, names.outputs(model)
+    if is_classifier(model) and len(model.classes_) == 2:
+        shares, columns = _shares_by_direction(forest), pd.Index(model.classes_, name="class")
+    else:
+        shares = _shares_by_movement(forest)
+    by_feature = _grouping(forest.feature.clip(0), model._node_importances(), len(features))
+    table = (by_feature @ shares).toarray()
     return pd.DataFrame(table / (table.sum() or 1.0), features, columns)
+
+
+def _shares_by_movement(forest: Forest) -> sp.csr_array:
+    """(nodes, columns): each column's share of how far a split moves its rows' values, squared."""
+    parent, values = forest.parent, forest.node_values().tocsr()
+    moves = _grouping(parent, forest.weight, forest.n_nodes) @ (values - values[parent]).power(2)
+    total = moves.sum(axis=1)
+    return sp.diags_array(np.divide(1, total, out=np.zeros(len(total)), where=total > 0)) @ moves
+
+
+def _shares_by_direction(forest: Forest) -> sp.csr_array:
+    """(nodes, 2): all for the class that gains on a split's high side, or else half for each.
+
+    The forest's last column is the second class's share, or a booster's step towards it.
+    """
+    second, left = forest.node_values()[:, [-1]].toarray()[:, 0], forest.left
+    has_high_side = ~forest.is_leaf & np.isfinite(forest.threshold)
+    direction = np.sign(second[left + has_high_side] - second[left])
+    return sp.csr_array(np.c_[1 - direction, 1 + direction] / 2)
 
 
 def _grouping(group: np.ndarray, weights: np.ndarray, n_groups: int) -> sp.csr_array:

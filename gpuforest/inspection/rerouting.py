@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest_kernels.cpu.jit import inlined, kernel, u
+from gpuforest.inspection.rows import value_at
+from gpuforest_kernels.cpu.jit import inlined, kernel
 from gpuforest_kernels.rules.routing import (
     child_is_leaf,
     feature_of,
@@ -49,8 +50,8 @@ def add_rises(
         loss, split = _loss(guesses, leaf, truth, row, classifies), root
         while split >= 0:
             feature = feature_of(tree, split)
-            borrowed = _value(matrix, lender, feature)
-            left = goes_left(tree, split, _value(matrix, row, feature))
+            borrowed = value_at(matrix, lender, feature)
+            left = goes_left(tree, split, value_at(matrix, row, feature))
             if parted[feature] != row and goes_left(tree, split, borrowed) != left:
                 parted[feature] = row
                 other = _descend(
@@ -74,21 +75,9 @@ def _descend(
     """The number of the leaf that is reached from a split, or from ~leaf."""
     while split >= 0:
         feature = feature_of(tree, split)
-        value = borrowed if feature == shuffled else _value(matrix, row, feature)
+        value = borrowed if feature == shuffled else value_at(matrix, row, feature)
         split = _child(tree, split, 1 - goes_left(tree, split, value))
     return ~split
-
-
-@inlined
-def _value(matrix: Matrix, row: int, feature: int) -> np.float32:
-    at, size = matrix.indptr[row], matrix.indptr[row + 1] - matrix.indptr[row]
-    if size == matrix.n_features:
-        return matrix.data[u(at + feature)]
-    while size > 1:  # a bisection without branches
-        half = size >> 1
-        at += half * (matrix.indices[u(at + half)] <= feature)
-        size -= half
-    return matrix.data[u(at)] if size and matrix.indices[u(at)] == feature else np.float32(0)
 
 
 @inlined

@@ -11,7 +11,7 @@ from gpuforest.engine import prediction
 from gpuforest.engine.matrices import n_rows, some_rows
 from gpuforest.estimators.base import TreeModel
 from gpuforest.estimators.views import Paths
-from gpuforest.export.nodes import levels_go_left, node_values
+from gpuforest.export.nodes import levels_go_left
 from gpuforest.inspection import names
 
 _MOST_LISTED = 3  # classes or outputs, in the description of a node
@@ -32,7 +32,11 @@ class TreeReader:
         self.tree = model.estimators_[tree]
         self.forest, self.features = self.tree.forest_, features
         forest = self.forest
-        self.parent, self.child, self.values = forest.parent, forest.child, node_values(forest)
+        self.parent, self.child, self.values = (
+            forest.parent,
+            forest.child,
+            forest.node_values().tocsr(),
+        )
         self.feature, self.threshold = forest.feature, forest.threshold
         self.missing_left, self.left_categories = forest.missing_left, forest.left_categories
         self.n_samples, self.impurity = forest.n_samples, forest.impurity

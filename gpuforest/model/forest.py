@@ -95,6 +95,15 @@ class Forest(Serializable):
             yield nodes
             nodes = (left[nodes[~is_leaf[nodes]], None] + [0, 1]).ravel()
 
+    @property
+    def depth(self) -> np.ndarray:
+        """The number of splits above each node."""
+        return node_statistics.depths(self.trees)
+
+    def depth_first_places(self) -> np.ndarray:
+        """Each node's place if a node comes before its left branch, and that before its right."""
+        return node_statistics.depth_first_places(self.trees)
+
     # Splits
 
     @property
@@ -154,6 +163,15 @@ class Forest(Serializable):
         n_values[self.is_leaf], column, value = sizes
         shape = self.n_nodes, self.n_columns
         return sp.csr_array((value, column, starts(np, n_values)), shape=shape)
+
+    def shares_of_parents(self, cover: np.ndarray) -> np.ndarray:
+        """Each node's share of its parent's `cover`, such as `weight`. It is 1 at a root."""
+        return node_statistics.shares_of_parents(self.trees, cover)
+
+    def node_values(self, cover: np.ndarray | None = None) -> sp.csc_array:
+        """(n_nodes, n_columns): the mean of the leaves under each node, by `cover` or `weight`."""
+        share = self.shares_of_parents(self.weight if cover is None else cover)
+        return node_statistics.means(self.leaf_values.tocsc(), self.parent, share)
 
     def outputs_at(self, nodes: np.ndarray) -> np.ndarray:
         """(rows, trees, outputs) of a regression forest, for the leaves that `apply` gave."""

@@ -1,6 +1,7 @@
 """What packed trees leave to be worked out: a split's statistics follow from its leaves."""
 
 import numpy as np
+import scipy.sparse as sp
 
 from gpuforest_kernels.cpu.jit import kernel
 from gpuforest_kernels.host import starts
@@ -29,6 +30,46 @@ def parents(trees: Trees) -> np.ndarray:
     parent = np.arange(len(leaves))
     parent[left] = parent[left + 1] = np.flatnonzero(~leaves)
     return parent
+
+
+def depths(trees: Trees) -> np.ndarray:
+    """For each node."""
+    return _along_paths(trees, 1, 1).astype(np.int32)
+
+
+def depth_first_places(trees: Trees) -> np.ndarray:
+    """For each node, its place if a split comes before its left branch, and that before its right.
+
+    So a left child is one place after its parent, and a right child also after the left branch.
+    """
+    n_leaves = totals(trees, np.ones(len(trees.leaf_value))).astype(np.int64)
+    n_nodes = 2 * np.diff(trees.split_start) + 1
+    roots = np.repeat(starts(np, n_nodes)[:-1], n_nodes)
+    return roots + _along_paths(trees, 1, 2 * n_leaves[left_children(trees)])
+
+
+def _along_paths(trees: Trees, to_left: Array, to_right: Array) -> np.ndarray:
+    """For each node, the sum of the steps from the root. Each split has a step to either side."""
+    leaves, left = is_leaf(trees), left_children(trees)
+    sums = np.zeros(len(leaves), np.int64)
+    sums[left], sums[left + 1] = to_left, to_right
+    _add_parents(np.flatnonzero(~leaves), left, sums)
+    return sums
+
+
+@kernel
+def _add_parents(splits: Array, left: Array, sums: Array) -> None:
+    for i in range(len(splits)):
+        sums[left[i]] += sums[splits[i]]
+        sums[left[i] + 1] += sums[splits[i]]
+
+
+def shares_of_parents(trees: Trees, cover: np.ndarray) -> np.ndarray:
+    """For each node, its part of the `cover` that it and its sibling have. A root's is 1."""
+    left, cover = left_children(trees), np.maximum(cover, np.finfo(float).tiny)
+    share, both = np.ones(len(cover)), cover[left] + cover[left + 1]
+    share[left], share[left + 1] = cover[left] / both, cover[left + 1] / both
+    return share
 
 
 def leaf_weights(trees: Trees) -> np.ndarray:
@@ -117,3 +158,49 @@ def _add_classes(
                 node = parent[node]
                 carried[node] += own
                 waiting[node] -= 1
+
+
+def means(leaf_values: sp.csc_array, parent: np.ndarray, share: np.ndarray) -> sp.csc_array:
+    """(nodes, columns): the mean of the leaves under each node. `share` is of the parent's rows.
+
+    A node has an entry wherever a leaf under it has one, even if their mean is zero.
+    """
+    leaves = leaf_values.indptr.astype(np.int64), leaf_values.indices.astype(np.int64)
+    start = np.zeros_like(leaves[0])
+    for _ in "count", "fill":
+        nodes, found = np.empty(start[-1], np.int64), np.zeros(start[-1])
+        place = np.full(len(parent), -1)
+        _climb(*leaves, leaf_values.data, parent, share, place, start, nodes, found)
+    return sp.csc_array((found, nodes, start), shape=leaf_values.shape)
+
+
+@kernel
+def _climb(
+    leaf_start: Array,
+    leaf: Array,
+    leaf_value: Array,
+    parent: Array,
+    share: Array,
+    place: Array,
+    start: Array,
+    nodes: Array,
+    found: Array,
+) -> None:
+    """Carry each column's values from its leaves to the roots. With no room in `nodes`, only count.
+
+    `place` is where a node's latest entry is, so one before the column's start is another column's.
+    """
+    n_entries = 0
+    for column in range(len(start) - 1):
+        for entry in range(leaf_start[column], leaf_start[column + 1]):
+            node, value, child = leaf[entry], leaf_value[entry], -1
+            while node != child:  # a root is its own parent
+                if place[node] < start[column]:
+                    place[node], n_entries = n_entries, n_entries + 1
+                elif not len(nodes):
+                    break
+                if len(nodes):
+                    nodes[place[node]] = node
+                    found[place[node]] += value
+                node, value, child = parent[node], value * share[node], node
+        start[column + 1] = n_entries

@@ -1,6 +1,7 @@
 """Importances and contributions, against brute force, scikit-learn and planted genes."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from hypothesis import given, settings
@@ -59,6 +60,27 @@ def test_classes_share_out_the_importance(kind):
     np.testing.assert_allclose(table.sum(axis=1), model.feature_importances_, atol=1e-12)
     assert list(table.index) == GENES and (table >= 0).all(axis=None)
     assert not is_classifier(model) or list(table.columns) == list(model.classes_)
+
+
+@pytest.mark.parametrize(
+    "kind", [gf.RandomForestClassifier, gf.GradientBoostingClassifier, gf.AdaBoostClassifier]
+)
+def test_with_two_classes_a_gene_counts_for_the_class_that_it_is_high_in(kind):
+    rng = np.random.default_rng(0)
+    is_treated = rng.random(400) < 0.3
+    table = pd.DataFrame(
+        {
+            "up": rng.poisson(0.3 + 2 * is_treated),
+            "down": rng.poisson(2.3 - 2 * is_treated),
+            "batch": np.where(rng.random(400) < 0.1 + 0.7 * is_treated, "a", "b"),
+        }
+    )
+    model = kind(n_estimators=20, max_depth=2, random_state=0)
+    model.fit(table, np.where(is_treated, "treated", "control"))
+    found = gf.impurity_importance(model, by_class=True)
+    assert found.loc["up", "treated"] > 10 * found.loc["up", "control"]
+    assert found.loc["down", "control"] > 10 * found.loc["down", "treated"]
+    assert found.loc["batch", "control"] == found.loc["batch", "treated"] > 0
 
 
 def node_means(model, y):
