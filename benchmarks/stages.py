@@ -44,9 +44,9 @@ class Stages:
             self.columns = layouts.columns_of(trainer.binned)
             task, batch = tables_of(plan, trainer.layout, return_leaves=False)
         self.by_row = layouts.by_row(self.columns.binned, len(y), backend.threads.each)
-        how = Strategy(n_teams=0, team_size=1, by_row_rows=len(y), n_slots=0, slot_rows=0)
+        how = Strategy(n_teams=0, team_size=1, by_row_rows=len(y))
         shape = Shape(len(y), len(y), is_regression, len(task.columns), 0, False, False, how)
-        space = Workspace(shape, self.columns, self.by_row, None)
+        space = Workspace(shape, self.columns, self.by_row, None, layouts.NO_ENTRIES)
         space.counts[:], space.search.candidates.known[:] = 1, -1
         statistics = space.statistics(read_only(task), batch, 0)
         self._tree = statistics, settings_of(task, batch, 0), space.search

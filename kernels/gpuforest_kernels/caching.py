@@ -22,6 +22,6 @@ def stamped(kernel: Callable[..., Any]) -> Callable[..., Any]:
 
 @cache
 def _digest(backend: str) -> str:
-    patterns = "tables.py", "nodes.py", "rules/*.py", f"{backend}/*.py"
+    patterns = "compilers.py", "tables.py", "nodes.py", "rules/*.py", f"{backend}/*.py"
     sources = sorted(path for pattern in patterns for path in _PACKAGE.glob(pattern))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:10]

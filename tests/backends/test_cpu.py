@@ -14,22 +14,26 @@ from gpuforest_kernels.cpu.threads import Teams
 from gpuforest_kernels.cpu.workspace import Workspace
 from tests.backends.cases import CASES, awkward, counts, small_fits, weights
 
-# For `Strategy`: the most rows to read by row, the slots, and the size of a team.
+# For `Strategy`: the most rows to read by row, the slots, the size of a team, and the fewest rows
+# to search column-wise.
 WAYS = {
-    "by feature": (0, 0, 1),
-    "by row": (10**9, 0, 1),
-    "subtraction": (0, 40, 1),
-    "a bit of each": (30, 3, 1),
-    "a team": (0, 0, 3),
-    "a team with a bit of each": (30, 3, 2),
+    "by feature": (0, 0, 1, 0),
+    "by row": (10**9, 0, 1, 0),
+    "subtraction": (0, 40, 1, 0),
+    "column-wise": (0, 0, 1, 1),
+    "a bit of each": (30, 3, 1, 50),
+    "a team": (0, 0, 3, 0),
+    "a team with a bit of each": (30, 3, 2, 50),
 }
 
 
-def forced(patch, by_row_rows, n_slots, team_size):
+def forced(patch, by_row_rows, n_slots, team_size, column_wise_rows):
     def choose(sizes, task, batch, *_):
         n_rows, can_subtract = task.labels.shape[1], strategy.can_subtract(sizes, task)
         rows = min(by_row_rows, n_rows)
-        return strategy.Strategy(1, team_size, rows, n_slots * can_subtract, 20 * (n_slots < 9))
+        slots = n_slots * can_subtract, 20 * (n_slots < 9)
+        column_wise = column_wise_rows * strategy.can_search_column_wise(sizes, task, batch)
+        return strategy.Strategy(1, team_size, rows, *slots, column_wise)
 
     patch.setattr(strategy, "choose", choose)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuforest_kernels.cpu import bitmaps
 from gpuforest_kernels.cpu.bitmaps import Hits, Query, bin_of_item, intersect
-from gpuforest_kernels.cpu.jit import LOW_HALF, inlined, pasted, prefetch, u
+from gpuforest_kernels.cpu.jit import LOW_HALF, inlined, prefetch, u
 from gpuforest_kernels.cpu.lanes import LANES, lane_bits, load, whole_vectors, zeros
 from gpuforest_kernels.cpu.layouts import ByRow, Columns, position_of
 from gpuforest_kernels.cpu.splits import Settings
@@ -104,7 +104,7 @@ def prepare(
     return Way(False, n_candidates, n_bitmaps, _mask_rows(rows, space.query))
 
 
-@pasted
+@inlined
 def gather(
     columns: Columns,
     by_row: ByRow,

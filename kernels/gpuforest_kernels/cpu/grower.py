@@ -41,6 +41,7 @@ class Grower:
         self._lock, self._n_trees = threading.Lock(), 0
         self._by_row = layouts.NO_ROWS
         self._by_cell: layouts.ByCell | None = None
+        self._entries = layouts.NO_ENTRIES
         self._teams = Teams()
         self._idle: list[Workspace] = []
 
@@ -87,6 +88,8 @@ class Grower:
                 self._by_row = layouts.by_row(columns.binned, self.n_rows, each)
             if how.n_slots and self._by_cell is None:
                 self._by_cell = layouts.by_cell(columns, self.n_rows, how.team_size, each)
+            if how.column_wise_rows and self._entries is layouts.NO_ENTRIES:
+                self._entries = layouts.entries_of(columns.binned, self.n_rows, each)
 
     @contextmanager
     def _workspaces(self, shape: Shape) -> Iterator[list[Workspace]]:
@@ -98,7 +101,7 @@ class Grower:
         while len(spaces) < how.team_size:
             by_row = self._by_row._replace(most_rows=how.by_row_rows)
             by_cell = self._by_cell if how.n_slots else None
-            spaces.append(Workspace(shape, self.columns, by_row, by_cell))
+            spaces.append(Workspace(shape, self.columns, by_row, by_cell, self._entries))
         yield spaces
         with self._lock:
             self._idle += spaces

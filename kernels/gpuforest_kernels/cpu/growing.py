@@ -11,7 +11,7 @@ import numpy as np
 from gpuforest_kernels.cpu import gathering
 from gpuforest_kernels.cpu.clock import HISTOGRAMS, MEASURE, PARTITION, WAIT, lap
 from gpuforest_kernels.cpu.drafts import Draft
-from gpuforest_kernels.cpu.jit import inlined, kernel, pasted, u
+from gpuforest_kernels.cpu.jit import inlined, kernel, u
 from gpuforest_kernels.cpu.layouts import ByRow, Columns
 from gpuforest_kernels.cpu.partition import partition
 from gpuforest_kernels.cpu.search import Search, search_candidates
@@ -198,7 +198,7 @@ def _by_histograms(
     return wanted, keep, splits
 
 
-@pasted
+@inlined
 def _best_split(
     columns: Columns,
     by_row: ByRow,

@@ -27,12 +27,13 @@ from numba.extending import (
 )
 
 from gpuforest_kernels.caching import stamped
+from gpuforest_kernels.compilers import KernelCompiler, StepCompiler
 from gpuforest_kernels.rules.primitives import compiled_as
 
 Table = TypeVar("Table", bound=type)
 
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_INLINED = {**_OPTIONS, "forceinline": True}
+INLINED = {**_OPTIONS, "forceinline": True, "pipeline_class": StepCompiler}
 _methods: dict[str, dict[type, Callable[..., Any]]] = defaultdict(dict)
 
 # Numba tests every signed index for being negative. Hot loops cast theirs with `u`.
@@ -42,17 +43,14 @@ LOW_HALF = 2**32 - 1
 
 def kernel(function: Callable[..., Any]) -> Any:
     """A function that Python calls."""
-    return njit(nogil=True, cache=True, **_OPTIONS)(stamped(function))
+    return njit(nogil=True, cache=True, pipeline_class=KernelCompiler, **_OPTIONS)(
+        stamped(function)
+    )
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """A step of a kernel."""
-    return register_jitable(**_INLINED)(function)
-
-
-def pasted(function: Callable[..., Any]) -> Any:
-    """A step with one caller, which mostly calls long steps. Alone, it would compile them again."""
-    return njit(inline="always", **_OPTIONS)(function)
+    return register_jitable(**INLINED)(function)
 
 
 class TableType(types.NamedTuple):
@@ -76,7 +74,7 @@ def with_methods(table: Table) -> Table:
 def _dispatch(method: Callable[..., Any], by_class: dict[type, Callable[..., Any]]) -> None:
     """All methods of one name must have the same parameters."""
 
-    @overload_method(TableType, method.__name__, jit_options=_INLINED, strict=False)
+    @overload_method(TableType, method.__name__, jit_options=INLINED, strict=False)
     @wraps(method)
     def method_of(table: Any, *arguments: Any) -> Any:
         return by_class.get(table.instance_class)

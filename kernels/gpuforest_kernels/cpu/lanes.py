@@ -21,7 +21,7 @@ from numba.extending import (
     type_callable,
 )
 
-from gpuforest_kernels.cpu.jit import address, call
+from gpuforest_kernels.cpu.jit import INLINED, address, call
 from gpuforest_kernels.rules import primitives
 from gpuforest_kernels.tables import Array
 
@@ -153,7 +153,7 @@ def _select(context: Any, condition: Any, a: Any, b: Any) -> Any:
 
 
 def _with_lanes(primitive: Any, form: Callable[..., Any]) -> None:
-    @overload(primitive, target="cpu", strict=False, jit_options={"forceinline": True})
+    @overload(primitive, target="cpu", strict=False, jit_options=INLINED)
     def choose(*kinds: Any) -> Any:
         return form if isinstance(kinds[0], LanesType) else None
 

@@ -18,7 +18,7 @@ ForEach = Callable[[Callable[[Any], Any], Iterable[Any]], object]
 
 _BLOCK_ROWS = 512  # that are turned at a time: a line of the cache in each feature's bitmap
 _AHEAD = 8  # features, whose words are asked for before they are needed
-MOST_FEATURES = 2**16 - 1
+MOST_FEATURES, MOST_ROWS = 2**16 - 1, 2**24
 BLOCK_CELLS = 1 << 15  # of a histogram that is filled at a time
 
 _UNORDERED = 2  # a `kind` of feature. That of the others is whether a bin lies under the default
@@ -50,6 +50,7 @@ _NO_BITMAPS = Bitmaps(np.empty(0, "u8"), np.empty(0, "u2"), np.empty(0, "u1"), 0
 NO_ROWS = read_only(
     ByRow(_NO_BITMAPS, np.empty(0, "i8"), np.empty(0, "i8"), np.empty(0, "u4"), 0, 0)
 )
+NO_ENTRIES = np.empty(0, "u4")
 
 
 class ByCell(NamedTuple):
@@ -115,6 +116,15 @@ def position_of(binned: Binned, feature: int) -> int:
     """In the lines of `ByRow`."""
     location = binned.location[feature]
     return location if location >= 0 else len(binned.bitmap) + i64(feature)
+
+
+def entries_of(binned: Binned, n_rows: int, for_each: ForEach) -> Array:
+    """uint32: row * 256 + bin, for each value of `binned.stored`. It allows `MOST_ROWS`."""
+    entries = np.empty(len(binned.stored), "u4")
+    edges = np.searchsorted(binned.start, np.arange(0, len(entries), 1 << 20)).tolist()
+    groups = pairwise([*edges, len(binned.location)])
+    for_each(lambda features: _list_entries(binned, *features, n_rows, entries), groups)
+    return entries
 
 
 def cell_starts(columns: Columns) -> Array:
@@ -220,6 +230,14 @@ def _turn_rare(binned: Binned, features: Array, start: Array, rare: Array) -> No
             row = binned.rows[u(~binned.location[feature] + i)]
             start[row] = at = start[row] - 1
             rare[u(at)] = position_of(binned, u(feature)) << 8 | bins[u(i)]
+
+
+@kernel
+def _list_entries(binned: Binned, first: int, stop: int, n_rows: int, entries: Array) -> None:
+    for feature in range(first, stop):
+        own, bins = entries[binned.start[feature] :], binned.stored[binned.start[feature] :]
+        for i in range(_stored_rows(binned, feature, 0, n_rows, own)[0]):
+            own[u(i)] = own[u(i)] << 8 | bins[u(i)]
 
 
 @kernel

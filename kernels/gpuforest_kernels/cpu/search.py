@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from gpuforest_kernels.cpu import bitmaps, gathering, recoding, short_lists
-from gpuforest_kernels.cpu.clock import GATHER, SCORE, lap
+from gpuforest_kernels.cpu import bitmaps, column_wise, gathering, recoding, short_lists
+from gpuforest_kernels.cpu.clock import GATHER, HISTOGRAMS, SCORE, lap
 from gpuforest_kernels.cpu.gathering import Candidates, Gathering
-from gpuforest_kernels.cpu.jit import inlined, pasted, u
+from gpuforest_kernels.cpu.jit import inlined, u
 from gpuforest_kernels.cpu.lanes import store
 from gpuforest_kernels.cpu.layouts import ByRow, Columns, fewest_for_short_list
 from gpuforest_kernels.cpu.short_lists import ShortLists
@@ -22,10 +22,11 @@ class Search(NamedTuple):
     gathering: Gathering
     lists: ShortLists
     categories: Any  # `recoding.Categories`, or None without categorical features
+    column_wise: Any  # `column_wise.ColumnWise`, or None for classification
     queues: Array  # int64 (2, candidates): those with short lists, and those for a histogram
 
 
-@pasted
+@inlined
 def search_candidates(
     columns: Columns,
     by_row: ByRow,
@@ -40,6 +41,13 @@ def search_candidates(
 ) -> Split:
     """The better of `best` and the splits of the candidates that have been listed."""
     candidates, scratch, rows = space.candidates, space.gathering, node.rows
+    if n_candidates and candidates.number[0] < settings.max_features:
+        is_done, best = column_wise.search(
+            space.column_wise, columns, statistics, team, node, candidates, n_candidates, best
+        )
+        if is_done:
+            lap(clock, HISTOGRAMS)
+            return best
     way, first = gathering.prepare(columns, by_row, rows, n_candidates, candidates, scratch), 0
     while first < n_candidates and not is_interrupted(team):
         stop = gathering.gather(columns, by_row, rows, way, first, candidates, scratch)

@@ -6,7 +6,7 @@ The constants are fits to `python -m benchmarks cpu`. *Work* counts pairs of a r
 from math import log2
 from typing import NamedTuple
 
-from gpuforest_kernels.cpu.layouts import MOST_FEATURES
+from gpuforest_kernels.cpu.layouts import MOST_FEATURES, MOST_ROWS
 from gpuforest_kernels.host import trees_that_fit
 from gpuforest_kernels.tables import SQUARED_ERROR, Batch, Task, is_weighted, n_rows_of
 
@@ -17,6 +17,7 @@ _NEAR_BYTES = 700_000  # that stay in a core's own cache
 _CACHED_BYTES = 1 << 20  # a matrix that is this small is near in any form
 _COPY_BYTES, _COPY_ROW_BYTES = 48 << 20, 1_000  # that a copy by row may add, in all or for a row
 _SLOT_BYTES = 1 << 29  # of one tree's histograms
+_ADDS_FOR_A_GATHER = 4  # values that are added `column_wise` while one is gathered and added
 _CELLS_FOR_A_VALUE = 32  # that a histogram is cleared, subtracted and scanned in the same time
 
 
@@ -35,8 +36,9 @@ class Strategy(NamedTuple):
     n_teams: int  # trees at a time, or 0 to grow them on the calling thread
     team_size: int
     by_row_rows: int  # the most of a node that reads `layouts.ByRow`
-    n_slots: int  # for `subtraction`, or 0
-    slot_rows: int  # the fewest of a node that uses one
+    n_slots: int = 0  # for `subtraction`, or 0
+    slot_rows: int = 0  # the fewest of a node that uses one
+    column_wise_rows: int = 0  # the fewest of a node that is searched `column_wise`, or 0 for none
 
 
 def choose(
@@ -58,7 +60,9 @@ def choose(
     is_deep, n_passes = max_depth > log2(n_rows) - 4, share * (n_trees + n_earlier)
     repays = is_deep and n_passes >= 1 / 4 and sizes.by_row_bytes < room // 2
     by_row_rows = _by_row_rows(sizes, n_rows, share) if repays else 0
-    return Strategy(n_teams, team_size, by_row_rows, n_slots, slot_rows)
+    repays = not n_slots and n_passes >= 1 / 2 and can_search_column_wise(sizes, task, batch)
+    column_wise_rows = _column_wise_rows(sizes, n_rows, room) if repays else 0
+    return Strategy(n_teams, team_size, by_row_rows, n_slots, slot_rows, column_wise_rows)
 
 
 def must_count(task: Task, batch: Batch) -> bool:
@@ -70,6 +74,17 @@ def can_subtract(sizes: Sizes, task: Task) -> bool:
     """`subtraction` takes one target, numeric features and every threshold."""
     is_plain = not task.random_thresholds and not task.category_words and task.n_outputs == 1
     return task.criterion == SQUARED_ERROR and is_plain and sizes.n_values > 0
+
+
+def can_search_column_wise(sizes: Sizes, task: Task, batch: Batch) -> bool:
+    """`column_wise` takes what `subtraction` does, but it does not count samples."""
+    is_short = n_rows_of(task) <= MOST_ROWS
+    return can_subtract(sizes, task) and not must_count(task, batch) and is_short
+
+
+def _column_wise_rows(sizes: Sizes, n_rows: int, room: int) -> int:
+    is_small = 4 * sizes.n_values < min(max(_COPY_BYTES, _COPY_ROW_BYTES * n_rows), room // 4)
+    return n_rows // _ADDS_FOR_A_GATHER + 1 if is_small else 0
 
 
 def _by_row_rows(sizes: Sizes, n_rows: int, share: float) -> int:

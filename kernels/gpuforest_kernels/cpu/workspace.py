@@ -9,7 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest_kernels import timing
-from gpuforest_kernels.cpu import classes, drafts, gathering, recoding, short_lists, targets
+from gpuforest_kernels.cpu import (
+    classes,
+    column_wise,
+    drafts,
+    gathering,
+    recoding,
+    short_lists,
+    targets,
+)
 from gpuforest_kernels.cpu.clock import new_clock, shares
 from gpuforest_kernels.cpu.criteria import Entropy, Gini
 from gpuforest_kernels.cpu.growing import SIBLINGS, Stacks, draft_tree
@@ -20,7 +28,7 @@ from gpuforest_kernels.cpu.splits import Settings
 from gpuforest_kernels.cpu.strategy import Strategy
 from gpuforest_kernels.cpu.subtraction import allocate as allocate_slots
 from gpuforest_kernels.cpu.team import Team
-from gpuforest_kernels.tables import GINI, SQUARED_ERROR, Batch, Task, is_weighted
+from gpuforest_kernels.tables import GINI, SQUARED_ERROR, Array, Batch, Task, is_weighted
 
 
 class Shape(NamedTuple):
@@ -38,7 +46,7 @@ class Shape(NamedTuple):
 
 class Workspace:
     def __init__(
-        self, shape: Shape, columns: Columns, by_row: ByRow, by_cell: ByCell | None
+        self, shape: Shape, columns: Columns, by_row: ByRow, by_cell: ByCell | None, entries: Array
     ) -> None:
         self.shape, self.columns, self.by_row = shape, columns, by_row
         n_rows, n_drawn, how = shape.n_rows, shape.n_drawn, shape.strategy
@@ -53,7 +61,13 @@ class Workspace:
         candidates, scratch = gathering.allocate(n_rows, len(columns.top), by_row)
         categories = recoding.allocate() if shape.category_words else None
         queues = np.empty((2, len(candidates.number)), "i8")
-        self.search = Search(candidates, scratch, short_lists.allocate(), categories, queues)
+        columns_space = None
+        if shape.is_regression:
+            columns_space = column_wise.allocate(
+                entries, how.column_wise_rows or n_rows + 1, n_rows
+            )
+        lists = short_lists.allocate()
+        self.search = Search(candidates, scratch, lists, categories, columns_space, queues)
         n_outputs = shape.n_columns if shape.is_regression else 1
         n_leaves = n_rows * shape.return_leaves
         self.draft = drafts.allocate(n_drawn, n_outputs, shape.category_words, n_leaves)

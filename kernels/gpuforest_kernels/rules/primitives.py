@@ -7,7 +7,9 @@ import numpy as np
 from llvmlite import ir
 from numba import boolean, float32, float64, int32, int64, uint64
 from numba.core import cgutils
-from numba.extending import intrinsic, overload, register_jitable
+from numba.extending import intrinsic, overload
+
+from gpuforest_kernels.compilers import StepCompiler
 
 # Each is one number in a kernel, and an array of them in the array backend.
 Int: TypeAlias = Any
@@ -16,7 +18,12 @@ Bool: TypeAlias = Any
 
 i64: Any = np.int64  # a cast in kernels, where mixing signed and unsigned would give a float
 
-rule = register_jitable
+_STEP = {"pipeline_class": StepCompiler}  # which the GPU's compiler ignores
+
+
+def rule(function: Callable[..., Any]) -> Any:
+    """Let kernels call a function, which stays as it is for Python."""
+    return in_kernels(function)(function)
 
 
 def compiled_as(signature: Any, emit: Callable[..., Any]) -> Callable[[Any], Any]:
@@ -41,7 +48,9 @@ def in_kernels(scalar_form: Callable[..., Any]) -> Callable[[Any], Any]:
     """Have kernels use `scalar_form` for the decorated function."""
 
     def register(function: Any) -> Any:
-        overload(function, target="generic", strict=False)(lambda *types: scalar_form)
+        overload(function, target="generic", strict=False, jit_options=_STEP)(
+            lambda *types: scalar_form
+        )
         return function
 
     return register

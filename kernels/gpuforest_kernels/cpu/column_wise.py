@@ -1,0 +1,84 @@
+"""Search a large regression node by adding all of a candidate's stored values to a histogram.
+
+Picking out the node's own values, as `gathering` does, costs several times as much as adding one.
+So where a node has a good share of all rows, the other rows are given sums of zero, and every
+stored value is added with no test:
+
+    row                  0    1    2    3    4
+    in the node          yes  no   yes  yes  no
+    weight, target       1,5  0,0  2,8  1,3  0,0
+    the candidate's bin  2    2    .    1    1        bin 1 gets 1,3 and bin 2 gets 1,5
+
+Nearly all the work of a shallow tree, as in boosting, is in such nodes.
+"""
+
+from typing import NamedTuple
+
+from gpuforest_kernels.cpu.gathering import Candidates
+from gpuforest_kernels.cpu.jit import inlined, prefetch, u
+from gpuforest_kernels.cpu.lanes import LANES, add_pair, zeros
+from gpuforest_kernels.cpu.layouts import Columns
+from gpuforest_kernels.cpu.splits import Node, Split
+from gpuforest_kernels.cpu.target_histograms import Extra, clear_pairs, fill_default_pair, scan
+from gpuforest_kernels.cpu.targets import Targets
+from gpuforest_kernels.cpu.team import Team, is_interrupted
+from gpuforest_kernels.tables import MISSING, Array
+
+
+class ColumnWise(NamedTuple):
+    entries: Array  # see `layouts.entries_of`
+    fewest_rows: int  # of a node that is searched so
+    sums: Array  # int64 (rows * 2): the weight and target of the node's rows. Zero between uses
+
+
+def allocate(entries: Array, fewest_rows: int, n_rows: int) -> ColumnWise:
+    return ColumnWise(entries, fewest_rows, zeros(2 * n_rows * (fewest_rows <= n_rows)))
+
+
+@inlined
+def search(
+    space: ColumnWise | None,
+    columns: Columns,
+    statistics: Targets,
+    team: Team,
+    node: Node,
+    candidates: Candidates,
+    n_candidates: int,
+    best: Split,
+) -> tuple[bool, Split]:
+    """Whether the node suits this way, and if so the better of `best` and its candidates' splits.
+
+    `space` is None for classification, which then compiles none of this.
+    """
+    if space is None:
+        return False, best
+    if len(node.rows) < space.fewest_rows:
+        return False, best
+    sums, pairs, start = space.sums, statistics.pairs, columns.binned.start
+    weight, target = node.limits.weight, node.summary.total[0]
+    no_extra = Extra(statistics.cells, statistics.running, 1, 1)
+    for row in node.rows:
+        add_pair(sums, 2 * row, node.summary.sums[row, 0], node.summary.sums[row, 1])
+
+    for i in range(n_candidates):
+        if is_interrupted(team):
+            break
+        feature = candidates.feature[u(i)]
+        upcoming = start[u(candidates.feature[u(min(i + 1, n_candidates - 1))])]
+        for at in range(upcoming, upcoming + 128, 16):
+            prefetch(space.entries, at)
+        for at in range(start[u(feature)], start[u(feature + 1)]):
+            entry = space.entries[u(at)]
+            row = u(entry >> 8)
+            add_pair(pairs, 2 * (entry & MISSING), sums[u(2) * row], sums[u(2) * row + u(1)])
+
+        occupied = (2 << columns.top[u(feature)] // LANES) - 1
+        default = columns.binned.bins.default[u(feature)]
+        if default:
+            fill_default_pair(pairs, occupied, default, weight, target)
+        best = scan(pairs, no_extra, occupied, node, candidates.number[u(i)], best)
+        clear_pairs(pairs, occupied)
+
+    for row in node.rows:
+        sums[u(2 * row)] = sums[u(2 * row + 1)] = 0
+    return True, best
