@@ -98,6 +98,18 @@ def test_a_classifier_holds_at_most_16_bytes_a_node(class_weight, tmp_path):
         assert len(pickle.dumps(held)) <= 16 * held.forest_.n_nodes
 
 
+def test_a_file_holds_the_declared_tag_and_fields(tmp_path):
+    class Mine(gf.DecisionTreeClassifier):
+        pass
+
+    model = fitted(Mine())
+    model.note_ = object()
+    header = json.loads(members_of(model, tmp_path)["model.json"])["model"]
+    assert header["kind"] == "DecisionTreeClassifier"
+    assert "note_" not in header["state"]["fitted"]["keys"]
+    assert type(gf.load(tmp_path / "m.gpf")) is gf.DecisionTreeClassifier
+
+
 def test_a_later_format_is_named(files, folder):
     header = json.loads(files[0]["model.json"]) | {"version": 99}
     with pytest.raises(gf.ModelFileError, match=r"version 99.*Upgrade"):

@@ -1,4 +1,4 @@
-"""Route rows through a forest, a block at a time, and combine what its leaves say."""
+"""Route rows through a forest, a block at a time, and combine its leaves' values."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress

@@ -18,7 +18,7 @@ def prune(forest: Forest, leaves: np.ndarray, max_leaves: int | None, ccp_alpha:
     """`leaves` is as in `Grown`, and comes back with the nodes' new numbers."""
     splits = _best_first(forest, max_leaves) if max_leaves else ~forest.is_leaf
     if ccp_alpha:
-        splits = _worth_their_cost(forest, splits, ccp_alpha)
+        splits = _worth_tsurvivor_cost(forest, splits, ccp_alpha)
     return _keep_splits(forest, splits, leaves)
 
 
@@ -39,7 +39,7 @@ def _best_first(forest: Forest, max_leaves: int) -> np.ndarray:
     return chosen
 
 
-def _worth_their_cost(forest: Forest, splits: np.ndarray, alpha: float) -> np.ndarray:
+def _worth_tsurvivor_cost(forest: Forest, splits: np.ndarray, alpha: float) -> np.ndarray:
     """The smallest subtree that minimises weighted impurity plus `alpha` for each leaf."""
     weight, left, splits = forest.weight, forest.left, splits.copy()
     cost = forest.impurity * weight / weight[forest.start[:-1]][forest.tree_of_node] + alpha
@@ -53,17 +53,18 @@ def _worth_their_cost(forest: Forest, splits: np.ndarray, alpha: float) -> np.nd
 
 def _keep_splits(forest: Forest, splits: np.ndarray, leaves: np.ndarray) -> Grown:
     """Turn the other splits into leaves, which predict the weighted mean of those below them."""
-    heir, left = np.arange(forest.n_nodes), forest.left  # the node that takes each one's rows
+    # A node's survivor takes its rows: the node itself, or the ancestor that becomes a leaf.
+    survivor, left = np.arange(forest.n_nodes), forest.left
     feature, weight, trees = forest.feature, forest.weight, forest.trees
     for nodes in forest.by_depth():
-        pruned = nodes[(feature[nodes] != LEAF) & ~(splits[nodes] & (heir[nodes] == nodes))]
-        heir[left[pruned]] = heir[left[pruned] + 1] = heir[pruned]
-    kept = np.flatnonzero(heir == np.arange(forest.n_nodes))
-    heir_place, roots = np.searchsorted(kept, heir), forest.start[:-1, None]
+        pruned = nodes[(feature[nodes] != LEAF) & ~(splits[nodes] & (survivor[nodes] == nodes))]
+        survivor[left[pruned]] = survivor[left[pruned] + 1] = survivor[pruned]
+    kept = np.flatnonzero(survivor == np.arange(forest.n_nodes))
+    new_number, roots = np.searchsorted(kept, survivor), forest.start[:-1, None]
 
     old = forest.leaf_values.tocoo()
-    weighted = old.data * (weight / weight[heir])[old.row]
-    values = sp.csr_array((weighted, (heir_place[old.row], old.col)), (len(kept), forest.n_columns))
+    weighted = old.data * (weight / weight[survivor])[old.row]
+    values = sp.csr_array((weighted, (new_number[old.row], old.col)), (len(kept), forest.n_columns))
     pruned_nodes = Nodes(
         tree=forest.tree_of_node[kept],
         feature=np.where(splits[kept], feature[kept], np.int32(LEAF)),
@@ -77,5 +78,5 @@ def _keep_splits(forest: Forest, splits: np.ndarray, leaves: np.ndarray) -> Grow
         value_column=values.indices,
         value=values.data,
     )
-    new_leaves = (heir_place[roots + leaves] - heir_place[roots]).astype(np.int32)
+    new_leaves = (new_number[roots + leaves] - new_number[roots]).astype(np.int32)
     return Grown(pack(np, pruned_nodes, forest.n_trees, forest.criterion), new_leaves)

@@ -2,31 +2,40 @@
 
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import sklearn.tree
 from scipy.special import softmax
-from sklearn.base import is_classifier
-from sklearn.utils._param_validation import StrOptions
 
-from gpuforest.engine import prediction
+from gpuforest.data.columns import targets_of
+from gpuforest.engine.combination import Combination
 from gpuforest.engine.plan import CRITERIA, Plan
-from gpuforest.engine.sampling import Bags, RowOrder, tree_seeds
+from gpuforest.engine.sampling import Bags, tree_seeds
+from gpuforest.engine.sklearn_private import StrOptions
 from gpuforest.engine.training import Trainer
 from gpuforest.estimators import targets
-from gpuforest.estimators.base import Regressor, TreeClassifier, TreeModel, require_full_leaves
-from gpuforest.estimators.forests import DecisionTreeClassifier, DecisionTreeRegressor
+from gpuforest.estimators.base import TreeClassifier, TreeModel, TreeRegressor
+from gpuforest.estimators.docstrings import documented
 from gpuforest.estimators.parameters import COUNT, POSITIVE, shape_of_trees
-from gpuforest.export.combination import Combination
+from gpuforest.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor, SingleTrees
 from gpuforest.model.archive import State, require
 from gpuforest.model.forest import Forest
 from gpuforest.progress import progress
 from gpuforest_kernels.rules.random import random_bits
+from gpuforest_kernels.tables import Trees
+
+
+class _Round(NamedTuple):
+    trees: Trees  # one
+    weight: float
+    error: float
 
 
 @dataclass(eq=False, repr=False)
-class _AdaBoost(TreeModel):
+class AdaBoost(TreeModel):
+    """Trees in turn, each with more weight on the rows that those before it got wrong."""
+
     estimator: Any = None
     _: KW_ONLY
     n_estimators: int = 50
@@ -39,19 +48,43 @@ class _AdaBoost(TreeModel):
     backend: str = "auto"
 
     _default_tree: ClassVar[Any]
+    _fitted_fields = (*TreeModel._fitted_fields, "estimator_weights_", "estimator_errors_")
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **TreeModel._parameter_constraints,
         "learning_rate": [POSITIVE],
         "max_depth": [COUNT, None],
     }
 
+    @property
+    def estimators_(self) -> SingleTrees:
+        """The trees, each as a fitted decision tree that shares this model's memory."""
+        self._require_fitted()
+        return SingleTrees(self, self._tree())
+
+    @documented
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Add trees until one is perfect, one is no better than chance, or there are enough."""
-        y, sample_weight = self._targets(X, y, sample_weight)
+        """Add trees until one is perfect, one is no better than chance, or there are enough.
+
+        Parameters
+        ----------
+        {X} {y} {sample_weight}
+
+        Returns
+        -------
+        self
+            Fitted. If the fit fails or is interrupted, the earlier model stays.
+
+        Examples
+        --------
+        >>> import gpuforest
+        >>> len(gpuforest.AdaBoostClassifier().fit([[0], [1]], ["B", "T"]).estimators_)
+        1
+        """
+        y, sample_weight = targets_of(X, y, sample_weight, self._classifies)
         with self._fitting():
             y, tree = self._learn_target(y), self._tree()
             weights = targets.row_weights(sample_weight, len(y))
-            order = RowOrder(weights > 0, y if is_classifier(self) else None)
+            order = self._row_order(y, weights)
             matrix = self._training_matrix(X, weights > 0)
             shape = shape_of_trees(vars(tree), len(order.rows), matrix.n_features, 0, 1)
             with self._trainer(matrix, order, shape, 1, self.n_estimators) as trainer:
@@ -84,9 +117,9 @@ class _AdaBoost(TreeModel):
 
     def _rounds(
         self, trainer: Trainer, tree: Any, shape: dict[str, Any], y: np.ndarray, weights: np.ndarray
-    ) -> list[Any]:
+    ) -> list[_Round]:
         rows, seed = trainer.order.rows, self._seed()
-        rounds: list[Any] = []
+        rounds: list[_Round] = []
         log_weights, weights = np.log(weights[rows]), np.zeros(len(y))
         with progress(self.n_estimators, "Boosting", "round", self.verbose) as bar:
             for number in range(self.n_estimators):
@@ -101,19 +134,21 @@ class _AdaBoost(TreeModel):
                 forest, losses = self._grow(trainer, plan, y)
                 error = float((weights[rows] * losses).sum())
                 tree_weight = self._tree_weight(error) if 0 < error < 1 else 0.0
-                if (
-                    tree_weight <= 0
-                ):  # a perfect tree is kept, and a useless one only if it is alone
+                if tree_weight <= 0:
+                    # A perfect tree is kept, and a useless one only if it is alone.
                     if error <= 0 or not rounds:
-                        rounds.append((forest.trees, 1.0, error))
+                        rounds.append(_Round(forest.trees, 1.0, error))
                     break
-                rounds.append((forest.trees, tree_weight, error))
+                rounds.append(_Round(forest.trees, tree_weight, error))
                 log_weights += tree_weight * losses
                 bar.update()
         return rounds
 
-    def _importance_scale(self, tree_decrease: np.ndarray) -> np.ndarray:
-        return super()._importance_scale(tree_decrease) * self.estimator_weights_
+    def _criterion(self) -> str:
+        return (self._default_tree() if self.estimator is None else self.estimator).criterion
+
+    def _tree_importances(self) -> np.ndarray:
+        return self.estimator_weights_
 
     def _state(self) -> State:
         state = super()._state()
@@ -127,9 +162,6 @@ class _AdaBoost(TreeModel):
         require(weights.shape == (self.forest_.n_trees,), "its trees' weights do not fit it")
         require(weights.dtype == float and (weights > 0).all(), "a tree's weight is not positive")
 
-    def _learn_target(self, y: Any) -> np.ndarray:
-        raise NotImplementedError
-
     def _grow(self, trainer: Trainer, plan: Plan, y: np.ndarray) -> tuple[Forest, np.ndarray]:
         """A round's tree, and its loss in [0, 1] on each row of the trainer's order."""
         raise NotImplementedError
@@ -139,45 +171,67 @@ class _AdaBoost(TreeModel):
         return self.learning_rate * np.log((1 - error) / error)
 
 
+@documented
 @dataclass(eq=False, repr=False, kw_only=True)
-class AdaBoostClassifier(TreeClassifier, _AdaBoost):
-    """SAMME on decision trees, with the matrix binned once.
+class AdaBoostClassifier(AdaBoost, TreeClassifier, tag="AdaBoostClassifier"):
+    """AdaBoost for classes, by the method SAMME, with the matrix binned once.
 
     Parameters
     ----------
-    estimator : DecisionTreeClassifier, optional
-        Ours or scikit-learn's; only its parameters are used. By default, a tree of depth 1.
-    max_depth : int, optional
-        Replaces that tree's depth.
-    n_estimators, learning_rate, random_state
-        As in scikit-learn.
-    n_jobs, verbose, max_bins, backend
-        As in `RandomForestClassifier`.
+    estimator
+        A `DecisionTreeClassifier`, ours or scikit-learn's, whose parameters each tree takes. By
+        default, it has a depth of 1.
+    n_estimators
+        The most trees.
+    max_depth
+        If given, it replaces the depth of `estimator`.
+    {learning_rate} {max_bins} {backend} {n_jobs} {random_state} {verbose}
 
     Attributes
     ----------
-    estimator_weights_, estimator_errors_ : ndarray
-        Of each tree in `forest_`.
+    {forest_} {estimators_} {estimator_weights_} {estimator_errors_} {classes_}
+    {feature_importances_} {n_features_in_} {feature_names_in_} {categories_} {backend_}
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = gpuforest.AdaBoostClassifier(random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.9
+    True
     """
 
     _default_tree = partial(DecisionTreeClassifier, max_depth=1)
 
+    @documented
     def decision_function(self, X: Any) -> np.ndarray:
-        """Weighted votes, from -1 / (classes - 1) to 1. For two, the second's less the first's."""
-        scores = self._scores(X)
-        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
+        """Count the trees' weighted votes for and against each class.
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        scores = self._scores(X)
-        return softmax(scores / max(len(self.classes_) - 1, 1), axis=1)
+        Parameters
+        ----------
+        {X}
 
-    def _scores(self, X: Any) -> np.ndarray:
-        matrix, weights = self._source(X), self.estimator_weights_
-        voting = self.forest_.as_votes(weights / weights.sum())
-        votes = prediction.total(self._predictor(matrix), voting, matrix)
-        return votes - (1 - votes) / max(len(self.classes_) - 1, 1)
+        Returns
+        -------
+        ndarray of shape (rows, classes), or (rows,) for two classes
+            From -1 / (classes - 1) to 1. For two classes, the second's less the first's.
+
+        Examples
+        --------
+        >>> import gpuforest
+        >>> gpuforest.AdaBoostClassifier().fit([[0], [1]], ["B", "T"]).decision_function([[0], [1]])
+        array([-2.,  2.])
+        """
+        raw = self._raw_scores(X)
+        return raw[:, 0] if len(self.classes_) == 2 else raw * max(len(self.classes_) - 1, 1)
 
     def _combination(self) -> Combination:
+        """A tree gives 1 to its class, and -1 / others to each of the others.
+
+        So a class with the share v of the weighted votes scores v - (1 - v) / others. The softmax
+        takes that over `others`, which is v * (others + 1) / others^2 less a baseline.
+        """
         forest, others = self.forest_, max(len(self.classes_) - 1, 1)
         weights = self.estimator_weights_ / self.estimator_weights_.sum() * (others + 1) / others**2
         if len(self.classes_) != 2:
@@ -186,57 +240,67 @@ class AdaBoostClassifier(TreeClassifier, _AdaBoost):
         votes = forest.with_values(np.zeros(len(log_odds), int), log_odds, 1)
         return Combination(votes, "sum", link="sigmoid")
 
-    def _learn_target(self, y: Any) -> np.ndarray:
-        return self._learn_classes(y)
-
     def _grow(self, trainer: Trainer, plan: Plan, y: np.ndarray) -> tuple[Forest, np.ndarray]:
         tree, (leaves,) = trainer.grow(plan, self.n_classes_)
-        guess = np.zeros(tree.n_nodes, int)
-        guess[tree.is_leaf] = tree.majority()
-        return tree, guess[leaves] != y[trainer.order.rows]
+        predicted = np.zeros(tree.n_nodes, int)
+        predicted[tree.is_leaf] = tree.majority()
+        return tree, predicted[leaves] != y[trainer.order.rows]
 
     def _tree_weight(self, error: float) -> float:
         return super()._tree_weight(error) + self.learning_rate * np.log(self.n_classes_ - 1)
 
 
+@documented
 @dataclass(eq=False, repr=False, kw_only=True)
-class AdaBoostRegressor(Regressor, _AdaBoost):
-    """AdaBoost.R2 on decision trees, of depth 3 by default. See `AdaBoostClassifier`.
+class AdaBoostRegressor(AdaBoost, TreeRegressor, tag="AdaBoostRegressor"):
+    """AdaBoost.R2, which predicts the weighted median of its trees, with the matrix binned once.
 
-    `loss` is "linear", "square" or "exponential", as in scikit-learn.
+    Parameters
+    ----------
+    estimator
+        A `DecisionTreeRegressor`, ours or scikit-learn's, whose parameters each tree takes. By
+        default, it has a depth of 3.
+    n_estimators
+        The most trees.
+    max_depth
+        If given, it replaces the depth of `estimator`.
+    loss
+        How a row's error sets its weight in the next round: "linear", "square" or "exponential".
+    {learning_rate} {max_bins} {backend} {n_jobs} {random_state} {verbose}
+
+    Attributes
+    ----------
+    {forest_} {estimators_} {estimator_weights_} {estimator_errors_}
+    {feature_importances_} {n_features_in_} {feature_names_in_} {categories_} {backend_}
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> from sklearn.datasets import make_friedman1
+    >>> X, y = make_friedman1(500, random_state=0)
+    >>> model = gpuforest.AdaBoostRegressor(random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.6
+    True
     """
 
     loss: str = "linear"
 
     _default_tree = partial(DecisionTreeRegressor, max_depth=3)
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **_AdaBoost._parameter_constraints,
+        **AdaBoost._parameter_constraints,
         "loss": [StrOptions({"linear", "square", "exponential"})],
     }
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The weighted median of the trees' predictions."""
-        matrix = self._source(X)
-        return prediction.combined(self._predictor(matrix), self.forest_, matrix, self._median)
 
     def _combination(self) -> Combination:
         return Combination(self.forest_, "weighted median", tree_weights=self.estimator_weights_)
 
-    def _median(self, values: np.ndarray) -> np.ndarray:
-        order = np.argsort(values[:, :, 0], axis=1, kind="stable")
-        weights = np.cumsum(self.estimator_weights_[order], axis=1)
-        rows, middle = np.arange(len(order)), (weights >= weights[:, -1:] / 2).argmax(axis=1)
-        return values[rows, order[rows, middle], 0]
-
-    def _learn_target(self, y: Any) -> np.ndarray:
-        return targets.target_columns(y, multi_output=False)[0]
-
     def _grow(self, trainer: Trainer, plan: Plan, y: np.ndarray) -> tuple[Forest, np.ndarray]:
         """The tree learns from a sample that is drawn by weight, and stands for it by weights."""
         assert plan.weights is not None
-        rows, reach = trainer.order.rows, np.cumsum(plan.weights[0])
-        points = (random_bits(~plan.bags.seeds, np.arange(len(rows))) >> 10) * 2.0**-53 * reach[-1]
-        counts = np.bincount(np.searchsorted(reach[:-1], points, side="right"), minlength=len(y))
+        rows, cumulative = trainer.order.rows, np.cumsum(plan.weights[0])
+        uniform = (random_bits(~plan.bags.seeds, np.arange(len(rows))) >> 10) * 2.0**-53
+        drawn = np.searchsorted(cumulative[:-1], uniform * cumulative[-1], side="right")
+        counts = np.bincount(drawn, minlength=len(y))
         plan = replace(plan, weights=counts[None].astype(float), targets=y[None])
         tree, leaves = trainer.grow(plan, 1)
         errors = np.abs(tree.outputs_at(leaves.T).ravel() - y[rows])
@@ -244,7 +308,3 @@ class AdaBoostRegressor(Regressor, _AdaBoost):
         if self.loss == "exponential":
             return tree, -np.expm1(-errors)
         return tree, errors**2 if self.loss == "square" else errors
-
-    def _check_loaded(self) -> None:
-        super()._check_loaded()
-        require_full_leaves(self.forest_)

@@ -1,195 +1,243 @@
-"""Single trees and the forests: each class is a set of defaults for `averaging`."""
+"""The forests. Each public class is a set of defaults for `Averaging`."""
 
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
 
-import numpy as np
-from sklearn.utils._param_validation import StrOptions
-
-from gpuforest.estimators.averaging import Averaging, AveragingClassifier, AveragingRegressor
-from gpuforest.estimators.parameters import SPREADABLE
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class _TreeParameters(Averaging):
-    criterion: str
-    max_depth: Any = None
-    min_samples_split: float = 2
-    min_samples_leaf: Any = 1
-    min_weight_fraction_leaf: float = 0.0
-    max_features: Any = None
-    max_leaf_nodes: int | None = None
-    min_impurity_decrease: float = 0.0
-    ccp_alpha: float = 0.0
-    monotonic_cst: None = None
-    random_state: Any = None
-    n_jobs: int | None = -1
-    max_bins: int = 255
-    backend: str = "auto"
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class _SingleTree(_TreeParameters):
-    splitter: str = "best"
-
-    _own_constraints: ClassVar[dict[str, Any]] = {
-        **SPREADABLE,
-        "splitter": [StrOptions({"best", "random"})],
-    }
-
-    def apply(self, X: Any) -> np.ndarray:
-        """The leaf that each row reaches."""
-        return super().apply(X)[:, 0]
-
-    def decision_path(self, X: Any) -> Any:
-        """The nodes that each row passes, as a sparse (rows, nodes)."""
-        return super().decision_path(X)[0]
-
-    def to_sklearn(self) -> Any:
-        """A fitted scikit-learn decision tree that predicts the same."""
-        forest = super().to_sklearn()
-        (tree,) = forest.estimators_
-        for name in {"classes_", "feature_names_in_"} & vars(forest).keys():
-            setattr(tree, name, getattr(forest, name))
-        return tree
-
-    def get_depth(self) -> int:
-        return sum(1 for _ in self.forest_.by_depth()) - 1
-
-    def get_n_leaves(self) -> int:
-        return len(self.forest_.trees.leaf_value)
-
-    def _random_thresholds(self) -> bool:
-        return self.splitter == "random"
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class DecisionTreeClassifier(AveragingClassifier, _SingleTree):
-    """One CART tree. Its parameters are those of `RandomForestClassifier` that concern a tree."""
-
-    criterion: str = "gini"
-    class_weight: Any = None
-
-    _parameter_constraints = (
-        AveragingClassifier._parameter_constraints | _SingleTree._own_constraints
-    )
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class DecisionTreeRegressor(AveragingRegressor, _SingleTree):
-    """One CART tree. Its parameters are those of `RandomForestRegressor` that concern a tree."""
-
-    criterion: str = "squared_error"
-
-    _parameter_constraints = (
-        AveragingRegressor._parameter_constraints | _SingleTree._own_constraints
-    )
+from gpuforest.estimators.averaging import FOR_CLASSES, FOR_REGRESSION, Averaging
+from gpuforest.estimators.base import TreeClassifier, TreeRegressor
+from gpuforest.estimators.docstrings import documented
+from gpuforest.estimators.trees import DecisionTreeClassifier as DecisionTreeClassifier
+from gpuforest.estimators.trees import DecisionTreeRegressor as DecisionTreeRegressor
+from gpuforest.estimators.trees import single_trees
 
 
 @dataclass(eq=False, repr=False)
-class _ForestParameters(_TreeParameters):
+class ForestClassifier(Averaging, TreeClassifier):
+    """The parameters of all forests that predict classes."""
+
     n_estimators: int = 100
     _: KW_ONLY
+    criterion: str = "gini"
     bootstrap: bool = True
     max_samples: float | None = None
     max_features_per_tree: float | None = None
+    max_samples_per_class: int | None = None
+    class_weight: Any = None
+    voting: str = "soft"
     oob_score: Any = False
     warm_start: bool = False
     verbose: int = 0
 
+    estimators_ = single_trees
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class _ForestClassifier(AveragingClassifier, _ForestParameters):
-    criterion: str = "gini"
-    class_weight: Any = None
-    max_samples_per_class: int | None = None
-    voting: str = "soft"
+    _parameter_constraints = Averaging._parameter_constraints | FOR_CLASSES
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class _ForestRegressor(AveragingRegressor, _ForestParameters):
+@dataclass(eq=False, repr=False)
+class ForestRegressor(Averaging, TreeRegressor):
+    """The parameters of all forests that predict numbers."""
+
+    n_estimators: int = 100
+    _: KW_ONLY
     criterion: str = "squared_error"
+    bootstrap: bool = True
+    max_samples: float | None = None
+    max_features_per_tree: float | None = None
     aggregation: str = "mean"
+    oob_score: Any = False
+    warm_start: bool = False
+    verbose: int = 0
+
+    estimators_ = single_trees
+
+    _parameter_constraints = Averaging._parameter_constraints | FOR_REGRESSION
 
 
+@documented
 @dataclass(eq=False, repr=False, kw_only=True)
-class RandomForestClassifier(_ForestClassifier):
-    """Breiman's random forest, in place of scikit-learn's.
+class RandomForestClassifier(ForestClassifier, tag="RandomForestClassifier"):
+    """Breiman's random forest for classes, in place of scikit-learn's.
 
-    Parameters that scikit-learn has keep its names and meanings. These are new or go further:
+    Each tree grows on a bootstrap sample of the rows. By default, each split tries the square root
+    of the number of features.
 
     Parameters
     ----------
-    max_features, max_depth, min_samples_leaf
-        May be lists. The trees take every combination of the listed values in turn.
-    max_features_per_tree : int or float, optional
-        Each tree sees only a random subset of this size, which `max_features` then refers to.
-    bootstrap, max_samples
-        With `bootstrap=False`, `max_samples` rows are drawn without replacement.
-    max_samples_per_class : int, optional
-        Each class is drawn on its own: its share of `max_samples`, but at most this many rows.
-    voting : {"soft", "hard"}
-        Whether a tree gives its leaf's class shares, or one vote for the largest.
-    max_bins : int
-        The most bins for a numeric feature, from 3 to 255.
-    backend : {"auto", "cuda", "cpu", "cupy", "numpy"}
-        Where to compute. All give the same forest, bit for bit.
-    n_jobs : int
-        CPU threads. All cores by default.
+    {n_estimators} {criterion} {max_features} {max_features_per_tree} {max_depth}
+    {min_samples_split} {min_samples_leaf} {min_weight_fraction_leaf} {max_leaf_nodes}
+    {min_impurity_decrease} {ccp_alpha} {monotonic_cst} {bootstrap} {max_samples}
+    {max_samples_per_class} {class_weight} {voting} {oob_score} {warm_start} {max_bins} {backend}
+    {n_jobs} {random_state} {verbose}
 
     Attributes
     ----------
-    forest_ : Forest
-        The trees, as flat node arrays.
-    backend_ : str
-        The backend that grew them.
-    categories_ : dict
-        The levels of each categorical column of a DataFrame, by the column's position.
+    {forest_} {estimators_} {classes_} {feature_importances_} {oob_score_} {oob_decision_function_}
+    {n_features_in_} {feature_names_in_} {categories_} {backend_}
+
+    Examples
+    --------
+    >>> import gpuforest, scanpy
+    >>> cells = scanpy.datasets.pbmc68k_reduced().raw.to_adata()
+    >>> forest = gpuforest.RandomForestClassifier(random_state=0).fit(cells[::2], "bulk_labels")
+    >>> forest.score(cells[1::2], "bulk_labels") > 0.7
+    True
     """
 
     max_features: Any = "sqrt"
 
 
+@documented
 @dataclass(eq=False, repr=False, kw_only=True)
-class RandomForestRegressor(_ForestRegressor):
-    """Breiman's random forest for one or several targets.
+class RandomForestRegressor(ForestRegressor, tag="RandomForestRegressor"):
+    """Breiman's random forest for one or several numbers, in place of scikit-learn's.
 
-    By default each split tries a third of the features, and at least 30 where there are that many.
+    Each tree grows on a bootstrap sample of the rows. By default, each split tries a third of the
+    features, and at least 30 where there are that many.
 
-    Parameters are those of `RandomForestClassifier` that do not concern classes, and
-    `aggregation`: whether to predict the "mean" or the "median" of the trees.
+    Parameters
+    ----------
+    {n_estimators} {criterion} {max_features} {max_features_per_tree} {max_depth}
+    {min_samples_split} {min_samples_leaf} {min_weight_fraction_leaf} {max_leaf_nodes}
+    {min_impurity_decrease} {ccp_alpha} {monotonic_cst} {bootstrap} {max_samples}
+    {aggregation} {oob_score} {warm_start} {max_bins} {backend} {n_jobs} {random_state} {verbose}
+
+    Attributes
+    ----------
+    {forest_} {estimators_} {feature_importances_} {oob_score_} {oob_prediction_}
+    {n_features_in_} {feature_names_in_} {categories_} {backend_}
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> from sklearn.datasets import make_friedman1
+    >>> X, y = make_friedman1(500, random_state=0)
+    >>> gpuforest.RandomForestRegressor(oob_score=True, random_state=0).fit(X, y).oob_score_ > 0.7
+    True
     """
 
     max_features: Any = "auto"
 
 
+@documented
 @dataclass(eq=False, repr=False, kw_only=True)
-class BaggedTreesClassifier(_ForestClassifier):
-    """Bootstrap trees that see all features. Parameters are as in `RandomForestClassifier`."""
+class BaggedTreesClassifier(ForestClassifier, tag="BaggedTreesClassifier"):
+    """Trees for classes, each on a bootstrap sample. By default, each split tries all features.
+
+    Parameters
+    ----------
+    {n_estimators} {criterion} {max_features} {max_features_per_tree} {max_depth}
+    {min_samples_split} {min_samples_leaf} {min_weight_fraction_leaf} {max_leaf_nodes}
+    {min_impurity_decrease} {ccp_alpha} {monotonic_cst} {bootstrap} {max_samples}
+    {max_samples_per_class} {class_weight} {voting} {oob_score} {warm_start} {max_bins} {backend}
+    {n_jobs} {random_state} {verbose}
+
+    Attributes
+    ----------
+    {forest_} {estimators_} {classes_} {feature_importances_} {oob_score_} {oob_decision_function_}
+    {n_features_in_} {feature_names_in_} {categories_} {backend_}
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> gpuforest.BaggedTreesClassifier(oob_score=True, random_state=0).fit(X, y).oob_score_ > 0.9
+    True
+    """
 
 
+@documented
 @dataclass(eq=False, repr=False, kw_only=True)
-class BaggedTreesRegressor(_ForestRegressor):
-    """Bootstrap trees that see all features. Parameters are as in `RandomForestRegressor`."""
+class BaggedTreesRegressor(ForestRegressor, tag="BaggedTreesRegressor"):
+    """Regression trees, each on a bootstrap sample. By default, each split tries all features.
+
+    Parameters
+    ----------
+    {n_estimators} {criterion} {max_features} {max_features_per_tree} {max_depth}
+    {min_samples_split} {min_samples_leaf} {min_weight_fraction_leaf} {max_leaf_nodes}
+    {min_impurity_decrease} {ccp_alpha} {monotonic_cst} {bootstrap} {max_samples}
+    {aggregation} {oob_score} {warm_start} {max_bins} {backend} {n_jobs} {random_state} {verbose}
+
+    Attributes
+    ----------
+    {forest_} {estimators_} {feature_importances_} {oob_score_} {oob_prediction_}
+    {n_features_in_} {feature_names_in_} {categories_} {backend_}
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> from sklearn.datasets import make_friedman1
+    >>> X, y = make_friedman1(500, random_state=0)
+    >>> gpuforest.BaggedTreesRegressor(oob_score=True, random_state=0).fit(X, y).oob_score_ > 0.7
+    True
+    """
 
 
+@documented
 @dataclass(eq=False, repr=False, kw_only=True)
-class ExtraTreesClassifier(_ForestClassifier):
-    """Trees that try one random threshold a feature. See `RandomForestClassifier`."""
+class ExtraTreesClassifier(ForestClassifier, tag="ExtraTreesClassifier"):
+    """Extremely randomised trees for classes, which try one random threshold for each feature.
+
+    By default, each tree sees all rows, and each split tries the square root of the number of
+    features.
+
+    Parameters
+    ----------
+    {n_estimators} {criterion} {max_features} {max_features_per_tree} {max_depth}
+    {min_samples_split} {min_samples_leaf} {min_weight_fraction_leaf} {max_leaf_nodes}
+    {min_impurity_decrease} {ccp_alpha} {monotonic_cst} {bootstrap} {max_samples}
+    {max_samples_per_class} {class_weight} {voting} {oob_score} {warm_start} {max_bins} {backend}
+    {n_jobs} {random_state} {verbose}
+
+    Attributes
+    ----------
+    {forest_} {estimators_} {classes_} {feature_importances_} {oob_score_} {oob_decision_function_}
+    {n_features_in_} {feature_names_in_} {categories_} {backend_}
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> forest = gpuforest.ExtraTreesClassifier(random_state=0).fit(X[::2], y[::2])
+    >>> forest.score(X[1::2], y[1::2]) > 0.9
+    True
+    """
 
     max_features: Any = "sqrt"
     bootstrap: bool = False
-
-    def _random_thresholds(self) -> bool:
-        return True
+    splitter: str = field(default="random", init=False)
 
 
+@documented
 @dataclass(eq=False, repr=False, kw_only=True)
-class ExtraTreesRegressor(_ForestRegressor):
-    """Trees that try one random threshold a feature. See `RandomForestRegressor`."""
+class ExtraTreesRegressor(ForestRegressor, tag="ExtraTreesRegressor"):
+    """Extremely randomised regression trees, which try one random threshold for each feature.
+
+    By default, each tree sees all rows, and each split tries all features.
+
+    Parameters
+    ----------
+    {n_estimators} {criterion} {max_features} {max_features_per_tree} {max_depth}
+    {min_samples_split} {min_samples_leaf} {min_weight_fraction_leaf} {max_leaf_nodes}
+    {min_impurity_decrease} {ccp_alpha} {monotonic_cst} {bootstrap} {max_samples}
+    {aggregation} {oob_score} {warm_start} {max_bins} {backend} {n_jobs} {random_state} {verbose}
+
+    Attributes
+    ----------
+    {forest_} {estimators_} {feature_importances_} {oob_score_} {oob_prediction_}
+    {n_features_in_} {feature_names_in_} {categories_} {backend_}
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> from sklearn.datasets import make_friedman1
+    >>> X, y = make_friedman1(500, random_state=0)
+    >>> forest = gpuforest.ExtraTreesRegressor(random_state=0).fit(X[::2], y[::2])
+    >>> forest.score(X[1::2], y[1::2]) > 0.7
+    True
+    """
 
     max_features: Any = 1.0
     bootstrap: bool = False
-
-    def _random_thresholds(self) -> bool:
-        return True
+    splitter: str = field(default="random", init=False)

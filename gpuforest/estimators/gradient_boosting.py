@@ -10,16 +10,19 @@ from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.special import log_softmax, softmax
-from sklearn.utils._param_validation import Interval, StrOptions
+from scipy.special import log_softmax
 
+from gpuforest.data.columns import targets_of
 from gpuforest.engine import backends, prediction
+from gpuforest.engine.combination import Combination
 from gpuforest.engine.matrices import Source, taken_rows
 from gpuforest.engine.plan import Plan
 from gpuforest.engine.sampling import Bags, RowOrder, tree_seeds
+from gpuforest.engine.sklearn_private import Interval, StrOptions
 from gpuforest.engine.training import Trainer
 from gpuforest.estimators import newton, targets
-from gpuforest.estimators.base import Regressor, TreeClassifier, TreeModel
+from gpuforest.estimators.base import TreeClassifier, TreeModel, TreeRegressor
+from gpuforest.estimators.docstrings import documented
 from gpuforest.estimators.parameters import (
     COUNT,
     NOT_NEGATIVE,
@@ -27,7 +30,7 @@ from gpuforest.estimators.parameters import (
     TREE_SHAPE,
     shape_of_trees,
 )
-from gpuforest.export.combination import Combination
+from gpuforest.estimators.trees import single_trees
 from gpuforest.model.archive import require
 from gpuforest.model.forest import Forest
 from gpuforest.model.node_statistics import leaf_weights
@@ -40,7 +43,9 @@ _Newton = tuple[np.ndarray, np.ndarray | None]
 
 
 @dataclass(eq=False, repr=False)
-class _GradientBoosting(TreeModel):
+class GradientBoosting(TreeModel):
+    """Rounds of trees, each a Newton step on the loss that a subclass gives."""
+
     n_estimators: int = 100
     _: KW_ONLY
     learning_rate: float = 0.1
@@ -62,6 +67,9 @@ class _GradientBoosting(TreeModel):
     max_bins: int = 255
     backend: str = "auto"
 
+    estimators_ = single_trees
+
+    _fitted_fields = (*TreeModel._fitted_fields, "baseline_", "n_estimators_", "validation_loss_")
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **TreeModel._parameter_constraints,
         **TREE_SHAPE,
@@ -74,9 +82,26 @@ class _GradientBoosting(TreeModel):
         "tol": [NOT_NEGATIVE],
     }
 
+    @documented
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Add rounds of trees. Weights are scaled to a mean of 1 over the rows that have any."""
-        y, sample_weight = self._targets(X, y, sample_weight)
+        """Add rounds of trees. Weights are scaled to a mean of 1 over the rows that have any.
+
+        Parameters
+        ----------
+        {X} {y} {sample_weight}
+
+        Returns
+        -------
+        self
+            Fitted. If the fit fails or is interrupted, the earlier model stays.
+
+        Examples
+        --------
+        >>> import gpuforest
+        >>> gpuforest.GradientBoostingRegressor(5).fit([[0], [1]], [2, 4]).baseline_
+        array([3.])
+        """
+        y, sample_weight = targets_of(X, y, sample_weight, self._classifies)
         with self._fitting():
             y = self._learn_target(y)
             weights, seed = targets.row_weights(sample_weight, len(y)), self._seed()
@@ -105,9 +130,8 @@ class _GradientBoosting(TreeModel):
         rows = np.flatnonzero(weights)
         rows = rows[np.argsort(random_bits(np.full(len(rows), ~seed), np.arange(len(rows))))]
         for group in self._strata(y, rows):
-            held_out[group[: min(round(self.validation_fraction * len(group)), len(group) - 1)]] = (
-                True
-            )
+            size = min(round(self.validation_fraction * len(group)), len(group) - 1)
+            held_out[group[:size]] = True
         if not held_out.any():
             raise ValueError("validation_fraction leaves no rows for early stopping.")
         return held_out
@@ -152,9 +176,9 @@ class _GradientBoosting(TreeModel):
                     loss = self._losses(y[held_out], raw[:, held_out].T)
                     losses.append(np.average(loss, weights=weights[held_out]))
                     self.validation_loss_ = np.array(losses)
-                    best, stale = (
-                        (losses[-1], 0) if losses[-1] < best - self.tol else (best, stale + 1)
-                    )
+                    stale += 1
+                    if losses[-1] < best - self.tol:
+                        best, stale = losses[-1], 0
                     if stale == self.n_iter_no_change:
                         return
 
@@ -165,12 +189,8 @@ class _GradientBoosting(TreeModel):
         column = np.arange(len(n_leaves), dtype=np.int16).repeat(n_leaves)
         return trees._replace(value_column=~column, value=step)
 
-    def _raw(self, X: Any) -> np.ndarray:
-        matrix = self._source(X)
-        return prediction.total(self._predictor(matrix), self.forest_, matrix) + self.baseline_
-
-    def _importance_scale(self, tree_decrease: np.ndarray) -> np.ndarray:
-        return np.ones_like(tree_decrease)
+    def _criterion(self) -> str:
+        return "squared_error"
 
     def _check_loaded(self) -> None:
         super()._check_loaded()
@@ -178,9 +198,6 @@ class _GradientBoosting(TreeModel):
         require(fits, "its baseline does not fit it")
 
     # The loss
-
-    def _learn_target(self, y: Any) -> np.ndarray:
-        raise NotImplementedError
 
     def _strata(self, y: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
         return [rows]
@@ -197,65 +214,77 @@ class _GradientBoosting(TreeModel):
         raise NotImplementedError
 
 
+@documented
 @dataclass(eq=False, repr=False, kw_only=True)
-class GradientBoostingClassifier(TreeClassifier, _GradientBoosting):
+class GradientBoostingClassifier(
+    GradientBoosting, TreeClassifier, tag="GradientBoostingClassifier"
+):
     """Boosted trees on the log loss: one tree a round for two classes, else one for each class.
-
-    Parameters that scikit-learn's has keep their meanings. These are new or differ:
 
     Parameters
     ----------
-    l2_regularization : float
-        A leaf predicts -sum(gradient) / (sum(hessian) + l2_regularization).
-    min_child_weight : float
-        The least sum of hessians in a leaf.
-    max_features_per_tree : int or float, optional
-        Each tree sees only a random subset of this size.
-    n_iter_no_change : int, optional
-        Stop once the loss on `validation_fraction` of the rows has not fallen by `tol` for this
-        many rounds, and keep the rounds up to the best one.
-    n_jobs, max_bins, backend
-        As in `RandomForestClassifier`.
+    n_estimators
+        The most rounds.
+    loss
+        Only "log_loss".
+    {learning_rate} {max_depth} {max_leaf_nodes} {l2_regularization} {min_child_weight}
+    {min_samples_split} {min_samples_leaf} {subsample} {max_features} {max_features_per_tree}
+    {n_iter_no_change} {validation_fraction} {tol} {max_bins} {backend} {n_jobs} {random_state}
+    {verbose}
 
     Attributes
     ----------
-    baseline_ : ndarray
-        The raw score before any tree. The leaf values of `forest_` add to it.
-    n_estimators_ : int
-        The rounds kept.
-    validation_loss_ : ndarray
-        After each round that was grown, with early stopping.
+    {forest_} {estimators_} {baseline_} {n_estimators_} {validation_loss_} {classes_}
+    {feature_importances_} {n_features_in_} {feature_names_in_} {categories_} {backend_}
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = gpuforest.GradientBoostingClassifier(random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.9
+    True
     """
 
     loss: str = "log_loss"
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **_GradientBoosting._parameter_constraints,
+        **GradientBoosting._parameter_constraints,
         "loss": [StrOptions({"log_loss"})],
     }
 
+    @documented
     def decision_function(self, X: Any) -> np.ndarray:
-        """The raw scores. For two classes, the log odds of the second."""
-        raw = self._raw(X)
-        return raw[:, 0] if len(self.classes_) == 2 else raw
+        """Sum the baseline and the trees' steps.
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        raw = self._raw(X)
-        return softmax(self._for_each_class(raw), axis=1)
+        Parameters
+        ----------
+        {X}
+
+        Returns
+        -------
+        ndarray of shape (rows, classes), or (rows,) for two classes
+            The raw scores, whose softmax is `predict_proba`. For two classes, the log odds of the
+            second.
+
+        Examples
+        --------
+        >>> import gpuforest
+        >>> model = gpuforest.GradientBoostingClassifier().fit([[0], [1]] * 10, ["B", "T"] * 10)
+        >>> model.decision_function([[0], [1]]) > 0
+        array([False,  True])
+        """
+        raw = self._raw_scores(X)
+        return raw[:, 0] if len(self.classes_) == 2 else raw
 
     def _combination(self) -> Combination:
         if len(self.classes_) == 2:
             return Combination(self.forest_, "sum", self.baseline_, "sigmoid")
         return Combination(self.forest_, "sum", self.baseline_, "softmax", len(self.classes_))
 
-    def _for_each_class(self, raw: np.ndarray) -> np.ndarray:
-        return np.c_[np.zeros(len(raw)), raw] if len(self.classes_) == 2 else raw
-
     def _n_columns(self) -> int:
         return 1 if len(self.classes_) == 2 else len(self.classes_)
-
-    def _learn_target(self, y: Any) -> np.ndarray:
-        return self._learn_classes(y)
 
     def _strata(self, y: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
         by_class = rows[np.argsort(y[rows], kind="stable")]
@@ -270,28 +299,50 @@ class GradientBoostingClassifier(TreeClassifier, _GradientBoosting):
         return newton.of_log_loss(y, raw, weights, self.n_classes_)
 
     def _losses(self, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
-        return -log_softmax(self._for_each_class(raw), axis=1)[np.arange(len(y)), y]
+        for_each_class = np.c_[np.zeros(len(raw)), raw] if self.n_classes_ == 2 else raw
+        return -log_softmax(for_each_class, axis=1)[np.arange(len(y)), y]
 
 
+@documented
 @dataclass(eq=False, repr=False, kw_only=True)
-class GradientBoostingRegressor(Regressor, _GradientBoosting):
-    """Boosted trees on the squared error. See `GradientBoostingClassifier`."""
+class GradientBoostingRegressor(GradientBoosting, TreeRegressor, tag="GradientBoostingRegressor"):
+    """Boosted trees on the squared error, one a round.
+
+    Parameters
+    ----------
+    n_estimators
+        The most rounds.
+    loss
+        Only "squared_error".
+    {learning_rate} {max_depth} {max_leaf_nodes} {l2_regularization} {min_child_weight}
+    {min_samples_split} {min_samples_leaf} {subsample} {max_features} {max_features_per_tree}
+    {n_iter_no_change} {validation_fraction} {tol} {max_bins} {backend} {n_jobs} {random_state}
+    {verbose}
+
+    Attributes
+    ----------
+    {forest_} {estimators_} {baseline_} {n_estimators_} {validation_loss_}
+    {feature_importances_} {n_features_in_} {feature_names_in_} {categories_} {backend_}
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> from sklearn.datasets import make_friedman1
+    >>> X, y = make_friedman1(500, random_state=0)
+    >>> model = gpuforest.GradientBoostingRegressor(random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.8
+    True
+    """
 
     loss: str = "squared_error"
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **_GradientBoosting._parameter_constraints,
+        **GradientBoosting._parameter_constraints,
         "loss": [StrOptions({"squared_error"})],
     }
 
-    def predict(self, X: Any) -> np.ndarray:
-        return self._raw(X)[:, 0]
-
     def _combination(self) -> Combination:
         return Combination(self.forest_, "sum", self.baseline_)
-
-    def _learn_target(self, y: Any) -> np.ndarray:
-        return targets.target_columns(y, multi_output=False)[0]
 
     def _baseline(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return np.array([np.average(y, weights=weights)])

@@ -15,7 +15,7 @@ _KINDS = (
 _FITTED = ("coef_", "intercept_", "classes_", "n_features_in_", "feature_names_in_")
 
 
-class SavedLinearModel(Serializable):
+class StoredLinearModel(Serializable, tag="SavedLinearModel"):
     """Wraps a linear model, fitted or not, while it is written or read."""
 
     def __init__(self, model: Any) -> None:

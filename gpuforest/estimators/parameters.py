@@ -7,14 +7,14 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils._param_validation import (
+
+from gpuforest.engine.plan import ANY_DEPTH
+from gpuforest.engine.sklearn_private import (
     Interval,
     RealNotInt,
     StrOptions,
     validate_parameter_constraints,
 )
-
-from gpuforest.engine.plan import ANY_DEPTH
 from gpuforest.limits import MAX_ROWS
 
 _FEW_FEATURES = 30

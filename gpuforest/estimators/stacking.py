@@ -1,4 +1,4 @@
-"""Stacking: a final learner over what the members say of rows that they did not learn from."""
+"""Stacking: a final learner over what the members predict for rows that they did not learn from."""
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
@@ -8,27 +8,31 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from sklearn.base import TransformerMixin, clone, is_classifier
+from sklearn.base import ClassifierMixin, RegressorMixin, TransformerMixin, clone
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.model_selection import check_cv
-from sklearn.utils import Bunch, Tags, _safe_indexing, get_tags
-from sklearn.utils._param_validation import HasMethods, StrOptions
-from sklearn.utils.metaestimators import _BaseComposition, available_if
+from sklearn.utils import Bunch, Tags, get_tags
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuforest.data.blocks import Streamed, is_anndata, on_host, opened
+from gpuforest.data.columns import targets_of
+from gpuforest.engine.sklearn_private import BaseComposition, HasMethods, StrOptions, safe_indexing
 from gpuforest.estimators import targets
 from gpuforest.estimators.averaging import Averaging
-from gpuforest.estimators.base import Classifier, Regressor, SavedEstimator
-from gpuforest.estimators.linear import SavedLinearModel
+from gpuforest.estimators.docstrings import documented
+from gpuforest.estimators.estimator import Estimator
+from gpuforest.estimators.linear import StoredLinearModel
 from gpuforest.model.archive import Serializable, State, require
 
 _METHODS = ("predict_proba", "decision_function", "predict")
 
 
 @dataclass(eq=False, repr=False)
-class _Stacking(TransformerMixin, SavedEstimator, _BaseComposition):
+class Stacking(TransformerMixin, Estimator, BaseComposition):
+    """A final estimator over the outputs of members. The methods here are those of regression."""
+
     estimators: list[tuple[str, Any]]
     final_estimator: Any = None
     _: KW_ONLY
@@ -37,6 +41,7 @@ class _Stacking(TransformerMixin, SavedEstimator, _BaseComposition):
     n_jobs: int | None = None
     verbose: int = 0
 
+    _fitted_fields = (*Estimator._fitted_fields, "estimators_", "final_estimator_", "stack_method_")
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "estimators": [list],
         "final_estimator": [HasMethods("fit"), None],
@@ -46,9 +51,27 @@ class _Stacking(TransformerMixin, SavedEstimator, _BaseComposition):
         "verbose": ["verbose"],
     }
 
+    @documented
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit each member once, cross-validate those with no out-of-bag rows, and fit the final."""
-        y, sample_weight = self._targets(X, y, sample_weight)
+        """Fit each member, cross-validate those with no out-of-bag rows, and fit the final one.
+
+        Parameters
+        ----------
+        {X} {y} {sample_weight}
+
+        Returns
+        -------
+        self
+            Fitted. If the fit fails or is interrupted, the earlier model stays.
+
+        Examples
+        --------
+        >>> import gpuforest
+        >>> stack = gpuforest.StackingClassifier([("forest", gpuforest.RandomForestClassifier(20))])
+        >>> stack.fit([[0], [1]] * 10, ["B", "T"] * 10).stack_method_
+        ['predict_proba']
+        """
+        y, sample_weight = targets_of(X, y, sample_weight, self._classifies)
         with self._fitting():
             is_named = is_anndata(X)
             X, y = _indexable(self._by_name(X, True) if is_named else X), self._learn_target(y)
@@ -70,7 +93,7 @@ class _Stacking(TransformerMixin, SavedEstimator, _BaseComposition):
                 held_out = _out_of_bag(fitted, method)
                 if held_out is None:
                     folds = folds or list(
-                        check_cv(self.cv, y, classifier=is_classifier(self)).split(X, y)
+                        check_cv(self.cv, y, classifier=self._classifies).split(X, y)
                     )
                     held_out = self._cross_validated(run, member, method, folds, X, y, weights)
                 columns.append(held_out)
@@ -78,8 +101,29 @@ class _Stacking(TransformerMixin, SavedEstimator, _BaseComposition):
             self.final_estimator_ = _fit(self._final(), self._joined(columns, X), y, weights, rows)
         return self
 
+    @documented
     def transform(self, X: Any) -> Any:
-        """The final estimator's input: the members' outputs side by side, then X if passed on."""
+        """Give the final estimator's input.
+
+        Parameters
+        ----------
+        {X}
+
+        Returns
+        -------
+        matrix
+            The members' outputs side by side, and then X if `passthrough` is set. Of two classes,
+            only the second has a column.
+
+        Examples
+        --------
+        >>> import gpuforest
+        >>> stack = gpuforest.StackingClassifier([("forest", gpuforest.RandomForestClassifier(20))])
+        >>> stack = stack.fit([[0], [1]] * 10, ["B", "T"] * 10)
+        >>> stack.transform([[0], [1]]).round()
+        array([[0.],
+               [1.]])
+        """
         check_is_fitted(self)
         X = self._by_name(X, reset=False) if is_anndata(X) else X
         X, members = _indexable(X), zip(self.estimators_, self.stack_method_, strict=True)
@@ -87,12 +131,51 @@ class _Stacking(TransformerMixin, SavedEstimator, _BaseComposition):
 
     @property
     def named_estimators_(self) -> Bunch:
+        """The fitted members, by name."""
         return Bunch(**dict(zip(self._members(), self.estimators_, strict=True)))
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Give the stack's parameters.
+
+        Parameters
+        ----------
+        deep
+            Whether to add each member under its name, and its parameters as `name__parameter`.
+
+        Returns
+        -------
+        dict
+            The parameters, by name.
+
+        Examples
+        --------
+        >>> import gpuforest
+        >>> stack = gpuforest.StackingClassifier([("forest", gpuforest.RandomForestClassifier(20))])
+        >>> stack.get_params()["forest__n_estimators"]
+        20
+        """
         return self._get_params("estimators", deep=deep)
 
     def set_params(self, **parameters: Any) -> Self:
+        """Change the parameters of the stack or of its members.
+
+        Parameters
+        ----------
+        **parameters
+            Any of those that `get_params` gives.
+
+        Returns
+        -------
+        self
+            With the new parameters.
+
+        Examples
+        --------
+        >>> import gpuforest
+        >>> stack = gpuforest.StackingClassifier([("forest", gpuforest.RandomForestClassifier(20))])
+        >>> stack.set_params(forest__max_depth=3).estimators
+        [('forest', RandomForestClassifier(max_depth=3, n_estimators=20))]
+        """
         return self._set_params("estimators", **parameters)
 
     def _members(self) -> dict[str, Any]:
@@ -118,7 +201,7 @@ class _Stacking(TransformerMixin, SavedEstimator, _BaseComposition):
 
         def fold(train: np.ndarray, test: np.ndarray) -> np.ndarray:
             fitted = _fit(member, X, y, weights, train)
-            return self._output(fitted, method, _safe_indexing(X, test))
+            return self._output(fitted, method, safe_indexing(X, test))
 
         outputs = run(delayed(fold)(*rows) for rows in folds)
         held_out = np.full((len(y), *outputs[0].shape[1:]), np.nan)
@@ -128,7 +211,7 @@ class _Stacking(TransformerMixin, SavedEstimator, _BaseComposition):
 
     def _joined(self, columns: list[np.ndarray], X: Any) -> Any:
         # With two classes, the first column repeats what the second says.
-        two = is_classifier(self) and len(self.classes_) == 2
+        two = self._classifies and len(self.classes_) == 2
         joined = np.column_stack([c[:, 1] if two and c.ndim == 2 else c for c in columns])
         if not self.passthrough:
             return joined
@@ -137,7 +220,7 @@ class _Stacking(TransformerMixin, SavedEstimator, _BaseComposition):
             return joined.set_axis(range(joined.shape[1]), axis=1)
         return sp.hstack([joined, X], format="csr") if sp.issparse(X) else np.hstack([joined, X])
 
-    def _final_says(self, method: str, X: Any) -> np.ndarray:
+    def _final_output(self, method: str, X: Any) -> np.ndarray:
         stacked = self.transform(X)
         return self._output(self.final_estimator_, method, stacked)
 
@@ -164,7 +247,7 @@ class _Stacking(TransformerMixin, SavedEstimator, _BaseComposition):
             require(member.n_features_in_ == self.n_features_in_, "a member does not fit it")
         for member in (*self.estimators_, self.final_estimator_):
             check_is_fitted(member)
-            if is_classifier(self):
+            if self._classifies:
                 known = member.classes_.dtype.kind == "i" and member.classes_.min() >= 0
                 require(known and member.classes_.max() < len(self.classes_), "a class is unknown")
 
@@ -193,33 +276,126 @@ def _final_has(method: str) -> Any:
     return available_if(lambda stack: hasattr(stack._final(), method))
 
 
+@documented
 @dataclass(eq=False, repr=False, kw_only=True)
-class StackingClassifier(Classifier, _Stacking):
-    """A final classifier over any list of (name, estimator), with scikit-learn's parameters.
+class StackingClassifier(ClassifierMixin, Stacking, tag="StackingClassifier"):
+    """A final classifier that learns from the predictions of any list of estimators.
 
     A member that leaves rows out of bag is fitted once, and supplies its out-of-bag predictions.
-    The others are cross-validated with `cv`. The final estimator, a logistic regression by default,
-    learns from the rows for which every member has such a prediction.
+    The others are cross-validated. The final estimator learns from the rows for which every member
+    has such a prediction.
+
+    Parameters
+    ----------
+    {estimators}
+    final_estimator
+        By default, a logistic regression.
+    stack_method
+        What the members give it: "predict_proba", "decision_function" or "predict". With "auto",
+        each gives the first of these that it has.
+    {cv} {passthrough}
+    n_jobs
+        How many members or folds to fit at once. Each member also has threads of its own.
+    verbose
+        How much joblib reports of those fits.
+
+    Attributes
+    ----------
+    {named_estimators_} {final_estimator_} {stack_method_} {classes_} {n_features_in_}
+    {feature_names_in_}
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.linear_model import RidgeClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> forest = gpuforest.RandomForestClassifier(random_state=0)
+    >>> stack = gpuforest.StackingClassifier([("forest", forest), ("ridge", RidgeClassifier())])
+    >>> stack.fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.9
+    True
     """
 
     stack_method: str = "auto"
 
+    score = Estimator.score  # in place of the mixin's, which takes no AnnData or CuPy labels
+
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **_Stacking._parameter_constraints,
+        **Stacking._parameter_constraints,
         "stack_method": [StrOptions({"auto", *_METHODS})],
     }
 
+    @documented
     def predict(self, X: Any) -> np.ndarray:
-        numbers = self._final_says("predict", X)
+        """Predict each row's class.
+
+        Parameters
+        ----------
+        {X}
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+            The final estimator's choice.
+
+        Examples
+        --------
+        >>> import gpuforest
+        >>> stack = gpuforest.StackingClassifier([("forest", gpuforest.RandomForestClassifier(20))])
+        >>> stack = stack.fit([[0], [1]] * 10, ["B", "T"] * 10)
+        >>> print(stack.predict([[0], [1]]))
+        ['B' 'T']
+        """
+        numbers = self._final_output("predict", X)
         return self.classes_[numbers]
 
     @_final_has("predict_proba")
+    @documented
     def predict_proba(self, X: Any) -> np.ndarray:
-        return self._final_says("predict_proba", X)
+        """Predict each row's probability of each class, if the final estimator can.
+
+        Parameters
+        ----------
+        {X}
+
+        Returns
+        -------
+        ndarray of shape (rows, classes)
+            In the order of `classes_`.
+
+        Examples
+        --------
+        >>> import gpuforest
+        >>> stack = gpuforest.StackingClassifier([("forest", gpuforest.RandomForestClassifier(20))])
+        >>> stack = stack.fit([[0], [1]] * 10, ["B", "T"] * 10)
+        >>> stack.predict_proba([[1]]) > 0.5
+        array([[False,  True]])
+        """
+        return self._final_output("predict_proba", X)
 
     @_final_has("decision_function")
+    @documented
     def decision_function(self, X: Any) -> np.ndarray:
-        scores = self._final_says("decision_function", X)
+        """Give the final estimator's score for each class, if it has any.
+
+        Parameters
+        ----------
+        {X}
+
+        Returns
+        -------
+        ndarray of shape (rows, classes), or (rows,) for two classes
+            For two classes, a positive score stands for the second.
+
+        Examples
+        --------
+        >>> import gpuforest
+        >>> stack = gpuforest.StackingClassifier([("forest", gpuforest.RandomForestClassifier(20))])
+        >>> stack = stack.fit([[0], [1]] * 10, ["B", "T"] * 10)
+        >>> stack.decision_function([[0], [1]]) > 0
+        array([False,  True])
+        """
+        scores = self._final_output("decision_function", X)
         return scores[:, 1] if len(self.classes_) == 2 else scores
 
     def _learn_target(self, y: Any) -> np.ndarray:
@@ -247,12 +423,66 @@ class StackingClassifier(Classifier, _Stacking):
         return aligned
 
 
+@documented
 @dataclass(eq=False, repr=False, kw_only=True)
-class StackingRegressor(Regressor, _Stacking):
-    """As `StackingClassifier`, with a cross-validated ridge regression as the default final."""
+class StackingRegressor(RegressorMixin, Stacking, tag="StackingRegressor"):
+    """A final regressor that learns from the predictions of any list of estimators.
 
+    A member that leaves rows out of bag is fitted once, and supplies its out-of-bag predictions.
+    The others are cross-validated. The final estimator learns from the rows for which every member
+    has such a prediction.
+
+    Parameters
+    ----------
+    {estimators}
+    final_estimator
+        By default, a cross-validated ridge regression.
+    {cv} {passthrough}
+    n_jobs
+        How many members or folds to fit at once. Each member also has threads of its own.
+    verbose
+        How much joblib reports of those fits.
+
+    Attributes
+    ----------
+    {named_estimators_} {final_estimator_} {stack_method_} {n_features_in_}
+    {feature_names_in_}
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> from sklearn.datasets import make_friedman1
+    >>> X, y = make_friedman1(500, random_state=0)
+    >>> from sklearn.linear_model import Ridge
+    >>> forest = gpuforest.RandomForestRegressor(random_state=0)
+    >>> stack = gpuforest.StackingRegressor([("forest", forest), ("ridge", Ridge())])
+    >>> stack.fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.7
+    True
+    """
+
+    score = Estimator.score  # in place of the mixin's, which takes no AnnData or CuPy targets
+
+    @documented
     def predict(self, X: Any) -> np.ndarray:
-        return self._final_says("predict", X)
+        """Predict each row's target.
+
+        Parameters
+        ----------
+        {X}
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+            The final estimator's prediction.
+
+        Examples
+        --------
+        >>> import gpuforest
+        >>> stack = gpuforest.StackingRegressor([("forest", gpuforest.RandomForestRegressor(20))])
+        >>> stack.fit([[0], [1]] * 10, [2, 4] * 10).predict([[0], [1]]).round()
+        array([2., 4.])
+        """
+        return self._final_output("predict", X)
 
 
 def _indexable(X: Any) -> Any:
@@ -263,7 +493,7 @@ def _indexable(X: Any) -> Any:
 
 def _fit(model: Any, X: Any, y: np.ndarray, weights: Any, rows: np.ndarray | None = None) -> Any:
     if rows is not None:
-        X, y, weights = _safe_indexing(X, rows), y[rows], None if weights is None else weights[rows]
+        X, y, weights = safe_indexing(X, rows), y[rows], None if weights is None else weights[rows]
     return clone(model).fit(X, y, **({} if weights is None else {"sample_weight": weights}))
 
 
@@ -271,7 +501,9 @@ def _with_out_of_bag(member: Any) -> Any:
     """Ours, and scikit-learn's forests and bagging, can predict rows that they left out."""
     parameters = member.get_params(deep=False)
     leaves_out = (
-        member._leaves_rows_out() if isinstance(member, Averaging) else parameters.get("bootstrap")
+        member._bagging().leaves_rows_out
+        if isinstance(member, Averaging)
+        else parameters.get("bootstrap")
     )
     if leaves_out and "oob_score" in parameters and not parameters["oob_score"]:
         return clone(member).set_params(oob_score=True)
@@ -297,8 +529,8 @@ def _convert_fitted(fitted: State, convert: Callable[[Any], Any]) -> None:
 
 
 def _storable(model: Any) -> Any:
-    if SavedLinearModel.can_hold(model):
-        return SavedLinearModel(model)
+    if StoredLinearModel.can_hold(model):
+        return StoredLinearModel(model)
     if model is None or isinstance(model, Serializable | str):
         return model
     raise TypeError(
@@ -308,4 +540,4 @@ def _storable(model: Any) -> Any:
 
 
 def _restored(stored: Any) -> Any:
-    return stored.model if isinstance(stored, SavedLinearModel) else stored
+    return stored.model if isinstance(stored, StoredLinearModel) else stored

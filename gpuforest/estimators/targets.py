@@ -64,6 +64,11 @@ def target_columns(y: Any, multi_output: bool = True) -> np.ndarray:
     return np.ascontiguousarray(y.reshape(len(y), -1).T)
 
 
+def squeezed(columns: np.ndarray) -> np.ndarray:
+    """(rows, outputs) as scikit-learn gives it, which for one output is (rows)."""
+    return columns[:, 0] if columns.shape[1] == 1 else columns
+
+
 def row_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     if sample_weight is None:
         return np.ones(n_rows)

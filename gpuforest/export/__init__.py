@@ -1,1 +1,1 @@
-"""A `Forest` as the model of another library."""
+"""A fitted model, from its `Description`, as the model of another library."""

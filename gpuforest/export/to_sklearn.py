@@ -11,20 +11,31 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from sklearn import ensemble, tree
-from sklearn.ensemble._hist_gradient_boosting.common import PREDICTOR_RECORD_DTYPE
-from sklearn.ensemble._hist_gradient_boosting.predictor import TreePredictor
 
-from gpuforest.export.combination import Combination
-from gpuforest.export.nodes import float64_thresholds
+from gpuforest.engine.combination import Combination
+from gpuforest.engine.description import Description
+from gpuforest.engine.sklearn_private import blank_histogram_tree
+from gpuforest.export.thresholds import float64_thresholds
 from gpuforest.model.forest import Forest
 
 
-def to_sklearn(model: Combination, classes: np.ndarray | None, criterion: str) -> Any:
+def to_sklearn(model: Description) -> Any:
     """A random forest for a mean of trees, and histogram gradient boosting for a sum."""
-    model.require_additive("The export to scikit-learn")
-    if model.how == "mean":
-        return _random_forest(model.forest, classes, criterion)
-    return _boosting(model, classes)
+    combination, names = model.combination, model.feature_names
+    if model.categories:
+        columns = [i if names is None else names[i] for i in model.categories]
+        raise ValueError(
+            f"The export to scikit-learn cannot express categorical splits, and the columns "
+            f"{columns} are categorical. Encode them as numbers, or use to_treelite."
+        )
+    combination.require_additive("The export to scikit-learn")
+    if combination.how == "mean":
+        result = _random_forest(combination.forest, model.classes, model.criterion)
+    else:
+        result = _boosting(combination, model.classes)
+    if names is not None:
+        result.feature_names_in_ = names.copy()
+    return result
 
 
 def _random_forest(forest: Forest, classes: np.ndarray | None, criterion: str) -> Any:
@@ -46,7 +57,7 @@ def _random_forest(forest: Forest, classes: np.ndarray | None, criterion: str) -
             {
                 "max_depth": depth[own].max(),
                 "node_count": own.stop - own.start,
-                "nodes": _tree_nodes(forest.select(number, number + 1)),
+                "nodes": _tree_nodes(forest.tree(number)),
                 "values": values[own].toarray().reshape(-1, *blank.tree_.value.shape[1:]),
             }
         )
@@ -88,7 +99,7 @@ def _boosting(model: Combination, classes: np.ndarray | None) -> Any:
 
     result.n_features_in_ = result._n_features = forest.n_features
     result._baseline_prediction = np.zeros((1, forest.n_columns)) + model.baseline
-    trees = [forest.select(number, number + 1) for number in range(forest.n_trees)]
+    trees = [forest.tree(number) for number in range(forest.n_trees)]
     result._predictors = [
         [
             _predictor(trees[first + column % per_round], column)
@@ -99,8 +110,9 @@ def _boosting(model: Combination, classes: np.ndarray | None) -> Any:
     return result.set_params(max_iter=len(result._predictors))
 
 
-def _predictor(one: Forest, column: int) -> TreePredictor:
-    nodes, splits = np.zeros(one.n_nodes, PREDICTOR_RECORD_DTYPE), ~one.is_leaf
+def _predictor(one: Forest, column: int) -> Any:
+    predictor = blank_histogram_tree(one.n_nodes)
+    nodes, splits = predictor.nodes, ~one.is_leaf
     nodes["value"] = one.leaf_values[:, [column]].toarray()[:, 0]
     nodes["count"] = one.n_samples
     nodes["feature_idx"] = one.feature * splits
@@ -110,5 +122,4 @@ def _predictor(one: Forest, column: int) -> TreePredictor:
     nodes["gain"] = one.impurity_decrease()
     nodes["depth"] = one.depth
     nodes["is_leaf"] = one.is_leaf
-    no_levels = np.zeros((0, 8), np.uint32)
-    return TreePredictor(nodes, no_levels, no_levels)
+    return predictor

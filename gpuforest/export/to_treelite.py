@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest.export.combination import Combination
-from gpuforest.export.nodes import float64_thresholds, levels_go_left
+from gpuforest.engine.description import Description
+from gpuforest.export.thresholds import float64_thresholds
+from gpuforest.model.categories import go_left
 from gpuforest.model.forest import Forest
 from gpuforest_kernels.host import starts
 
@@ -17,22 +18,28 @@ _NUMERICAL, _CATEGORICAL = 1, 2  # node types; a leaf is 0
 _AT_MOST = 3  # the operator <=
 
 
-def to_treelite(
-    model: Combination, classifies: bool, n_levels: np.ndarray, attributes: dict[str, Any]
-) -> Any:
-    """`n_levels` is 0 for a numeric feature. `attributes` are stored with the model, as JSON."""
-    model.require_additive("Treelite")
-    forest = model.forest
-    width = forest.n_columns // model.trees_per_round  # of a leaf
-    result = _stumps(model, classifies, width, attributes)
+def to_treelite(model: Description) -> Any:
+    model.combination.require_additive("Treelite")
+    forest = model.combination.forest
+    width = forest.n_columns // model.combination.trees_per_round  # of a leaf
+    result = _stumps(model, width)
     for number in range(forest.n_trees):
-        one, accessor = forest.select(number, number + 1), result.get_tree_accessor(number)
-        for name, values in (_splits(one, n_levels) | _leaves(one, width)).items():
+        one, accessor = forest.tree(number), result.get_tree_accessor(number)
+        for name, values in (_splits(one, model.categories) | _leaves(one, width)).items():
             accessor.set_field(name, np.array(values, accessor.get_field(name).dtype, ndmin=1))
     return result
 
 
-def _stumps(model: Combination, classifies: bool, width: int, attributes: dict[str, Any]) -> Any:
+def _attributes(model: Description) -> dict[str, Any]:
+    """What is stored with the model, as JSON."""
+    return {
+        "classes": [] if model.classes is None else list(map(str, model.classes)),
+        "feature_names": [] if model.feature_names is None else list(model.feature_names),
+        "levels": {str(i): list(map(str, own)) for i, own in model.categories.items()},
+    }
+
+
+def _stumps(model: Description, width: int) -> Any:
     try:
         from treelite import model_builder as treelite
     except ImportError as error:
@@ -40,17 +47,13 @@ def _stumps(model: Combination, classifies: bool, width: int, attributes: dict[s
             'to_treelite needs Treelite. Install gpuforest with the extra "export".'
         ) from error
 
-    forest, link = model.forest, str(model.link)
-    columns = [-1 if width > 1 else t % model.trees_per_round for t in range(forest.n_trees)]
-    zeros = [0] * forest.n_trees
-    if classifies and forest.n_columns > 1:
-        task, n_classes, shape, places = (
-            "kMultiClf",
-            [forest.n_columns],
-            (1, width),
-            (zeros, columns),
-        )
-        link = link.replace("identity", "identity_multiclass")
+    combination = model.combination
+    forest, link, n_trees = combination.forest, str(combination.link), combination.forest.n_trees
+    columns = [-1 if width > 1 else t % combination.trees_per_round for t in range(n_trees)]
+    zeros, is_mean = [0] * n_trees, combination.how == "mean"
+    if model.classes is not None and forest.n_columns > 1:
+        task, link = "kMultiClf", link.replace("identity", "identity_multiclass")
+        n_classes, shape, places = [forest.n_columns], (1, width), (zeros, columns)
     else:
         task = "kBinaryClf" if link == "sigmoid" else "kRegressor"
         n_classes, shape, places = [1] * forest.n_columns, (width, 1), (columns, zeros)
@@ -58,14 +61,14 @@ def _stumps(model: Combination, classifies: bool, width: int, attributes: dict[s
         threshold_type="float64",
         leaf_output_type="float64",
         metadata=treelite.Metadata(
-            forest.n_features, task, model.how == "mean", len(n_classes), n_classes, shape
+            forest.n_features, task, is_mean, len(n_classes), n_classes, shape
         ),
-        tree_annotation=treelite.TreeAnnotation(forest.n_trees, *places),
+        tree_annotation=treelite.TreeAnnotation(n_trees, *places),
         postprocessor=treelite.PostProcessorFunc(link),
-        base_scores=(np.zeros(forest.n_columns) + model.baseline).tolist(),
-        attributes=attributes,
+        base_scores=(np.zeros(forest.n_columns) + combination.baseline).tolist(),
+        attributes=_attributes(model),
     )
-    for _ in range(forest.n_trees):
+    for _ in range(n_trees):
         builder.start_tree()
         builder.start_node(0)
         builder.leaf([0.0] * width if width > 1 else 0.0)
@@ -74,28 +77,28 @@ def _stumps(model: Combination, classifies: bool, width: int, attributes: dict[s
     return builder.commit()
 
 
-def _splits(one: Forest, n_levels: np.ndarray) -> dict[str, Any]:
+def _splits(one: Forest, categories: dict[int, np.ndarray]) -> dict[str, Any]:
     is_split = ~one.is_leaf
-    by_level = is_split & np.isnan(one.threshold)
-    by_value = is_split & ~by_level
-    level_sets = [
-        np.flatnonzero(levels_go_left(left, n_levels[feature]))
-        for left, feature in zip(one.left_categories[by_level], one.feature[by_level], strict=True)
+    by_set = is_split & np.isnan(one.threshold)
+    by_value = is_split & ~by_set
+    sets = [
+        np.flatnonzero(go_left(left, len(categories[feature])))
+        for left, feature in zip(one.left_categories[by_set], one.feature[by_set], strict=True)
     ]
     sizes = np.zeros(one.n_nodes, np.int64)
-    sizes[by_level] = [len(levels) for levels in level_sets]
+    sizes[by_set] = [len(own) for own in sets]
     edges, everywhere = starts(np, sizes), np.ones(one.n_nodes)
     return {
         "num_nodes": one.n_nodes,
-        "has_categorical_split": by_level.any(),
-        "node_type": _NUMERICAL * by_value + _CATEGORICAL * by_level,
+        "has_categorical_split": by_set.any(),
+        "node_type": _NUMERICAL * by_value + _CATEGORICAL * by_set,
         "cleft": np.where(is_split, one.child, -1),
         "cright": np.where(is_split, one.child + 1, -1),
         "split_index": one.feature,
         "default_left": one.missing_left,
         "threshold": np.where(by_value, float64_thresholds(one), 0),
         "cmp": _AT_MOST * by_value,
-        "category_list": np.concatenate([[], *level_sets]),
+        "category_list": np.concatenate([[], *sets]),
         "category_list_begin": edges[:-1],
         "category_list_end": edges[1:],
         "category_list_right_child": np.zeros(one.n_nodes),

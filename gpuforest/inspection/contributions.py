@@ -8,19 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from sklearn.base import is_classifier
 
-from gpuforest.engine import backends, prediction
+from gpuforest.budget import lines_within
+from gpuforest.engine import backends
+from gpuforest.engine.description import Description
 from gpuforest.engine.matrices import n_rows, row_blocks
-from gpuforest.estimators.base import TreeModel
-from gpuforest.estimators.views import Paths
 from gpuforest.inspection import names
+from gpuforest.inspection.docstrings import documented
+from gpuforest.inspection.models import Model, describe
 from gpuforest.inspection.shapley import shapley_values
-from gpuforest.model.forest import Forest
+from gpuforest.model.paths import Paths
 from gpuforest.progress import progress
-from gpuforest_kernels.tables import Backend, Matrix
+from gpuforest_kernels.tables import Matrix
 
-_PATHS = 1 << 17  # pairs of row and tree at a time
+_STEPS = 32  # on a usual path, for the size of a block
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,13 +30,23 @@ class Contributions:
 
     Attributes
     ----------
-    values : dict of sparse (rows, features)
+    values : dict
+        For each class or output, a sparse matrix of rows by features.
     base : Series
-        What the model says of a row that it knows nothing about: the base rate.
+        What the model predicts for a row that it knows nothing about: the base rate.
     predicted : DataFrame
         Probabilities or predictions. Of a boosted classifier, the raw scores: log odds for two
         classes, and else what goes into the softmax.
     features : Index
+        The names of the matrices' columns.
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> model = gpuforest.DecisionTreeClassifier().fit([[0], [4]], ["B", "T"])
+    >>> why = gpuforest.contributions(model, [[4]])
+    >>> print(why.base["T"], why.values["T"].toarray(), why.predicted["T"].tolist())
+    0.5 [[0.5]] [1.0]
     """
 
     values: dict[Any, sp.csr_array]
@@ -43,8 +54,26 @@ class Contributions:
     predicted: pd.DataFrame
     features: pd.Index
 
+    @documented
     def table(self, row: int | str = 0) -> pd.DataFrame:
-        """Features by classes for one row, by position or name, those that weigh most first."""
+        """Give the contributions to one row.
+
+        Parameters
+        ----------
+        {row}
+
+        Returns
+        -------
+        DataFrame
+            Features by classes or outputs, with the features that weigh most first.
+
+        Examples
+        --------
+        >>> import gpuforest
+        >>> model = gpuforest.DecisionTreeClassifier().fit([[0], [4]], ["B", "T"])
+        >>> gpuforest.contributions(model, [[4]], feature_names=["CD3E"]).table(0).to_dict()
+        {'B': {'CD3E': -0.5}, 'T': {'CD3E': 0.5}}
+        """
         row = names.position(row, self.predicted.index)
         block = sp.vstack([values[[row]] for values in self.values.values()], format="csr")
         used = np.unique(block.indices)
@@ -59,8 +88,9 @@ class Contributions:
         )
 
 
+@documented
 def contributions(
-    model: TreeModel,
+    model: Model,
     X: Any,
     *,
     method: str = "path",
@@ -68,11 +98,42 @@ def contributions(
     feature_names: Any = None,
     verbose: int = 1,
 ) -> Contributions:
-    """Divide each row's prediction among the features, along its paths or as Shapley values."""
+    """Divide each row's prediction among the features.
+
+    Parameters
+    ----------
+    {model} {X}
+    method
+        With "path", each split on a row's paths credits its feature with the step from the node's
+        mean to its child's. With "shap", the values are path-dependent Shapley values, which give a
+        feature the same credit wherever it stands in a tree. They take longer, and have an entry
+        for nearly every feature that the model uses.
+    classes
+        The classes to explain, or the numbers of a regressor's outputs. By default, all of them.
+        Time and memory grow with them, so for many rows name only those that you need.
+    {feature_names} {verbose}
+
+    Returns
+    -------
+    Contributions
+        For each class, a sparse matrix of rows by features, which adds up to the prediction less a
+        base rate.
+
+    Examples
+    --------
+    >>> import gpuforest, scanpy
+    >>> cells = scanpy.datasets.pbmc68k_reduced().raw.to_adata()
+    >>> model = gpuforest.RandomForestClassifier(50, random_state=0).fit(cells, "bulk_labels")
+    >>> b_cells = cells[cells.obs["bulk_labels"] == "CD19+ B"][:5]
+    >>> why = gpuforest.contributions(model, b_cells, method="shap", classes="CD19+ B")
+    >>> "CD79A" in why.table(b_cells.obs_names[0]).head(10).index
+    True
+    """
     if method not in ("path", "shap"):
         raise ValueError(f'method must be "path" or "shap", not {method!r}.')
-    features, outputs = names.features(model, feature_names), names.outputs(model)
-    matrix, combination = model._matrix(X), model._combination()
+    model = describe(model)
+    features, matrix = names.features(model, feature_names), model.matrix(X)
+    combination = model.combination
     combination.require_additive("A sum of contributions")
     forest, is_mean = combination.forest, combination.how == "mean"
     # A booster's weights change with each round. SHAP counts its rows instead, and so do we.
@@ -80,17 +141,16 @@ def contributions(
     values = forest.node_values(cover) / (forest.n_trees if is_mean else 1)
     base = combination.baseline + (forest.depth == 0) @ values
     if combination.link == "sigmoid":  # the first class's log odds mirror the second's
-        outputs = pd.Index(model.classes_, name="class")
         values, base = sp.hstack([-values, values], format="csc"), np.r_[-base, base]
 
-    columns = _chosen(model, outputs, classes)
-    outputs, values, base = outputs[columns], values[:, columns], base[columns]
+    columns = _chosen(model, classes)
+    outputs, values, base = names.outputs(model)[columns], values[:, columns], base[columns]
     with progress(n_rows(matrix), "Explaining", "row", verbose) as bar:
         if method == "shap":
             with closing(backends.host(model.n_jobs).threads) as threads:
                 found = shapley_values(forest, cover, values, matrix, threads, bar.update)
         else:
-            found = _along_paths(forest, values, matrix, model._predictor(matrix), bar.update)
+            found = _along_paths(model, values, matrix, bar.update)
     totals = np.transpose([own.sum(axis=1) for own in found]) + base
     return Contributions(
         dict(zip(outputs.tolist(), found, strict=True)),
@@ -101,13 +161,10 @@ def contributions(
 
 
 def _along_paths(
-    forest: Forest,
-    node_values: sp.csc_array,
-    matrix: Matrix,
-    backend: Backend,
-    advance: Callable[[int], object],
+    model: Description, node_values: sp.csc_array, matrix: Matrix, advance: Callable[[int], object]
 ) -> list[sp.csr_array]:
     """Credit each step of a row's paths, from a node's mean to its child's, to its feature."""
+    forest = model.forest
     parent, feature, shape = forest.parent, forest.feature, (forest.n_nodes, forest.n_features)
     node_values = node_values.tocsr()
     steps, credits = (node_values - node_values[parent]).tocsc(), []
@@ -118,19 +175,20 @@ def _along_paths(
 
     paths = Paths(forest)
     parts: list[list[sp.csr_array]] = [[] for _ in credits]
-    for _, block in row_blocks(matrix, max(_PATHS // forest.n_trees, 1), 2**62):
-        passed = paths.to(prediction.apply(backend, forest, block)).astype(np.float64)
+    for _, block in row_blocks(matrix, lines_within(forest.n_trees * _STEPS, 1 / 4), 2**62):
+        passed = paths.to(model.leaves(block), np.float64)
         for own, credit in zip(parts, credits, strict=True):
             own.append(passed @ credit)
         advance(n_rows(block))
     return [sp.vstack(parts.pop(0), format="csr") for _ in credits]
 
 
-def _chosen(model: TreeModel, outputs: pd.Index, wanted: Any) -> np.ndarray:
+def _chosen(model: Description, wanted: Any) -> np.ndarray:
+    outputs = names.outputs(model)
     if wanted is None:
         return np.arange(len(outputs))
     columns = outputs.get_indexer(pd.Index(np.atleast_1d(wanted)).unique())
     if not len(columns) or (columns < 0).any():
-        kind = "classes" if is_classifier(model) else "outputs"
+        kind = "outputs" if model.classes is None else "classes"
         raise ValueError(f"classes={wanted!r} must be among the {kind} {outputs.tolist()}.")
     return columns

@@ -5,92 +5,71 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_classifier
 
 from gpuforest.engine import prediction
+from gpuforest.engine.combination import Combination
 from gpuforest.engine.matrices import n_rows
-from gpuforest.estimators.base import TreeModel
-from gpuforest.export.combination import Combination
 from gpuforest.inspection import names
-from gpuforest.inspection.sample import Sample, require_averaging, require_classifier, tree_outputs
-from gpuforest_kernels.cpu.jit import kernel
+from gpuforest.inspection.docstrings import documented
+from gpuforest.inspection.models import Model, describe, require_averaging, require_classifier
+from gpuforest.inspection.sample import Sample, tree_outputs
 
 
+@documented
 def error_curve(
-    model: TreeModel, X: Any, y: Any, *, sample_weight: Any = None, held_out: bool = False
+    model: Model, X: Any, y: Any, *, sample_weight: Any = None, held_out: bool = False
 ) -> pd.DataFrame:
-    """The out-of-bag error of the first n trees as `ensemble`, and of the n-th alone as `tree`.
+    """Measure the error after each tree, to see whether there are enough.
 
-    The error is the share of wrong classes, or the mean squared error. X, y and `sample_weight`
-    are those of the fit, unless the rows are `held_out`, as they must be for boosting. Gradient
-    boosting has a line for each round and no `tree`, since its trees predict only corrections.
+    The error is the share of wrong classes, or the mean squared error. A booster has no out-of-bag
+    rows, so it needs rows that are `held_out`.
+
+    Parameters
+    ----------
+    {model} {X} {y} {sample_weight} {held_out}
+
+    Returns
+    -------
+    DataFrame
+        For each number of trees n, the error of the first n as `ensemble`, and of the n-th alone as
+        `tree`. Gradient boosting has a line for each round and no `tree`, since its trees predict
+        only corrections.
+
+    Examples
+    --------
+    >>> import gpuforest, scanpy
+    >>> cells = scanpy.datasets.pbmc68k_reduced().raw.to_adata()
+    >>> model = gpuforest.RandomForestClassifier(50, random_state=0).fit(cells, "bulk_labels")
+    >>> curve = gpuforest.error_curve(model, cells, "bulk_labels")
+    >>> print(curve.loc[50, "ensemble"] < curve["tree"].mean())
+    True
     """
-    sample, combination = Sample.of(model, X, y, sample_weight, held_out), model._combination()
-    has_whole_trees = is_classifier(model._tree()) or combination.how != "sum"
+    model = describe(model)
+    sample, combination = Sample.of(model, X, y, sample_weight, held_out), model.combination
+    has_whole_trees = model.has_class_shares or combination.how != "sum"
     wrong, counted = np.zeros((2, sample.n_trees)), np.zeros((2, sample.n_trees))
     for rows, values in tree_outputs(model, combination.forest, sample.matrix):
         unseen = sample.unseen(rows)
-        so_far = _running(combination, values, unseen), np.logical_or.accumulate(unseen, axis=1)
+        so_far = (
+            combination.running_scores(values, unseen),
+            np.logical_or.accumulate(unseen, axis=1),
+        )
         for column, (predicted, mask) in enumerate([so_far, (values, unseen)]):
             wrong[column] += _losses(combination, predicted, sample.truth[rows]).sum(0, where=mask)
             counted[column] += mask.sum(axis=0)
 
     index = pd.RangeIndex(1, sample.n_trees + 1, name="n_trees")
     curve = pd.DataFrame(_ratio(wrong, counted).T, index, ["ensemble", "tree"])
-    curve.columns.name = "error rate" if is_classifier(model) else "mean squared error"
+    curve.columns.name = "mean squared error" if model.classes is None else "error rate"
     step = combination.trees_per_round
     return curve if has_whole_trees else curve.iloc[step - 1 :: step, :1]
-
-
-def _running(combination: Combination, values: np.ndarray, unseen: np.ndarray) -> np.ndarray:
-    """(rows, trees, columns): what the trees up to each one say together."""
-    if not combination.is_additive:
-        n_trees, weights = unseen.shape[1], combination.tree_weights
-        medians, scratch = np.zeros_like(values), np.empty((2, n_trees))
-        says = np.ones(n_trees) if weights is None else weights
-        _running_medians(values, unseen, says, weights is None, scratch, medians)
-        return medians
-    totals = np.cumsum(values * unseen[:, :, None], axis=1)
-    if combination.how == "mean":
-        totals /= np.maximum(np.cumsum(unseen, axis=1), 1)[:, :, None]
-    return totals + combination.baseline
-
-
-@kernel
-def _running_medians(
-    values: np.ndarray,
-    unseen: np.ndarray,
-    weights: np.ndarray,
-    takes_midpoint: bool,
-    scratch: np.ndarray,
-    medians: np.ndarray,
-) -> None:
-    """Insert each tree's value among the sorted ones before it, and find the middle weight."""
-    ordered, ordered_weights = scratch[0], scratch[1]
-    for row, column in np.ndindex(values.shape[0], values.shape[2]):
-        n_values, half, median = 0, 0.0, 0.0
-        for tree in range(len(weights)):
-            if unseen[row, tree]:
-                at = n_values
-                while at and ordered[at - 1] > values[row, tree, column]:
-                    ordered[at], ordered_weights[at] = ordered[at - 1], ordered_weights[at - 1]
-                    at -= 1
-                ordered[at], ordered_weights[at] = values[row, tree, column], weights[tree]
-                n_values, half = n_values + 1, half + weights[tree] / 2
-
-                at, below = 0, ordered_weights[0]
-                while below < half:
-                    at += 1
-                    below += ordered_weights[at]
-                median = (ordered[at] + ordered[at + (takes_midpoint and below == half)]) / 2
-            medians[row, tree, column] = median
 
 
 def _losses(combination: Combination, predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
     if truth.ndim == 2:
         return ((predicted - truth[:, None]) ** 2).mean(axis=2)
-    guess = predicted[:, :, 0] > 0 if combination.link == "sigmoid" else predicted.argmax(axis=2)
-    return guess != truth[:, None]
+    label = predicted[:, :, 0] > 0 if combination.link == "sigmoid" else predicted.argmax(axis=2)
+    return label != truth[:, None]
 
 
 def _ratio(totals: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -111,6 +90,16 @@ class Strength:
         correlation * (1 - strength^2) / strength^2, above the error of an endless forest.
     margins : Series
         Each row's share of votes for its class, less the largest share for another.
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = gpuforest.RandomForestClassifier(50, random_state=0).fit(X, y)
+    >>> found = gpuforest.strength_and_correlation(model, X, y)
+    >>> print((found.margins < 0).mean() < found.bound)
+    True
     """
 
     strength: float
@@ -119,16 +108,39 @@ class Strength:
     margins: pd.Series = field(repr=False)
 
 
+@documented
 def strength_and_correlation(
-    model: TreeModel, X: Any, y: Any, *, sample_weight: Any = None, held_out: bool = False
+    model: Model, X: Any, y: Any, *, sample_weight: Any = None, held_out: bool = False
 ) -> Strength:
-    """Estimate them from the trees' hard votes on the same rows as `error_curve` uses."""
-    require_averaging(model, "strength_and_correlation")
+    """Estimate how good a forest's trees are and how alike, from their hard votes.
+
+    Parameters
+    ----------
+    model
+        A fitted forest classifier.
+    {X} {y} {sample_weight} {held_out}
+
+    Returns
+    -------
+    Strength
+        With the `strength`, the `correlation`, Breiman's `bound` on the error, and each row's
+        margin in `margins`.
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = gpuforest.RandomForestClassifier(50, random_state=0).fit(X, y)
+    >>> gpuforest.strength_and_correlation(model, X, y).strength > 0.8
+    True
+    """
+    model = require_averaging(model, "strength_and_correlation")
     require_classifier(model, "strength_and_correlation")
-    if len(model.classes_) < 2:
+    if model.forest.n_columns < 2:
         raise ValueError("A margin needs at least two classes.")
-    sample, votes = Sample.of(model, X, y, sample_weight, held_out), model.forest_.as_votes()
-    shares = prediction.mean(model._predictor(sample.matrix), votes, sample.matrix, sample.skip)
+    sample, votes = Sample.of(model, X, y, sample_weight, held_out), model.forest.as_votes()
+    shares = prediction.mean(model.predictor(sample.matrix), votes, sample.matrix, sample.skip)
     places = np.arange(len(shares)), sample.truth
     own, shares[places] = shares[places], -1
     rival, margins = shares.argmax(axis=1), own - shares.max(axis=1)
@@ -147,23 +159,44 @@ def strength_and_correlation(
     return Strength(strength, correlation, bound, pd.Series(margins, sample.index, name="margin"))
 
 
-def tree_spread(model: TreeModel, X: Any, *, share: float = 0.9) -> pd.DataFrame:
-    """For each row, a regression forest's `prediction` and the `std` between its trees.
+@documented
+def tree_spread(model: Model, X: Any, *, share: float = 0.9) -> pd.DataFrame:
+    """Measure how much the trees of a regression forest disagree about each row.
 
-    The middle `share` of the trees lie from `low` to `high`. That shows where the forest is
-    unsure; it is no interval for the truth. With several outputs, the columns have two levels.
+    That shows where the forest is unsure. It is not an interval for the true value.
+
+    Parameters
+    ----------
+    model
+        A fitted regression forest.
+    {X}
+    share
+        The share of the trees that lie from `low` to `high`.
+
+    Returns
+    -------
+    DataFrame
+        For each row the forest's `prediction`, the `std` between its trees, and `low` and `high`.
+        With several outputs, the columns have the output as a second level.
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> X, y = [[0]] * 20 + [[1], [2]], [0] * 20 + [5, 9]
+    >>> model = gpuforest.RandomForestRegressor(random_state=0).fit(X, y)
+    >>> gpuforest.tree_spread(model, [[0], [2]])[["low", "high"]].values.tolist()
+    [[0.0, 0.0], [0.0, 9.0]]
     """
-    require_averaging(model, "tree_spread")
-    if is_classifier(model):
-        raise ValueError(f"tree_spread needs a regressor, not {type(model).__name__}.")
+    model = require_averaging(model, "tree_spread")
+    if model.classes is not None:
+        raise ValueError(f"tree_spread needs a regressor, not {model.name}.")
     if not 0 < share <= 1:
         raise ValueError(f"share must be above 0 and at most 1, not {share}.")
-    matrix, outputs = model._matrix(X), names.outputs(model)
-    centre: Any = np.mean if model._combination().how == "mean" else np.median
+    matrix, outputs = model.matrix(X), names.outputs(model)
     table = np.empty((n_rows(matrix), 4 * len(outputs)))
-    for rows, values in tree_outputs(model, model.forest_, matrix):
+    for rows, values in tree_outputs(model, model.forest, matrix):
         ends = np.quantile(values, [(1 - share) / 2, (1 + share) / 2], axis=1)
-        table[rows] = np.hstack([centre(values, axis=1), values.std(axis=1), *ends])
+        table[rows] = np.hstack([model.combination.combine(values), values.std(axis=1), *ends])
     columns = pd.MultiIndex.from_product([["prediction", "std", "low", "high"], outputs])
     result = pd.DataFrame(table, names.rows(len(table), X), columns)
     return result.droplevel(1, axis=1) if len(outputs) == 1 else result

@@ -1,41 +1,66 @@
 """Which features matter: by the impurity that they remove, and by the error without them."""
 
+from contextlib import closing
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 
 from gpuforest.engine import backends
-from gpuforest.estimators.base import TreeModel
 from gpuforest.inspection import names
-from gpuforest.inspection.rerouting import Shuffle, add_rises
-from gpuforest.inspection.sample import Sample, require_averaging
+from gpuforest.inspection.docstrings import documented
+from gpuforest.inspection.models import Model, describe, require_averaging
+from gpuforest.inspection.rerouting import Loss, Shuffle, add_loss_increases
+from gpuforest.inspection.sample import Sample
 from gpuforest.model.forest import Forest
 from gpuforest.progress import progress
 
 
-def impurity_importance(
-    model: TreeModel, *, by_class: bool = False, feature_names: Any = None
-) -> Any:
-    """`feature_importances_` as a named Series, or with `by_class` a table whose rows sum to it.
+@documented
+def impurity_importance(model: Model, *, by_class: bool = False, feature_names: Any = None) -> Any:
+    """Measure each feature's share of the decrease in impurity.
 
-    A split's decrease is shared among the classes, or the outputs of a regressor, by how far it
-    moves each, squared. For Gini and squared error, that is exactly each one's term of the sum.
-    Two classes move alike, so there it goes to the class that the feature is high in.
+    Parameters
+    ----------
+    {model}
+    by_class
+        Whether to divide each feature's importance among the classes, or a regressor's outputs.
+
+        With two classes, a split counts for the class that gains on its high side, so a gene's
+        importance stands under the class that expresses it more. A split on categories or on
+        missing values has no high side, and counts half for each.
+
+        Otherwise a split is shared by how far it moves each class or output, squared, in either
+        direction. For Gini and squared error, that is exactly each one's term of the sum.
+    {feature_names}
+
+    Returns
+    -------
+    Series or DataFrame
+        The model's `feature_importances_` with names or, with `by_class`, a table of features by
+        classes whose rows sum to them.
+
+    Examples
+    --------
+    >>> import gpuforest, scanpy
+    >>> cells = scanpy.datasets.pbmc68k_reduced().raw.to_adata()
+    >>> kind = (cells.obs["bulk_labels"] == "CD19+ B").map({True: "B", False: "other"})
+    >>> model = gpuforest.RandomForestClassifier(random_state=0).fit(cells, kind)
+    >>> table = gpuforest.impurity_importance(model, by_class=True)
+    >>> table.loc[["CD79A", "S100A4"]].idxmax(axis=1).tolist()
+    ['B', 'other']
     """
+    model = describe(model)
     features = names.features(model, feature_names)
     if not by_class:
-        return pd.Series(model.feature_importances_, features, name="importance")
+        return pd.Series(model.feature_importances(), features, name="importance")
 
-    forest, columns = model.forest_, names.outputs(model)
-    if is_classifier(model) and len(model.classes_) == 2:
-        shares, columns = _shares_by_direction(forest), pd.Index(model.classes_, name="class")
-    else:
-        shares = _shares_by_movement(forest)
-    by_feature = _grouping(forest.feature.clip(0), model._node_importances(), len(features))
+    forest, columns = model.forest, names.outputs(model)
+    has_two_classes = model.classes is not None and len(columns) == 2
+    shares = _shares_by_direction(forest) if has_two_classes else _shares_by_movement(forest)
+    by_feature = _grouping(forest.feature.clip(0), model.node_importances(), len(features))
     table = (by_feature @ shares).toarray()
     return pd.DataFrame(table / (table.sum() or 1.0), features, columns)
 
@@ -64,8 +89,9 @@ def _grouping(group: np.ndarray, weights: np.ndarray, n_groups: int) -> sp.csr_a
     return sp.csr_array((weights, (group, np.arange(len(group)))), shape=(n_groups, len(group)))
 
 
+@documented
 def permutation_importance(
-    model: TreeModel,
+    model: Model,
     X: Any,
     y: Any,
     *,
@@ -75,7 +101,7 @@ def permutation_importance(
     feature_names: Any = None,
     verbose: int = 1,
 ) -> pd.DataFrame:
-    """Breiman's importance: how much a tree's out-of-bag error rises when a feature is shuffled.
+    """Measure how much a tree's error increases when a feature is shuffled (Breiman 2001).
 
     The error is the share of wrong votes, or the mean squared error.
 
@@ -83,48 +109,51 @@ def permutation_importance(
     ----------
     model
         A fitted forest.
-    X, y, sample_weight
-        Those of the fit, unless the rows are `held_out`.
-    held_out : bool
-        Whether no tree has seen these rows, so that every tree is tested on all of them.
-    random_state : int, RandomState or None
-        Seeds the shuffles.
-    feature_names : list of str, optional
-        By default, those that the model was fitted with.
-    verbose : int
-        A progress bar: never at 0, on a terminal or in a notebook at 1, and always from 2.
+    {X} {y} {sample_weight} {held_out} {random_state} {feature_names} {verbose}
 
     Returns
     -------
-    For each feature, the mean over the trees as `importance`, the `std` between trees, and the
-    mean's `standard_error`.
+    DataFrame
+        For each feature, the mean increase over the trees as `importance`, the `std` between the
+        trees, and the mean's `standard_error`.
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = gpuforest.RandomForestClassifier(50, random_state=0).fit(X, y)
+    >>> sorted(gpuforest.permutation_importance(model, X, y)["importance"].nlargest(2).index)
+    ['petal length (cm)', 'petal width (cm)']
     """
-    require_averaging(model, "Permutation importance")
-    features = names.features(model, feature_names)
-    sample, classifies = Sample.of(model, X, y, sample_weight, held_out), is_classifier(model)
+    model = require_averaging(model, "Permutation importance")
+    features, classifies = names.features(model, feature_names), model.classes is not None
+    sample = Sample.of(model, X, y, sample_weight, held_out)
     truth = sample.truth.reshape(len(sample.truth), -1).astype(np.float64)
     seeds = check_random_state(random_state).randint(2**31, size=sample.n_trees)
 
-    def rises_in(tree: int) -> np.ndarray | None:
-        rows, one = sample.unseen_by(tree), model.forest_.select(tree, tree + 1)
+    def loss_increases(tree: int) -> np.ndarray | None:
+        rows, one = sample.unseen_by(tree), model.forest.tree(tree)
         if not len(rows):
             return None
-        guesses = (one.majority() * 1.0 if classifies else one.trees.value).reshape(
-            -1, truth.shape[1]
-        )
+        predicted = one.majority() * 1.0 if classifies else one.trees.value
+        loss = Loss(predicted.reshape(-1, truth.shape[1]), truth, classifies)
         shuffle = Shuffle(rows, np.random.default_rng(seeds[tree]).permutation(rows))
-        rises, parted = np.zeros(len(features)), np.full(len(features), -1)
-        add_rises(sample.matrix, one.trees, shuffle, guesses, truth, classifies, parted, rises)
-        return rises / len(rows)
+        totals, last_rerouted = np.zeros(len(features)), np.full(len(features), -1)
+        add_loss_increases(sample.matrix, one.trees, shuffle, loss, last_rerouted, totals)
+        return totals / len(rows)
 
     n_trees, mean, squares = 0, np.zeros(len(features)), np.zeros(len(features))
-    with progress(sample.n_trees, "Permuting", "tree", verbose) as bar:
-        for rises in backends.host(model.n_jobs).threads.map(rises_in, range(sample.n_trees)):
+    with (
+        progress(sample.n_trees, "Permuting", "tree", verbose) as bar,
+        closing(backends.host(model.n_jobs).threads) as threads,
+    ):
+        for increases in threads.map(loss_increases, range(sample.n_trees)):
             bar.update()
-            if rises is not None:  # Welford's running variance
-                n_trees, change = n_trees + 1, rises - mean
+            if increases is not None:  # Welford's running variance
+                n_trees, change = n_trees + 1, increases - mean
                 mean += change / n_trees
-                squares += change * (rises - mean)
+                squares += change * (increases - mean)
     std = np.sqrt(squares / (n_trees - 1 or np.nan))
     return pd.DataFrame(
         {"importance": mean, "std": std, "standard_error": std / np.sqrt(n_trees)}, features

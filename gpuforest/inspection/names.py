@@ -1,45 +1,45 @@
 """What a model's features, outputs and rows are called in tables."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_classifier
-from sklearn.utils.validation import check_is_fitted
 
 from gpuforest.data.blocks import is_anndata
-from gpuforest.estimators.base import TreeModel
+from gpuforest.engine.description import Description
 from gpuforest.io.names import examples
 
 
-def require_trees(model: Any) -> None:
-    if not isinstance(model, TreeModel):
-        raise TypeError(
-            f"Expected one of gpuforest's tree estimators, not {type(model).__name__}. Of a stack, "
-            "a pipeline or a CellTypeModel, pass a forest inside it: see docs/inspecting.md."
-        )
-    check_is_fitted(model)
-
-
-def features(model: TreeModel, given: Any = None) -> pd.Index:
+def features(model: Description, given: Any = None) -> pd.Index:
     """The given names, else those of the columns that the model was fitted on, else x0, x1..."""
-    require_trees(model)
-    names = getattr(model, "feature_names_in_", None) if given is None else given
+    names = _known_names(model, given)
     if names is None:
-        names = [f"x{number}" for number in range(model.n_features_in_)]
-    if len(names) != model.n_features_in_:
-        raise ValueError(
-            f"feature_names has {len(names):,} names for {model.n_features_in_:,} features."
-        )
+        names = [f"x{number}" for number in range(model.forest.n_features)]
     return pd.Index(names, name="feature", tupleize_cols=False)
 
 
-def outputs(model: TreeModel) -> pd.Index:
-    """For each column of the forest, the class that it stands for or the number of its output."""
-    n_columns = model.forest_.n_columns
-    if is_classifier(model):  # a booster of two classes scores only the second
-        return pd.Index(model.classes_[-n_columns:], name="class")
-    return pd.RangeIndex(n_columns, name="output")
+def feature_namer(model: Description, given: Any = None) -> Callable[[int], Any]:
+    """As `features`, one at a time. A tree uses few of them, so that is quicker."""
+    names = _known_names(model, given)
+    if names is None:
+        return "x{}".format
+    return (names if isinstance(names, np.ndarray) else list(names)).__getitem__
+
+
+def _known_names(model: Description, given: Any) -> Any:
+    if given is None:
+        return model.feature_names
+    if len(given) != (n_features := model.forest.n_features):
+        raise ValueError(f"feature_names has {len(given):,} names for {n_features:,} features.")
+    return given
+
+
+def outputs(model: Description) -> pd.Index:
+    """The classes, or the numbers of a regressor's outputs."""
+    if model.classes is None:
+        return pd.RangeIndex(model.forest.n_columns, name="output")
+    return pd.Index(model.classes, name="class")
 
 
 def rows(n_rows: int, *tables: Any) -> pd.Index:
@@ -65,9 +65,9 @@ def position(row: int | str, rows: pd.Index) -> int:
     return int(found[0])
 
 
-def class_numbers(model: TreeModel, labels: np.ndarray) -> np.ndarray:
-    """Each label's place in `classes_`."""
-    numbers = pd.Index(model.classes_).get_indexer(pd.Index(labels))
+def class_numbers(model: Description, labels: np.ndarray) -> np.ndarray:
+    """Each label's place among the model's classes."""
+    numbers = outputs(model).get_indexer(pd.Index(labels))
     if (numbers < 0).any():
         unknown = pd.unique(np.asarray(labels)[numbers < 0])[:5].tolist()
         raise ValueError(f"The model was not fitted on the classes {unknown}.")

@@ -1,6 +1,7 @@
 """How alike a forest finds two rows, and the rows whose neighbours doubt their label."""
 
 from collections.abc import Callable
+from contextlib import closing
 from numbers import Integral
 from typing import Any
 
@@ -8,19 +9,22 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from gpuforest.engine import backends, prediction
+from gpuforest.engine import backends
+from gpuforest.engine.description import Description
 from gpuforest.engine.matrices import n_rows
-from gpuforest.estimators.base import TreeModel
-from gpuforest.inspection import meetings, names
-from gpuforest.inspection.sample import Sample, require_classifier
+from gpuforest.inspection import names, shared_leaves
+from gpuforest.inspection.docstrings import documented
+from gpuforest.inspection.models import Model, describe, require_classifier
+from gpuforest.inspection.sample import Sample
 from gpuforest_kernels.host import free_host_bytes
 from gpuforest_kernels.tables import Matrix
 
 _ROWS = 512  # in a task
 
 
+@documented
 def proximity(
-    model: TreeModel,
+    model: Model,
     X: Any,
     y: Any = None,
     *,
@@ -28,20 +32,41 @@ def proximity(
     out_of_bag: bool = False,
     sample_weight: Any = None,
 ) -> Any:
-    """The share of trees in which two rows of X meet in a leaf, as an array (rows, rows).
+    """Measure how alike a model finds two rows: the share of trees in which they share a leaf.
 
-    With `k`, a symmetric sparse matrix without a diagonal, which joins each row to the k that it
-    meets most often, or to all that it meets if those are fewer. See `store_neighbors`.
+    Parameters
+    ----------
+    {model} {X}
+    y
+        With `out_of_bag`, the classes or targets of the fit.
+    k
+        If given, keep for each row only the k rows that are most like it, or all that ever share a
+        leaf with it if those are fewer.
+    out_of_bag
+        Whether a pair counts only in the trees that drew neither row, like `oob.prox` in R. X, y
+        and `sample_weight` must then be those of the fit.
+    {sample_weight}
 
-    With `out_of_bag`, a pair is judged only by the trees that drew neither row, like `oob.prox`
-    in R. X, y and `sample_weight` must then be those of the fit.
+    Returns
+    -------
+    ndarray or sparse matrix of shape (rows, rows)
+        With `k`, it is sparse and symmetric, has no diagonal, and suits `store_neighbors`.
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> model = gpuforest.ExtraTreesClassifier(5).fit([[0], [1]], ["B", "T"])
+    >>> gpuforest.proximity(model, [[0], [0], [1]])
+    array([[1., 1., 0.],
+           [1., 1., 0.],
+           [0., 0., 1.]])
     """
-    names.require_trees(model)
+    model = describe(model)
     if out_of_bag:
         sample = Sample.of(model, X, y, sample_weight, held_out=False)
         matrix, unseen = sample.matrix, sample.unseen()
     else:
-        matrix, unseen = model._matrix(X), None
+        matrix, unseen = model.matrix(X), None
     if k is not None:
         graph = _nearest(model, _leaves(model, matrix, unseen), k)
         return sp.csr_matrix(graph.maximum(graph.T))  # scanpy takes no sparse arrays
@@ -53,14 +78,32 @@ def proximity(
             "Pass k= for a sparse graph of nearest neighbours."
         )
     shares = np.zeros((size, size))
-    _for_all_rows(model, meetings.fill_rows, _leaves(model, matrix, unseen), shares)
+    _for_all_rows(model, shared_leaves.fill_rows, _leaves(model, matrix, unseen), shares)
     return shares
 
 
 def store_neighbors(adata: Any, graph: Any, *, key_added: str | None = None) -> None:
     """Put a graph from `proximity(..., k=)` where `scanpy.pp.neighbors` would put its own.
 
-    Distances are 1 less the proximity. With `key_added`, give scanpy that as `neighbors_key`.
+    Parameters
+    ----------
+    adata
+        The cells. This writes the graph to `obsp["connectivities"]`, 1 less the proximity to
+        `obsp["distances"]`, and the entry `uns["neighbors"]` that scanpy's tools look for.
+    graph
+        The sparse proximities of those cells.
+    key_added
+        If given, the entries are `uns[key_added]`, `obsp[f"{key_added}_connectivities"]` and
+        `obsp[f"{key_added}_distances"]`. Pass it to scanpy's tools as `neighbors_key`.
+
+    Examples
+    --------
+    >>> import gpuforest, scanpy
+    >>> cells = scanpy.datasets.pbmc68k_reduced().raw.to_adata()
+    >>> model = gpuforest.RandomForestClassifier(50, random_state=0).fit(cells, "bulk_labels")
+    >>> gpuforest.store_neighbors(cells, gpuforest.proximity(model, cells, k=15), key_added="rf")
+    >>> cells.obsp["rf_connectivities"].shape
+    (700, 700)
     """
     if not sp.issparse(graph) or graph.shape != (adata.n_obs, adata.n_obs):
         raise ValueError(
@@ -81,65 +124,93 @@ def store_neighbors(adata: Any, graph: Any, *, key_added: str | None = None) -> 
     }
 
 
+@documented
 def mislabel_scores(
-    model: TreeModel, X: Any, y: Any, *, sample_weight: Any = None, held_out: bool = False
+    model: Model, X: Any, y: Any, *, sample_weight: Any = None, held_out: bool = False
 ) -> pd.DataFrame:
-    """For each row its `label`, a `score` of doubt from 0 to 1, and the `suggested` label.
+    """Find the rows whose neighbours in a forest have other labels.
 
     The score is the share of the row's proximity that goes to rows of other labels. Each tree
     shares one unit among the others in the row's leaf, so that large classes gain nothing by their
-    large leaves. No tree judges a row that it drew, since it has learned that label, right or
-    wrong. X, y and `sample_weight` are those of the fit, unless the rows are `held_out`.
+    large leaves. No tree scores a row that it drew, since it has learned that row's label.
+
+    Parameters
+    ----------
+    model
+        A fitted classifier.
+    {X} {y} {sample_weight} {held_out}
+
+    Returns
+    -------
+    DataFrame
+        For each row its `label`, a `score` of doubt from 0 to 1, and the `suggested` label. The
+        last two are missing for a row that no tree could score.
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> y[7] = 2  # a wrong label
+    >>> model = gpuforest.RandomForestClassifier(random_state=0).fit(X, y)
+    >>> doubt = gpuforest.mislabel_scores(model, X, y).loc[7]
+    >>> print(doubt["score"] > 0.9, int(doubt["suggested"]))
+    True 0
     """
-    require_classifier(model, "mislabel_scores")
+    model = require_classifier(model, "mislabel_scores")
     sample = Sample.of(model, X, y, sample_weight, held_out)
     truth, included = sample.truth, sample.included
-    leaves = prediction.apply(model._predictor(sample.matrix), model.forest_, sample.matrix)
-    by_class = np.zeros((len(truth), len(model.classes_)))
-    for tree, n_nodes in enumerate(np.diff(model.forest_.start)):
+    leaves, classes = model.leaves(sample.matrix), names.outputs(model).rename(None)
+    by_class = np.zeros((len(truth), len(classes)))
+    for tree, n_nodes in enumerate(np.diff(model.forest.start)):
         leaf, rows = leaves[:, tree].copy(), sample.unseen_by(tree)
         members = np.ones(included.sum()), (leaf[included], truth[included])
-        mates = sp.csr_array(members, shape=(n_nodes, by_class.shape[1]))[leaf[rows]].toarray()
-        mates[np.arange(len(rows)), truth[rows]] -= 1
-        by_class[rows] += mates / np.maximum(mates.sum(axis=1, keepdims=True), 1)
+        neighbours = sp.csr_array(members, shape=(n_nodes, by_class.shape[1]))[leaf[rows]].toarray()
+        neighbours[np.arange(len(rows)), truth[rows]] -= 1
+        by_class[rows] += neighbours / np.maximum(neighbours.sum(axis=1, keepdims=True), 1)
 
     total, own = by_class.sum(axis=1), by_class[np.arange(len(truth)), truth]
     suggested = np.where(own == by_class.max(axis=1), truth, by_class.argmax(axis=1))
     columns = {
-        "label": pd.Categorical.from_codes(truth, model.classes_),
+        "label": pd.Categorical.from_codes(truth, classes),
         "score": 1 - own / np.where(total > 0, total, np.nan),
-        "suggested": pd.Categorical.from_codes(np.where(total > 0, suggested, -1), model.classes_),
+        "suggested": pd.Categorical.from_codes(np.where(total > 0, suggested, -1), classes),
     }
     return pd.DataFrame(columns, sample.index)
 
 
-def _leaves(model: TreeModel, matrix: Matrix, unseen: np.ndarray | None) -> meetings.Leaves:
-    of_row = np.ascontiguousarray(prediction.apply(model._predictor(matrix), model.forest_, matrix))
+def _leaves(model: Description, matrix: Matrix, unseen: np.ndarray | None) -> shared_leaves.Leaves:
+    of_row = np.ascontiguousarray(model.leaves(matrix))
     if unseen is not None:
         of_row[~unseen] = -1
-    return meetings.Leaves.of(of_row, model.forest_.start)
+    return shared_leaves.Leaves.of(of_row, model.forest.start)
 
 
-def _nearest(model: TreeModel, leaves: meetings.Leaves, k: int) -> sp.csr_array:
+def _nearest(model: Description, leaves: shared_leaves.Leaves, k: int) -> sp.csr_array:
     if not isinstance(k, Integral) or k < 1:
         raise ValueError(f"k must be a whole number of at least 1, not {k!r}.")
     size = len(leaves.of_row)
     nearest, shares = np.zeros((size, min(k, size)), np.int32), np.zeros((size, min(k, size)))
-    _for_all_rows(model, meetings.find_nearest, leaves, nearest, shares)
+    _for_all_rows(model, shared_leaves.find_nearest, leaves, nearest, shares)
     found = shares > 0
     rows = np.arange(size, dtype=np.int32).repeat(found.sum(axis=1))
     return sp.csr_array((shares[found], (rows, nearest[found])), shape=(size, size))
 
 
 def _for_all_rows(
-    model: TreeModel, loop: Callable[..., None], leaves: meetings.Leaves, *results: np.ndarray
+    model: Description,
+    loop: Callable[..., None],
+    leaves: shared_leaves.Leaves,
+    *results: np.ndarray,
 ) -> None:
     order = np.argsort(leaves.of_row[:, 0])  # rows that are alike find each other in the cache
 
     def run(first: int) -> None:
-        loop(
-            leaves, order[first : first + _ROWS], meetings.Tally.of(*leaves.of_row.shape), *results
-        )
+        tally = shared_leaves.Tally.of(*leaves.of_row.shape)
+        loop(leaves, order[first : first + _ROWS], tally, *results)
 
-    for _ in backends.host(model.n_jobs).threads.map(run, range(0, len(order), _ROWS)):
-        pass
+    with closing(backends.host(model.n_jobs).threads) as threads:
+        if len(order) <= _ROWS:
+            return run(0)
+        for _ in threads.map(run, range(0, len(order), _ROWS)):
+            pass

@@ -1,7 +1,7 @@
 """The loop of permutation importance: what shuffling each feature does to one tree.
 
 A shuffled feature can change a row's leaf only at a split on the row's own path, and only if the
-borrowed value goes the other way there. So one walk down that path finds every feature that
+permuted value goes the other way there. So one walk down that path finds every feature that
 matters to the row, and the place from which to reroute it.
 """
 
@@ -21,43 +21,41 @@ from gpuforest_kernels.tables import LEAF, Array, Matrix, Trees
 
 
 class Shuffle(NamedTuple):
-    """Row rows[i] borrows the value of the shuffled feature from row lenders[i]."""
+    """Row rows[i] takes the value of the shuffled feature from row permuted_rows[i]."""
 
     rows: Array
-    lenders: Array
+    permuted_rows: Array
+
+
+class Loss(NamedTuple):
+    """A wrong class, or the squared error. A class's number stands as one output."""
+
+    predicted: Array  # float64 (leaves, outputs)
+    truth: Array  # float64 (rows, outputs)
+    classifies: bool
 
 
 @kernel
-def add_rises(
-    matrix: Matrix,
-    tree: Trees,
-    shuffle: Shuffle,
-    guesses: Array,
-    truth: Array,
-    classifies: bool,
-    parted: Array,
-    rises: Array,
+def add_loss_increases(
+    matrix: Matrix, tree: Trees, shuffle: Shuffle, loss: Loss, last_rerouted: Array, totals: Array
 ) -> None:
-    """Add to `rises`, for each feature, the loss of the rows with it shuffled less that without.
+    """Add to `totals`, for each feature, the loss of the rows with it shuffled less that without.
 
-    `guesses` is (leaves, outputs) and `truth` (rows, outputs); a class is one output. `parted`
-    starts at -1, and holds for each feature the last row that it sent another way.
+    `last_rerouted` starts at -1, and holds for each feature the last row that it sent another way.
+    Only the first such split on a path counts, since the row then never reaches the later ones.
     """
     root = 0 if len(tree.splits) else ~0
     for i in range(len(shuffle.rows)):
-        row, lender = shuffle.rows[i], shuffle.lenders[i]
-        leaf = _descend(matrix, tree, root, row, LEAF, np.float32(0))
-        loss, split = _loss(guesses, leaf, truth, row, classifies), root
+        row, split = shuffle.rows[i], root
+        before = _loss_at(loss, _descend(matrix, tree, root, row, LEAF, np.float32(0)), row)
         while split >= 0:
             feature = feature_of(tree, split)
-            borrowed = value_at(matrix, lender, feature)
+            permuted = value_at(matrix, shuffle.permuted_rows[i], feature)
             left = goes_left(tree, split, value_at(matrix, row, feature))
-            if parted[feature] != row and goes_left(tree, split, borrowed) != left:
-                parted[feature] = row
-                other = _descend(
-                    matrix, tree, _child(tree, split, 0 + left), row, feature, borrowed
-                )
-                rises[feature] += _loss(guesses, other, truth, row, classifies) - loss
+            if last_rerouted[feature] != row and goes_left(tree, split, permuted) != left:
+                last_rerouted[feature], other_side = row, _child(tree, split, 0 + left)
+                leaf = _descend(matrix, tree, other_side, row, feature, permuted)
+                totals[feature] += _loss_at(loss, leaf, row) - before
             split = _child(tree, split, 1 - left)
 
 
@@ -70,21 +68,21 @@ def _child(tree: Trees, split: int, right: int) -> int:
 
 @inlined
 def _descend(
-    matrix: Matrix, tree: Trees, split: int, row: int, shuffled: int, borrowed: np.float32
+    matrix: Matrix, tree: Trees, split: int, row: int, shuffled: int, permuted: np.float32
 ) -> int:
     """The number of the leaf that is reached from a split, or from ~leaf."""
     while split >= 0:
         feature = feature_of(tree, split)
-        value = borrowed if feature == shuffled else value_at(matrix, row, feature)
+        value = permuted if feature == shuffled else value_at(matrix, row, feature)
         split = _child(tree, split, 1 - goes_left(tree, split, value))
     return ~split
 
 
 @inlined
-def _loss(guesses: Array, leaf: int, truth: Array, row: int, classifies: bool) -> float:
-    if classifies:
-        return 1.0 * (guesses[leaf, 0] != truth[row, 0])
+def _loss_at(loss: Loss, leaf: int, row: int) -> float:
+    if loss.classifies:
+        return 1.0 * (loss.predicted[leaf, 0] != loss.truth[row, 0])
     total = 0.0
-    for output in range(truth.shape[1]):
-        total += (guesses[leaf, output] - truth[row, output]) ** 2
-    return total / truth.shape[1]
+    for output in range(loss.truth.shape[1]):
+        total += (loss.predicted[leaf, output] - loss.truth[row, output]) ** 2
+    return total / loss.truth.shape[1]

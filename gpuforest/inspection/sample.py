@@ -1,4 +1,4 @@
-"""`Sample`: labelled rows, and for each of them the trees that may be judged on it."""
+"""`Sample`: labelled rows, and for each of them the trees that may be tested on it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,19 +6,17 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_classifier
 
-from gpuforest.engine import prediction
+from gpuforest.budget import lines_within, slices
+from gpuforest.data.columns import targets_of
+from gpuforest.engine.description import Description
 from gpuforest.engine.matrices import n_rows, row_blocks
-from gpuforest.engine.sampling import RowOrder
 from gpuforest.estimators import targets
-from gpuforest.estimators.averaging import Averaging
-from gpuforest.estimators.base import TreeModel
 from gpuforest.inspection import names
+from gpuforest.inspection.models import Model, describe
+from gpuforest.inspection.models import require_classifier as require_classifier
 from gpuforest.model.forest import Forest
 from gpuforest_kernels.tables import Matrix
-
-_VALUES = 1 << 21  # of single trees, held at once
 
 
 @dataclass(frozen=True)
@@ -31,18 +29,20 @@ class Sample:
     index: pd.Index
 
     @classmethod
-    def of(cls, model: TreeModel, X: Any, y: Any, sample_weight: Any, held_out: bool) -> Self:
+    def of(cls, model: Model, X: Any, y: Any, sample_weight: Any, held_out: bool) -> Self:
         """Training rows, for the trees that left each out; or `held_out` rows, for all trees."""
-        names.require_trees(model)
-        y, sample_weight = model._targets(X, y, sample_weight)
-        matrix, truth, n_trees = model._matrix(X), _truth(model, y), model.forest_.n_trees
+        model = describe(model)
+        y, sample_weight = targets_of(X, y, sample_weight, model.classes is not None)
+        matrix, truth, n_trees = model.matrix(X), _truth(model, y), model.forest.n_trees
         if len(truth) != n_rows(matrix):
             raise ValueError(f"X has {n_rows(matrix):,} rows, and y has {len(truth):,}.")
         weights = targets.row_weights(sample_weight, len(truth))
         if held_out:
             skip = np.zeros((len(truth), -(-n_trees // 8)), np.uint8)
+        elif model.in_bag is None:
+            raise _nothing_left_out(model)
         else:
-            skip, weights = _in_bag(model, matrix, truth, weights)
+            skip, weights = model.in_bag(matrix, truth, weights)
         everything = np.packbits(np.ones(n_trees, bool), bitorder="little")
         skip[weights == 0] = everything
         if (skip == everything).all():
@@ -50,78 +50,42 @@ class Sample:
         return cls(matrix, truth, skip, weights > 0, n_trees, names.rows(len(truth), X, y))
 
     def unseen(self, rows: slice = slice(None)) -> np.ndarray:
-        """bool (rows, trees): whether the tree may be judged on the row."""
+        """bool (rows, trees): whether the tree may be tested on the row."""
         return np.unpackbits(self.skip[rows], axis=1, count=self.n_trees, bitorder="little") == 0
 
     def unseen_by(self, tree: int) -> np.ndarray:
+        """The rows that a tree may be tested on."""
         return np.flatnonzero(self.skip[:, tree // 8] >> tree % 8 & 1 == 0)
 
 
 def tree_outputs(
-    model: TreeModel, forest: Forest, matrix: Matrix
+    model: Model, forest: Forest, matrix: Matrix
 ) -> Iterator[tuple[slice, np.ndarray]]:
-    """What each tree says, as (rows, trees, columns), for a block of rows at a time."""
-    leaf_values, backend = forest.leaf_values, model._predictor(matrix)
-    most_rows = max(_VALUES // (forest.n_trees * forest.n_columns), 1)
-    for rows, block in row_blocks(matrix, 16 * most_rows, 2**62):
-        leaves = forest.start[:-1] + prediction.apply(backend, forest, block)
-        for first in range(0, len(leaves), most_rows):
-            part, at = leaves[first : first + most_rows], rows.start + first
-            values = leaf_values[part.ravel()].toarray()
-            yield slice(at, at + len(part)), values.reshape(*part.shape, -1)
+    """What each tree predicts, as (rows, trees, columns), for a block of rows at a time.
+
+    `forest` has the model's splits, and the values that are wanted.
+    """
+    model, leaf_values = describe(model), forest.leaf_values
+    for rows, block in row_blocks(matrix, lines_within(forest.n_trees, 1 / 4), 2**62):
+        leaves = forest.start[:-1] + model.leaves(block)
+        for part in slices(len(leaves), forest.n_trees * forest.n_columns, 1 / 8):
+            values = leaf_values[leaves[part].ravel()].toarray()
+            own = slice(rows.start + part.start, rows.start + part.stop)
+            yield own, values.reshape(-1, forest.n_trees, forest.n_columns)
 
 
-def require_averaging(model: TreeModel, what: str) -> None:
-    names.require_trees(model)
-    if not isinstance(model, Averaging):
-        raise ValueError(
-            f"{what} is for trees that were grown apart from each other, and those of "
-            f"{type(model).__name__} were boosted."
-        )
-
-
-def require_classifier(model: TreeModel, what: str) -> None:
-    names.require_trees(model)
-    if not is_classifier(model):
-        raise ValueError(f"{what} needs a classifier, not {type(model).__name__}.")
-
-
-def _truth(model: TreeModel, y: Any) -> np.ndarray:
-    if is_classifier(model):
+def _truth(model: Description, y: Any) -> np.ndarray:
+    if model.classes is not None:
         classes, places = targets.encode_labels(y)
         return names.class_numbers(model, classes)[places]
-    columns, n_outputs = targets.target_columns(y), model.forest_.n_columns
+    columns, n_outputs = targets.target_columns(y), model.forest.n_columns
     if len(columns) != n_outputs:
         raise ValueError(f"y has {len(columns)} outputs, and the model has {n_outputs}.")
     return np.ascontiguousarray(columns.T)
 
 
-def _in_bag(
-    model: TreeModel, matrix: Matrix, truth: np.ndarray, sample_weight: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The bits, and the weights that the rows had in the fit."""
-    if not isinstance(model, Averaging):
-        raise _nothing_left_out(model)
-    weights = model._weights(truth.T, sample_weight)
-    order = model._row_order(truth.T, weights)
-    if order.digest() != model._rows_digest_ or not _grew_first_tree(model, matrix, order):
-        raise ValueError(
-            "Out-of-bag results need the X, y and sample_weight that all of the trees were grown "
-            "on, in the same order. For other rows, pass held_out=True."
-        )
-    return model._in_bag(order), weights
-
-
-def _grew_first_tree(model: Averaging, matrix: Matrix, order: RowOrder) -> bool:
-    """The training rows, and hardly any others, fill a tree's leaves as they did in the fit."""
-    tree, bags = model.forest_.select(0, 1), model._bags_[0]
-    (draws,) = order.draws([bags._replace(seeds=bags.seeds[:1])], model.n_jobs)
-    leaves = prediction.apply(model._predictor(matrix), tree, matrix)[:, 0]
-    return np.array_equal(np.bincount(leaves, draws, tree.n_nodes), tree.n_samples * tree.is_leaf)
-
-
-def _nothing_left_out(model: TreeModel) -> ValueError:
+def _nothing_left_out(model: Description) -> ValueError:
     return ValueError(
-        f"This {type(model).__name__} has no out-of-bag rows. Pass rows that it was not fitted on, "
+        f"This {model.name} has no out-of-bag rows. Pass rows that it was not fitted on, "
         "with held_out=True, or fit a forest with bootstrap=True or max_samples."
     )

@@ -37,6 +37,7 @@ from scipy.special import roots_sh_legendre
 from gpuforest.budget import lines_within
 from gpuforest.engine.matrices import n_rows, some_rows
 from gpuforest.inspection.rows import columns_of
+from gpuforest.model import node_statistics
 from gpuforest.model.forest import Forest
 from gpuforest_kernels.cpu.jit import inlined, kernel, read_only, u
 from gpuforest_kernels.cpu.threads import Threads
@@ -135,7 +136,7 @@ def _branches(forest: Forest, cover: np.ndarray) -> tuple[Branches, np.ndarray]:
         split=np.cumsum(is_split)[parent] - 1,
         is_left=forest.left[parent] == np.arange(len(parent)),
         feature=np.cumsum(is_used)[feature[parent]] - 1,
-        share=forest.shares_of_parents(cover),
+        share=node_statistics.shares_of_parents(forest.trees, cover),
     )
     return branches, np.flatnonzero(is_used)
 
@@ -144,7 +145,7 @@ def _walks(
     forest: Forest, depth: np.ndarray, node_values: sp.csc_array, n_features: int
 ) -> list[Walk]:
     """Most branches hold few of the classes, so a walk for each class skips most of a tree."""
-    place, is_leaf, walks = forest.depth_first_places(), forest.is_leaf, []
+    place, is_leaf, walks = node_statistics.depth_first_places(forest.trees), forest.is_leaf, []
     for column in range(node_values.shape[1]):
         entries = slice(*node_values.indptr[column : column + 2])
         order = np.argsort(place[node_values.indices[entries]])

@@ -1,18 +1,18 @@
 """One tree in words, and the rules that one row followed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_classifier
 
-from gpuforest.engine import prediction
+from gpuforest.engine.description import Description
 from gpuforest.engine.matrices import n_rows, some_rows
-from gpuforest.estimators.base import TreeModel
-from gpuforest.estimators.views import Paths
-from gpuforest.export.nodes import levels_go_left
 from gpuforest.inspection import names
+from gpuforest.inspection.docstrings import documented
+from gpuforest.inspection.models import Model, describe
+from gpuforest.inspection.rows import columns_of
+from gpuforest.model import categories, node_statistics
 
 _MOST_LISTED = 3  # classes or outputs, in the description of a node
 
@@ -20,6 +20,10 @@ _MOST_LISTED = 3  # classes or outputs, in the description of a node
 class Node(NamedTuple):
     number: int
     depth: int
+    left: int  # its left child, which the right one follows; 0 at a leaf
+    feature: int  # that its parent splits on
+    n_samples: int
+    impurity: float
     rule: str  # what its rows have in common, beyond what its parent's have
     counts: str
     prediction: list[str]  # a part for each of the largest classes, or the first outputs
@@ -28,114 +32,164 @@ class Node(NamedTuple):
 class TreeReader:
     """Puts the nodes of one of a model's trees into words."""
 
-    def __init__(self, model: TreeModel, tree: int, features: pd.Index) -> None:
-        self.tree = model.estimators_[tree]
-        self.forest, self.features = self.tree.forest_, features
-        forest = self.forest
-        self.parent, self.child, self.values = (
-            forest.parent,
-            forest.child,
-            forest.node_values().tocsr(),
-        )
-        self.feature, self.threshold = forest.feature, forest.threshold
-        self.missing_left, self.left_categories = forest.missing_left, forest.left_categories
-        self.n_samples, self.impurity = forest.n_samples, forest.impurity
-        self.outputs, self.classifies = names.outputs(model), is_classifier(self.tree)
-        if len(self.outputs) > self.forest.n_columns:  # a booster's steps for one class
-            self.outputs = self.outputs[[tree % len(self.outputs)]]
+    def __init__(self, model: Description, tree: int, name_of: Callable[[int], Any]) -> None:
+        self.model, self.name_of, self.tree = model, name_of, model.forest.tree(tree)
+        self.parent, self.depth = self.tree.parent, self.tree.depth
+        self.column = tree % model.combination.trees_per_round  # that a booster's tree adds to
 
-    def nodes(self, max_depth: int | None) -> Iterator[Node]:
+    def down_to(self, max_depth: int | None) -> list[Node]:
         """Each node before those under it, and the left branch first."""
         if max_depth is not None and max_depth < 0:
             raise ValueError(f"max_depth must be at least 0, or None, not {max_depth}.")
-        waiting = [(0, 0)]
-        while waiting:
-            node, depth = waiting.pop()
-            yield Node(node, depth, self.rule(node), self.counts(node), self.prediction(node))
-            if (left := int(self.child[node])) and (max_depth is None or depth < max_depth):
-                waiting += [(left + 1, depth + 1), (left, depth + 1)]
+        nodes = np.flatnonzero(self.depth <= (np.inf if max_depth is None else max_depth))
+        places = node_statistics.depth_first_places(self.tree.trees)
+        return self._read(nodes[places[nodes].argsort()])
 
-    def rule(self, node: int) -> str:
-        if node == 0:
-            return "all rows"
-        split = self.parent[node]
-        is_left, threshold = node == self.child[split], self.threshold[split]
-        name, takes_nan = (
-            self.features[self.feature[split]],
-            self.missing_left[split] == is_left,
+    def path_to(self, leaf: int) -> list[Node]:
+        """From the root down."""
+        nodes = [leaf]
+        while nodes[-1]:
+            nodes.append(self.parent[nodes[-1]])
+        return self._read(np.array(nodes[::-1]))
+
+    def _read(self, nodes: np.ndarray) -> list[Node]:
+        """The first of the nodes is the root."""
+        tree, criterion = self.tree, self.model.criterion.replace("_", " ")
+        features = tree.feature[self.parent[nodes]].tolist()
+        sizes, impurities = tree.n_samples[nodes].tolist(), tree.impurity[nodes].tolist()
+        fields = (
+            *(own.tolist() for own in (nodes, self.depth[nodes], tree.child[nodes])),
+            *(features, sizes, impurities),
+            ["all rows", *self._rules(nodes[1:], features[1:])],
+            [f"n={n:,}, {criterion} {i:.3g}" for n, i in zip(sizes, impurities, strict=True)],
+            self._predictions(nodes),
         )
-        if np.isnan(threshold):
-            levels = self.tree.categories_[self.feature[split]]
-            own = levels[levels_go_left(self.left_categories[split], len(levels)) == is_left]
-            rule = f"{name} in {{{', '.join(sorted(map(str, own)))}}}" if len(own) else ""
-        elif np.isinf(threshold):
-            rule = f"{name} is a number" if is_left else ""
+        return list(map(Node._make, zip(*fields, strict=True)))
+
+    def _rules(self, nodes: np.ndarray, features: list[int]) -> list[str]:
+        # The k-th split has the children 2k + 1 and 2k + 2.
+        parents, splits, are_left = self.parent[nodes], (nodes - 1) // 2, nodes % 2 == 1
+        take_nan = self.tree.missing_left[parents] == are_left
+        columns = splits, self.tree.threshold[parents], are_left, take_nan
+        return list(map(self._rule, features, *(own.tolist() for own in columns)))
+
+    def _rule(
+        self, feature: int, split: int, threshold: float, is_left: bool, takes_nan: bool
+    ) -> str:
+        if feature in self.model.categories:
+            known, left = self.model.categories[feature], self.tree.trees.left_categories[split]
+            own = known[categories.go_left(left, len(known)) == is_left]
+            condition = f"in {{{', '.join(sorted(map(str, own)))}}}" if len(own) else ""
+        elif threshold == np.inf:
+            condition = "is a number" if is_left else ""
         else:
-            rule = f"{name} {'<=' if is_left else '>'} {threshold:.7g}"
-        if not rule:
-            return f"{name} is NaN"
-        return f"{rule} or NaN" if takes_nan else rule
+            condition = f"{'<=' if is_left else '>'} {threshold:.7g}"
+        if not condition:
+            return f"{self.name_of(feature)} is NaN"
+        return f"{self.name_of(feature)} {condition}{' or NaN' * takes_nan}"
 
-    def counts(self, node: int) -> str:
-        criterion = self.tree.criterion.replace("_", " ")
-        return f"n={self.n_samples[node]:,}, {criterion} {self.impurity[node]:.3g}"
-
-    def prediction(self, node: int) -> list[str]:
-        values, own = np.zeros(self.values.shape[1]), slice(*self.values.indptr[node : node + 2])
-        values[self.values.indices[own]] = self.values.data[own]
-        if self.classifies:
-            largest = np.argsort(-values, kind="stable")[: np.count_nonzero(values)]
-            parts = [f"{values[column]:.0%} {self.outputs[column]}" for column in largest]
-        elif self.outputs.name == "class":
-            parts = [f"{values[0]:+.4g} for {self.outputs[0]}"]
+    def _predictions(self, nodes: np.ndarray) -> list[list[str]]:
+        values, classes = self.tree.node_values().tocsr(), self.model.classes
+        start, columns, data = values.indptr.tolist(), values.indices, values.data
+        if classes is None:
+            parts = [[f"value {value:.4g}" for value in own] for own in values[nodes].toarray()]
+        elif not self.model.has_class_shares:  # a booster of two classes scores only the second
+            name = classes[-self.tree.n_columns :][self.column]
+            parts = [[f"{step:+.4g} for {name}"] for step in values[nodes].sum(axis=1)]
         else:
-            parts = [f"value {value:.4g}" for value in values]
-        if len(parts) > _MOST_LISTED:
-            parts[_MOST_LISTED - 1] += ", ..."
-        return parts[:_MOST_LISTED]
+            order = np.lexsort((-data, np.repeat(np.arange(len(start) - 1), np.diff(start))))
+            shares, labels = data[order].tolist(), classes[columns[order]].tolist()
+            parts = [
+                [
+                    f"{shares[at]:.0%} {labels[at]}"
+                    for at in range(start[node], start[node + 1])[: _MOST_LISTED + 1]
+                ]
+                for node in nodes.tolist()
+            ]
+        for own in parts:
+            if len(own) > _MOST_LISTED:
+                own[_MOST_LISTED - 1 :] = [f"{own[_MOST_LISTED - 1]}, ..."]
+        return parts
 
 
+@documented
 def export_text(
-    model: TreeModel, tree: int = 0, *, max_depth: int | None = 10, feature_names: Any = None
+    model: Model, tree: int = 0, *, max_depth: int | None = 10, feature_names: Any = None
 ) -> str:
-    """One tree, a node to a line: its rule, its training rows, its impurity and its prediction.
+    """Write out one tree, a node to a line.
 
-    A row counts as often as the tree drew it. A branch that `max_depth` cuts off ends in [+].
+    Parameters
+    ----------
+    {model} {tree}
+    max_depth
+        How many splits deep to go, or None for all. A branch that is cut off ends in [+].
+    {feature_names}
+
+    Returns
+    -------
+    str
+        Each line has a node's rule, its training rows, its impurity and its prediction. A row
+        counts as often as the tree drew it.
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> model = gpuforest.DecisionTreeClassifier().fit([[0], [0], [4]], ["B", "B", "T"])
+    >>> print(gpuforest.export_text(model, feature_names=["CD3E"]))
+    all rows: n=3, gini 0.444; 67% B, 33% T
+    |-- CD3E <= 2 or NaN: n=2, gini 0; 100% B
+    |-- CD3E > 2: n=1, gini 0; 100% T
     """
-    features = names.features(model, feature_names)
-    reader, lines = TreeReader(model, tree, features), []
-    for node in reader.nodes(max_depth):
+    model, lines = describe(model), []
+    reader = TreeReader(model, tree, names.feature_namer(model, feature_names))
+    for node in reader.down_to(max_depth):
         indent = "|   " * (node.depth - 1) + "|-- " * (node.depth > 0)
-        is_cut = node.depth == max_depth and reader.child[node.number] > 0
-        line = f"{indent}{node.rule}: {node.counts}; {', '.join(node.prediction)}"
-        lines.append(f"{line} [+]" if is_cut else line)
+        cut = " [+]" if node.depth == max_depth and node.left else ""
+        lines.append(f"{indent}{node.rule}: {node.counts}; {', '.join(node.prediction)}{cut}")
     return "\n".join(lines)
 
 
+@documented
 def decision_rules(
-    model: TreeModel, X: Any, row: int | str = 0, *, tree: int | None = 0, feature_names: Any = None
+    model: Model, X: Any, row: int | str = 0, *, tree: int | None = 0, feature_names: Any = None
 ) -> pd.DataFrame:
-    """The rules that one row of X, by position or name, followed in one tree or with None all.
+    """List the rules that one row followed on its way down a tree.
 
-    Each line has the `rule`, its `feature` and the row's `value` there, and of the `node` that it
-    led to, the training rows `n` and the `prediction`. The index is the tree and the depth.
+    Parameters
+    ----------
+    {model} {X} {row}
+    tree
+        The position of a tree among the model's `estimators_`, or None for all of them.
+    {feature_names}
+
+    Returns
+    -------
+    DataFrame
+        Indexed by the tree and the depth. Each line has the `rule`, its `feature` and the row's
+        `value` there. Of the `node` that the rule led to, it has the number of training rows, `n`,
+        and the `prediction`.
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> model = gpuforest.DecisionTreeClassifier().fit([[0], [0], [4]], ["B", "B", "T"])
+    >>> rules = gpuforest.decision_rules(model, [[3]], feature_names=["CD3E"])
+    >>> rules[["rule", "value", "prediction"]].values.tolist()
+    [['CD3E > 2', 3.0, '100% T']]
     """
-    features, matrix = names.features(model, feature_names), model._matrix(X)
-    first = names.position(row, names.rows(n_rows(matrix), X))
-    one = some_rows(matrix, first, first + 1)
-    values = np.zeros(len(features), np.float32)
-    values[one.indices if len(one.indices) else slice(len(one.data))] = one.data
+    model = describe(model)
+    name_of, matrix = names.feature_namer(model, feature_names), model.matrix(X)
+    position = names.position(row, names.rows(n_rows(matrix), X))
+    one = some_rows(matrix, position, position + 1)
+    (leaves,), values = model.leaves(one), columns_of(one, np.arange(one.n_features))[:, 0]
 
     lines = []
-    for number in range(model.forest_.n_trees) if tree is None else [tree]:
-        reader = TreeReader(model, number, features)
-        forest = reader.forest
-        path = Paths(forest).to(prediction.apply(model._predictor(one), forest, one)).indices
-        for depth, node in enumerate(path[1:], 1):
-            column = reader.feature[reader.parent[node]]
-            value = X.iat[first, column] if column in model.categories_ else values[column]
-            split = reader.rule(node), features[column], value
-            reached = node, reader.n_samples[node], ", ".join(reader.prediction(node))
-            lines.append((number, depth, *split, *reached))
+    for number in range(model.forest.n_trees) if tree is None else [tree]:
+        for node in TreeReader(model, number, name_of).path_to(leaves[number])[1:]:
+            is_categorical = node.feature in model.categories
+            value = X.iat[position, node.feature] if is_categorical else values[node.feature]
+            split = node.rule, name_of(node.feature), value
+            reached = node.number, node.n_samples, ", ".join(node.prediction)
+            lines.append((number, node.depth, *split, *reached))
     columns = ["tree", "depth", "rule", "feature", "value", "node", "n", "prediction"]
     return pd.DataFrame(lines, columns=columns).set_index(["tree", "depth"])

@@ -20,22 +20,42 @@ State = dict[str, Any]
 
 
 class ModelFileError(ValueError):
-    """A file is not a model that this version can open."""
+    """A file is not a model that this version can open.
+
+    `gpuforest.load` raises it for a file that is damaged, is of another kind, or comes from a later
+    version of gpuforest. Its message says which.
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> try:
+    ...     gpuforest.load(gpuforest.__file__)
+    ... except gpuforest.ModelFileError as error:
+    ...     print("is not a gpuforest model" in str(error))
+    True
+    """
 
 
 class Serializable:
     """Something that can be kept in a model file, alone or inside another such thing.
 
     A state may hold None, bools, numbers, strings, lists, tuples, dicts, NumPy arrays and other
-    `Serializable` objects. A file names a subclass by its class name, so that must not change.
+    `Serializable` objects. A file names each object's class by its tag, which must never change:
+
+        class Forest(Serializable, tag="Forest"): ...
+
+    A class of gpuforest that declares no tag has its own name as one. A user's subclass is saved as
+    the nearest of those.
     """
 
-    _kinds: ClassVar[dict[str, type["Serializable"]]] = {}
+    _kinds: ClassVar[dict[str, type["Serializable"]]] = {}  # by tag
+    _tag: ClassVar[str]
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
+    def __init_subclass__(cls, tag: str | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if cls.__module__.startswith("gpuforest."):
-            Serializable._kinds[cls.__name__] = cls
+        if tag or cls.__module__.startswith("gpuforest."):
+            cls._tag = tag or cls.__name__
+            Serializable._kinds[cls._tag] = cls
 
     def _state(self) -> State:
         raise NotImplementedError
@@ -51,7 +71,22 @@ class Serializable:
         return state
 
     def save(self, path: StrPath) -> None:
-        """Write a file that `gpuforest.load` opens. An earlier file survives a failed write."""
+        """Write a file that `gpuforest.load` opens.
+
+        Parameters
+        ----------
+        path
+            The file to write. If the write fails, an earlier file stays as it was.
+
+        Examples
+        --------
+        >>> import gpuforest, tempfile
+        >>> forest = gpuforest.DecisionTreeClassifier().fit([[0], [1]], ["B", "T"]).forest_
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     forest.save(f"{folder}/forest.gpf")
+        ...     gpuforest.load(f"{folder}/forest.gpf") == forest
+        True
+        """
         arrays: list[np.ndarray] = []
         header = {"format": FORMAT, "version": VERSION, "model": _encode(self, arrays)}
         with (
@@ -128,11 +163,11 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
             arrays.append(np.asarray(value, order="C"))
             return {"array": len(arrays) - 1}
         case Serializable():
-            kind = next(
-                c for c in type(value).__mro__ if c in Serializable._kinds.values()
-            ).__name__
             state = value._state()
-            return {"kind": kind, "state": dict(zip(state, each(state.values()), strict=True))}
+            return {
+                "kind": value._tag,
+                "state": dict(zip(state, each(state.values()), strict=True)),
+            }
     raise TypeError(f"A model file cannot hold {value!r}; use pickle for this model.")
 
 

@@ -1,5 +1,6 @@
 """`Forest`: the flat arrays that every fitted model is made of."""
 
+import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
@@ -15,7 +16,7 @@ from gpuforest_kernels.tables import FEATURE, FLAG_BITS, LEAF, MISSING_LEFT, THR
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Forest(Serializable):
+class Forest(Serializable, tag="Forest"):
     """Trees as flat arrays on the host. Two forests are equal if they agree bit for bit.
 
     Trees follow one another, and the nodes of each are numbered in level order. Only splits and
@@ -32,6 +33,15 @@ class Forest(Serializable):
         What `impurity` measures: `GINI`, `ENTROPY` or `SQUARED_ERROR`.
     original : Forest or None
         Where the leaves of a classifier were given new values, the forest as it was grown.
+
+    Examples
+    --------
+    A fitted estimator has its trees in `forest_`.
+
+    >>> import gpuforest
+    >>> forest = gpuforest.DecisionTreeClassifier().fit([[0], [4], [8]], ["B", "T", "T"]).forest_
+    >>> print(forest.feature, forest.threshold, forest.n_samples)
+    [ 0 -1 -1] [2. 0. 0.] [3 1 2]
     """
 
     trees: Trees
@@ -42,17 +52,39 @@ class Forest(Serializable):
 
     @classmethod
     def of(cls, parts: Iterable[Trees], n_features: int, n_columns: int, criterion: int) -> Self:
-        """Join groups of trees that were grown alike."""
+        """Join groups of trees that were grown alike.
+
+        Parameters
+        ----------
+        parts
+            The groups, each as the `trees` of a forest.
+        n_features, n_columns, criterion
+            As the attributes.
+
+        Returns
+        -------
+        Forest
+            With all of the trees, in order.
+
+        Examples
+        --------
+        >>> import gpuforest
+        >>> forest = gpuforest.ExtraTreesClassifier(5).fit([[0], [1]], [0, 1]).forest_
+        >>> gpuforest.Forest.of([forest.trees] * 2, 1, 2, forest.criterion)
+        <Forest of 10 trees, 30 nodes>
+        """
         return cls(join(parts), n_features, n_columns, criterion)
 
     # The shape of the trees
 
     @property
     def n_trees(self) -> int:
+        """The number of trees."""
         return len(self.trees.split_start) - 1
 
     @property
     def n_nodes(self) -> int:
+        """The number of splits and leaves in all trees."""
         return len(self.trees.splits) + len(self.trees.leaf_value)
 
     @property
@@ -62,14 +94,17 @@ class Forest(Serializable):
 
     @property
     def tree_of_node(self) -> np.ndarray:
+        """The tree that each node is in."""
         return np.repeat(np.arange(self.n_trees, dtype=np.int32), np.diff(self.start))
 
     @property
     def tree_of_leaf(self) -> np.ndarray:
+        """The tree that each leaf is in, in order of node."""
         return np.repeat(np.arange(self.n_trees), np.diff(self.trees.split_start) + 1)
 
     @property
     def is_leaf(self) -> np.ndarray:
+        """Whether each node is a leaf."""
         return node_statistics.is_leaf(self.trees)
 
     @property
@@ -89,7 +124,20 @@ class Forest(Serializable):
         return node_statistics.parents(self.trees)
 
     def by_depth(self) -> Iterator[np.ndarray]:
-        """The nodes of all trees at depth 0, then at depth 1, and so on. Siblings are adjacent."""
+        """Go through the nodes of all trees, a depth at a time.
+
+        Yields
+        ------
+        ndarray
+            The nodes at depth 0, then those at depth 1, and so on. Siblings are adjacent.
+
+        Examples
+        --------
+        >>> import gpuforest
+        >>> forest = gpuforest.DecisionTreeClassifier().fit([[0], [1], [1]], [0, 0, 1]).forest_
+        >>> list(forest.by_depth())
+        [array([0]), array([1, 2])]
+        """
         nodes, left, is_leaf = self.start[:-1], self.left, self.is_leaf
         while len(nodes):
             yield nodes
@@ -99,10 +147,6 @@ class Forest(Serializable):
     def depth(self) -> np.ndarray:
         """The number of splits above each node."""
         return node_statistics.depths(self.trees)
-
-    def depth_first_places(self) -> np.ndarray:
-        """Each node's place if a node comes before its left branch, and that before its right."""
-        return node_statistics.depth_first_places(self.trees)
 
     # Splits
 
@@ -135,20 +179,36 @@ class Forest(Serializable):
 
     @property
     def n_samples(self) -> np.ndarray:
+        """The number of training rows in each node."""
         return node_statistics.totals(self.trees, self.trees.n_samples).astype(np.int32)
 
     @property
     def weight(self) -> np.ndarray:
+        """The weight of the training rows in each node."""
         return node_statistics.totals(self.trees, node_statistics.leaf_weights(self.trees))
 
     @property
     def impurity(self) -> np.ndarray:
+        """The impurity of each node's training rows, by `criterion`."""
         if len(self.trees.impurity):
             return self.trees.impurity
         return node_statistics.class_impurity((self.original or self).trees, self.criterion)
 
     def impurity_decrease(self) -> np.ndarray:
-        """By how much each node's split lowers weight times impurity."""
+        """Work out by how much each node's split lowers weight times impurity.
+
+        Returns
+        -------
+        ndarray of shape (n_nodes,)
+            It is 0 at a leaf.
+
+        Examples
+        --------
+        >>> import gpuforest
+        >>> forest = gpuforest.DecisionTreeClassifier().fit([[0], [1], [1]], [0, 0, 1]).forest_
+        >>> forest.impurity_decrease().round(2)
+        array([0.33, 0.  , 0.  ])
+        """
         total, splits = self.weight * self.impurity, np.flatnonzero(~self.is_leaf)
         left, decrease = node_statistics.left_children(self.trees), np.zeros(self.n_nodes)
         decrease[splits] = np.maximum(total[splits] - (total[left] + total[left + 1]), 0)
@@ -164,28 +224,96 @@ class Forest(Serializable):
         shape = self.n_nodes, self.n_columns
         return sp.csr_array((value, column, starts(np, n_values)), shape=shape)
 
-    def shares_of_parents(self, cover: np.ndarray) -> np.ndarray:
-        """Each node's share of its parent's `cover`, such as `weight`. It is 1 at a root."""
-        return node_statistics.shares_of_parents(self.trees, cover)
-
     def node_values(self, cover: np.ndarray | None = None) -> sp.csc_array:
-        """(n_nodes, n_columns): the mean of the leaves under each node, by `cover` or `weight`."""
-        share = self.shares_of_parents(self.weight if cover is None else cover)
+        """Work out the mean of the leaves under each node.
+
+        Parameters
+        ----------
+        cover
+            How much each node counts, such as `n_samples`. By default, its `weight`.
+
+        Returns
+        -------
+        sparse array of shape (n_nodes, n_columns)
+            The class shares or mean targets of each node's training rows.
+
+        Examples
+        --------
+        >>> import gpuforest
+        >>> forest = gpuforest.DecisionTreeClassifier().fit([[0], [1], [1]], [0, 0, 1]).forest_
+        >>> forest.node_values().toarray()[0].round(2)
+        array([0.67, 0.33])
+        """
+        share = node_statistics.shares_of_parents(
+            self.trees, self.weight if cover is None else cover
+        )
         return node_statistics.means(self.leaf_values.tocsc(), self.parent, share)
 
     def outputs_at(self, nodes: np.ndarray) -> np.ndarray:
-        """(rows, trees, outputs) of a regression forest, for the leaves that `apply` gave."""
+        """Look up the values of a regression forest's leaves.
+
+        Parameters
+        ----------
+        nodes
+            The leaves, as (rows, trees), each counted from its tree's root.
+
+        Returns
+        -------
+        ndarray of shape (rows, trees, outputs)
+            What each tree predicts.
+
+        Examples
+        --------
+        >>> import gpuforest
+        >>> model = gpuforest.ExtraTreesRegressor(2).fit([[0], [1]], [3, 7])
+        >>> model.forest_.outputs_at(model.apply([[1]]))[:, :, 0]
+        array([[7., 7.]])
+        """
         return self.trees.value.reshape(-1, self.n_columns)[leaves_of(np, self.trees, nodes)]
 
     def majority(self) -> np.ndarray:
-        """For each leaf, in order of node, its largest class. A tie goes to the first."""
+        """Find each leaf's largest class. A tie goes to the first.
+
+        Returns
+        -------
+        ndarray
+            A column for each leaf, in order of node.
+
+        Examples
+        --------
+        >>> import gpuforest
+        >>> forest = gpuforest.DecisionTreeClassifier().fit([[0], [1], [1]], [0, 0, 1]).forest_
+        >>> print(forest.majority())
+        [0 0]
+        """
         n_values, column, value = node_statistics.values(self.trees)
         first = starts(np, n_values)[:-1]
         largest = np.repeat(np.maximum.reduceat(value, first), n_values)
         return np.minimum.reduceat(np.where(value == largest, column, self.n_columns), first)
 
     def with_values(self, column: np.ndarray, value: np.ndarray, n_columns: int) -> Self:
-        """This forest with leaf i predicting value[i] in column[i], and nothing else."""
+        """Give each leaf one new value.
+
+        Parameters
+        ----------
+        column, value
+            Leaf i, in order of node, predicts value[i] in column[i], and nothing else.
+        n_columns
+            The width of the new prediction.
+
+        Returns
+        -------
+        Forest
+            With the same splits.
+
+        Examples
+        --------
+        >>> import gpuforest
+        >>> forest = gpuforest.DecisionTreeClassifier().fit([[0], [1], [1]], [0, 0, 1]).forest_
+        >>> import numpy as np
+        >>> forest.with_values(np.array([0, 0]), np.array([3.0, 7.0]), 1).leaf_values.data
+        array([3., 7.])
+        """
         grown, of_classes = self.trees, not len(self.trees.impurity)
         ones = np.ones(len(value), np.int32)
         packed = pack_values(np, grown.split_start, self.tree_of_leaf, ones, column, value, False)
@@ -198,14 +326,74 @@ class Forest(Serializable):
         )
 
     def as_votes(self, tree_weights: np.ndarray | None = None) -> Self:
-        """This forest with each leaf giving its tree's whole vote to its largest class."""
+        """Make each leaf give its tree's whole vote to its largest class.
+
+        Parameters
+        ----------
+        tree_weights
+            The size of each tree's vote. By default, it is 1.
+
+        Returns
+        -------
+        Forest
+            With the same splits.
+
+        Examples
+        --------
+        >>> import gpuforest
+        >>> forest = gpuforest.DecisionTreeClassifier().fit([[0], [1], [1]], [0, 0, 1]).forest_
+        >>> forest.leaf_values.toarray()[2], forest.as_votes().leaf_values.toarray()[2]
+        (array([0.5, 0.5]), array([1., 0.]))
+        """
         weights = np.ones(self.n_trees) if tree_weights is None else tree_weights
         return self.with_values(self.majority(), weights[self.tree_of_leaf], self.n_columns)
 
     # Taking apart and putting together
 
+    def tree(self, index: int) -> Self:
+        """Take one tree.
+
+        Parameters
+        ----------
+        index
+            Its position. A negative one counts from the end.
+
+        Returns
+        -------
+        Forest
+            Of that tree, sharing this forest's memory.
+
+        Examples
+        --------
+        >>> import gpuforest
+        >>> forest = gpuforest.ExtraTreesClassifier(5).fit([[0], [1]], [0, 1]).forest_
+        >>> forest.tree(-1).n_nodes
+        3
+        """
+        if not -self.n_trees <= operator.index(index) < self.n_trees:
+            raise IndexError(f"There is no tree {index}: the model has {self.n_trees:,}.")
+        return self.select(index % self.n_trees, index % self.n_trees + 1)
+
     def select(self, first: int, stop: int) -> Self:
-        """Trees first to stop, sharing this forest's memory."""
+        """Take a run of trees.
+
+        Parameters
+        ----------
+        first, stop
+            The position of the first, and that after the last.
+
+        Returns
+        -------
+        Forest
+            Of those trees, sharing this forest's memory.
+
+        Examples
+        --------
+        >>> import gpuforest
+        >>> forest = gpuforest.ExtraTreesClassifier(5).fit([[0], [1]], [0, 1]).forest_
+        >>> forest.select(1, 3)
+        <Forest of 2 trees, 6 nodes>
+        """
         trees = self.trees
         begin, end = trees.split_start[first], trees.split_start[stop]
         leaves, values = slice(begin + first, end + stop), slice(*trees.value_start[[first, stop]])
@@ -225,7 +413,25 @@ class Forest(Serializable):
         return replace(self, trees=selected, original=original)
 
     def followed_by(self, other: Self) -> Self:
-        """Both forests' trees. They may differ in their weights and their criterion."""
+        """Add another forest's trees.
+
+        Parameters
+        ----------
+        other
+            A forest of the same widths. It may differ in its weights and its criterion.
+
+        Returns
+        -------
+        Forest
+            With the trees of both.
+
+        Examples
+        --------
+        >>> import gpuforest
+        >>> forest = gpuforest.ExtraTreesClassifier(5).fit([[0], [1]], [0, 1]).forest_
+        >>> forest.followed_by(forest)
+        <Forest of 10 trees, 30 nodes>
+        """
         forests, parts = (self, other), [self.trees, other.trees]
         if any(len(part.weight) for part in parts):
             parts = [part._replace(weight=node_statistics.leaf_weights(part)) for part in parts]

@@ -57,12 +57,19 @@ class Header(NamedTuple):
 def state_of(trees: Trees, header: Header) -> State:
     """All but the positions in `splits` and `leaf_value`, which follow from the rest."""
     return {
-        **header._asdict(),
+        "n_features": header.n_features,
+        "n_columns": header.n_columns,
         "criterion": _CRITERIA[header.criterion],
         "feature_and_flags": trees.splits[:, FEATURE],
         "threshold": trees.splits[:, THRESHOLD].view(np.float32),
         "leaf_class": np.maximum(~trees.leaf_value, -1).astype(np.int16),
-        **{name: array for name, array in trees._asdict().items() if name in _ARRAYS},
+        "split_start": trees.split_start,
+        "left_categories": trees.left_categories,
+        "value_column": trees.value_column,
+        "value": trees.value,
+        "n_samples": trees.n_samples,
+        "weight": trees.weight,
+        "impurity": trees.impurity,
     }
 
 
@@ -75,9 +82,15 @@ def read_state(state: State) -> tuple[Trees, Header]:
     _check_lengths(state, criterion)
     _check_ranges(state)
     trees = Trees(
+        split_start=state["split_start"],
         splits=_splits(state),
+        left_categories=state["left_categories"],
         **_leaf_positions(state),
-        **{name: state[name] for name in Trees._fields if name in _ARRAYS},
+        value_column=state["value_column"],
+        value=state["value"],
+        n_samples=state["n_samples"],
+        weight=state["weight"],
+        impurity=state["impurity"],
     )
     return trees, Header(state["n_features"], state["n_columns"], criterion)
 

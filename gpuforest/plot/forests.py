@@ -7,6 +7,7 @@ import pandas as pd
 
 from gpuforest.inspection.contributions import Contributions
 from gpuforest.inspection.convergence import Strength
+from gpuforest.inspection.docstrings import documented
 from gpuforest.inspection.names import position
 from gpuforest.plot.style import BLUE, GREY, ORANGE, axes, literal, room_for
 
@@ -14,10 +15,32 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+@documented
 def importances(table: Any, *, n_features: int = 20, ax: "Axes | None" = None) -> "Axes":
-    """The top of `impurity_importance`, or of `permutation_importance` with its standard error.
+    """Draw the most important features, as bars or by class as a heat map.
 
-    A table by class becomes a heat map, for which the classes take turns to name their best.
+    Parameters
+    ----------
+    table
+        The result of `impurity_importance`, or of `permutation_importance`, whose standard errors
+        are drawn too.
+    n_features
+        How many to show. In a heat map the classes take turns to name their best, and each names at
+        least one.
+    {ax}
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = gpuforest.RandomForestClassifier(50, random_state=0).fit(X, y)
+    >>> ax = gpuforest.plot.importances(gpuforest.impurity_importance(model, by_class=True))
     """
     _require_some(n_features)
     table = pd.DataFrame(table)
@@ -50,6 +73,7 @@ def _by_class(table: pd.DataFrame, n_features: int, ax: "Axes | None") -> "Axes"
     return ax
 
 
+@documented
 def contributions(
     result: Contributions,
     row: int | str = 0,
@@ -58,7 +82,33 @@ def contributions(
     n_features: int = 15,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """What moved one row's prediction most, for the class `of` or else for its likeliest."""
+    """Draw the features that moved one row's prediction most.
+
+    Parameters
+    ----------
+    result
+        The result of `gpuforest.contributions`.
+    {row}
+    of
+        The class to explain, or the number of a regressor's output. By default, the row's likeliest
+        class or the first output.
+    n_features
+        How many to show. The others are summed in one bar.
+    {ax}
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = gpuforest.RandomForestClassifier(50, random_state=0).fit(X, y)
+    >>> ax = gpuforest.plot.contributions(gpuforest.contributions(model, X[:5]), 3)
+    """
     _require_some(n_features)
     predicted = result.predicted.iloc[position(row, result.predicted.index)]
     if of is None:
@@ -81,8 +131,29 @@ def contributions(
     return ax
 
 
+@documented
 def error_curve(curve: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
-    """The result of `gpuforest.error_curve`. Once the line is flat, there are enough trees."""
+    """Draw the error against the number of trees. Once the line is flat, there are enough.
+
+    Parameters
+    ----------
+    curve
+        The result of `gpuforest.error_curve`.
+    {ax}
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = gpuforest.RandomForestClassifier(50, random_state=0).fit(X, y)
+    >>> ax = gpuforest.plot.error_curve(gpuforest.error_curve(model, X, y))
+    """
     ax = axes(ax, 6, 3.8)
     if "tree" in curve:
         ax.plot(curve["tree"], ".", color=GREY, ms=4, label="Each tree alone")
@@ -96,8 +167,29 @@ def error_curve(curve: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
+@documented
 def margins(result: Strength, *, ax: "Axes | None" = None) -> "Axes":
-    """The result of `strength_and_correlation`. Rows to the left of zero are misclassified."""
+    """Draw a histogram of the rows' margins. Those to the left of zero are misclassified.
+
+    Parameters
+    ----------
+    result
+        The result of `strength_and_correlation`.
+    {ax}
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = gpuforest.RandomForestClassifier(50, random_state=0).fit(X, y)
+    >>> ax = gpuforest.plot.margins(gpuforest.strength_and_correlation(model, X, y))
+    """
     ax = axes(ax, 6, 3.8)
     counts, edges = np.histogram(result.margins.dropna(), np.linspace(-1, 1, 41))
     colours = [ORANGE if edge < 0 else BLUE for edge in edges[:-1]]
@@ -109,8 +201,31 @@ def margins(result: Strength, *, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
+@documented
 def spread(table: pd.DataFrame, *, output: int = 0, ax: "Axes | None" = None) -> "Axes":
-    """The result of `tree_spread`, with the rows in order of prediction."""
+    """Draw a regression forest's predictions in order, with the spread of its trees around them.
+
+    Parameters
+    ----------
+    table
+        The result of `tree_spread`.
+    output
+        Which to draw, if the model has several.
+    {ax}
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = gpuforest.RandomForestRegressor(50, random_state=0).fit(X, y)
+    >>> ax = gpuforest.plot.spread(gpuforest.tree_spread(model, X))
+    """
     if table.columns.nlevels > 1:
         table = table.xs(output, axis=1, level=1)
     table, ax = table.sort_values("prediction"), axes(ax, 6, 3.8)

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpuforest.estimators.base import TreeModel
 from gpuforest.inspection import names
+from gpuforest.inspection.docstrings import documented
+from gpuforest.inspection.models import Model, describe
 from gpuforest.inspection.trees import Node, TreeReader
 from gpuforest.plot.style import BLUE, GREY, axes, literal
 
@@ -19,20 +20,41 @@ _WRAP = 52  # letters
 _MOST_NODES = 511
 
 
+@documented
 def tree(
-    model: TreeModel,
+    model: Model,
     tree: int = 0,
     *,
     max_depth: int | None = 3,
     feature_names: Any = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """One tree from left to right. A box has its rule, rows, impurity and prediction.
+    """Draw one tree from left to right. A box has a node's rule, rows, impurity and prediction.
 
-    The purer a node, the deeper its colour. Dots mark a branch that `max_depth` cuts off.
+    The purer a node, the deeper its colour.
+
+    Parameters
+    ----------
+    {model} {tree}
+    max_depth
+        How many splits deep to go, or None for all. Dots mark a branch that is cut off.
+    {feature_names} {ax}
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = gpuforest.RandomForestClassifier(50, random_state=0).fit(X, y)
+    >>> ax = gpuforest.plot.tree(model, 0, max_depth=2)
     """
-    reader = TreeReader(model, tree, names.features(model, feature_names))
-    nodes = list(reader.nodes(max_depth))
+    model = describe(model)
+    nodes = TreeReader(model, tree, names.feature_namer(model, feature_names)).down_to(max_depth)
     if len(nodes) > _MOST_NODES:
         raise ValueError(
             f"{len(nodes):,} nodes would be too small to read. Lower max_depth, or use export_text."
@@ -43,11 +65,11 @@ def tree(
         widths[node.depth] = max(widths[node.depth], _LETTER * max(map(len, texts[node.number])))
     x = np.r_[0, np.cumsum(widths + _GAP)]
 
-    tips = [node.number for node in nodes if not _children(reader, node.number, texts)]
+    tips = [node.number for node in nodes if not _children(node, texts)]
     row = _LINE * (max(map(len, texts.values())) + 1.2)
     y, height = {tip: (place + 0.5) * row for place, tip in enumerate(tips)}, len(tips) * row
     for node in reversed(nodes):
-        if children := _children(reader, node.number, texts):
+        if children := _children(node, texts):
             y[node.number] = (y[children[0]] + y[children[1]]) / 2
 
     ax = axes(ax, x[-1] + 0.2, height + 0.1)
@@ -60,22 +82,21 @@ def tree(
 
     for node in nodes:
         left, right, middle = x[node.depth], x[node.depth + 1], y[node.number]
-        children, fork = _children(reader, node.number, texts), right - _GAP / 2
+        children, fork = _children(node, texts), right - _GAP / 2
         for child in children:
             path = [left, fork, fork, right], [middle, middle, y[child], y[child]]
             ax.plot(*path, color=GREY, lw=scale)
-        if reader.child[node.number] and not children:
+        if node.left and not children:
             ax.plot([left, right], [middle, middle], ":", color=GREY, lw=1.5 * scale)
-        purity = 1 - reader.impurity[node.number] / (reader.impurity[0] or 1.0)
+        purity = 1 - node.impurity / (nodes[0].impurity or 1.0)
         box = {"boxstyle": "round", "fc": _tint(purity), "ec": GREY, "lw": 0.6 * scale}
         text = "\n".join(literal(texts[node.number]))
         ax.text(left, middle, text, va="center", size=_POINTS * scale, bbox=box, in_layout=False)
     return ax
 
 
-def _children(reader: TreeReader, node: int, shown: dict[int, Any]) -> list[int]:
-    left = int(reader.child[node])
-    return [left, left + 1] if left and left in shown else []
+def _children(node: Node, shown: dict[int, Any]) -> list[int]:
+    return [node.left, node.left + 1] if node.left and node.left in shown else []
 
 
 def _lines(node: Node) -> list[str]:

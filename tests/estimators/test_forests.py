@@ -19,7 +19,7 @@ def classifier(n=10, **options):
     return gf.RandomForestClassifier(n, **{"random_state": 0} | options)
 
 
-def draws_of(model, y=None, n_rows=300):
+def bootstrap_counts(model, y=None, n_rows=300):
     return np.array(list(RowOrder(np.ones(n_rows, bool), y).draws(model._bags_, 1)))
 
 
@@ -74,7 +74,7 @@ def test_a_classification_tree_equals_scikit_learns(criterion, options, class_we
 
 def test_out_of_bag_votes_are_those_of_the_trees_that_left_a_row_out():
     model = classifier(11, oob_score=balanced_accuracy_score).fit(X, Y)
-    out = draws_of(model, Y).T == 0
+    out = bootstrap_counts(model, Y).T == 0
     scored = out.any(axis=1)
     expected = (by_tree(model, X) * out[:, :, None]).sum(1)[scored] / out.sum(1)[scored, None]
     np.testing.assert_allclose(model.oob_decision_function_[scored], expected)
@@ -89,7 +89,7 @@ def test_regression_aggregates_its_trees(aggregation, function):
     model = gf.RandomForestRegressor(30, aggregation=aggregation, oob_score=True, random_state=0)
     values = by_tree(model.fit(DENSE, y), DENSE)
     np.testing.assert_allclose(model.predict(DENSE), function(values, axis=1))
-    values[draws_of(model, n_rows=200).T > 0] = np.nan
+    values[bootstrap_counts(model, n_rows=200).T > 0] = np.nan
     np.testing.assert_allclose(model.oob_prediction_, function(values, axis=1))
     assert model.oob_score_ == r2_score(y, model.oob_prediction_)
 
@@ -126,7 +126,7 @@ def test_rare_rows_go_out_of_bag_when_classes_are_balanced(class_weight):
         gf.AdaBoostClassifier(n_estimators=3, random_state=0),
     ],
 )
-def test_zero_weight_has_no_say_and_scale_changes_nothing(model):
+def test_zero_weight_takes_no_part_and_scale_changes_nothing(model):
     weights = np.random.default_rng(1).choice([0, 1, 2.5, 7], 300)
     kept, predict = weights > 0, getattr(model, "predict_proba", model.predict)
     model.fit(X[kept], Y[kept], weights[kept])
@@ -139,7 +139,7 @@ def test_zero_weight_has_no_say_and_scale_changes_nothing(model):
 @pytest.mark.parametrize(("max_samples", "n"), [(0.5, 150), (40, 40)])
 def test_subsampling_without_replacement(max_samples, n):
     model = classifier(bootstrap=False, max_samples=max_samples, oob_score=True).fit(X, Y)
-    draws = draws_of(model, Y)
+    draws = bootstrap_counts(model, Y)
     assert (draws.max(), set(draws.sum(axis=1))) == (1, {n})
     assert len(np.unique(draws, axis=0)) == 10
     assert model.oob_score_ > 0.5
@@ -149,7 +149,7 @@ def test_a_cap_on_each_class():
     y = np.repeat([2, 0, 1], [279, 20, 1])
     options = {"bootstrap": False, "max_samples": 0.8, "class_weight": "balanced"}
     model = classifier(max_samples_per_class=30, **options).fit(X, y)
-    assert {tuple(np.bincount(y, draws)) for draws in draws_of(model, y)} == {(16, 1, 30)}
+    assert {tuple(np.bincount(y, draws)) for draws in bootstrap_counts(model, y)} == {(16, 1, 30)}
     assert model.forest_.impurity[0] == pytest.approx(2 / 3)
 
 

@@ -42,7 +42,7 @@ def test_treelite_agrees_on_thresholds_and_nan(kind, dtype):
     model, _ = fitted(kind)
     rows = hard_rows(model.forest_).astype(dtype)
     tolerance = {"rtol": 1e-6, "atol": 1e-6} if dtype == np.float32 else {"atol": 1e-12}
-    if model._combination().link == "softmax":  # which Treelite works out partly in float32
+    if model.describe().combination.link == "softmax":  # which Treelite works out partly in float32
         tolerance["rtol"] = 1e-6
     np.testing.assert_allclose(by_treelite(model, rows), output(model, rows), **tolerance)
 

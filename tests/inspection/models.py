@@ -7,6 +7,7 @@ import pandas as pd
 from sklearn.base import clone, is_classifier
 
 import gpuforest as gf
+from gpuforest.engine.sampling import RowOrder
 
 GENES = [f"gene{number}" for number in range(8)]
 TYPES = np.array(["B", "NK", "T"])
@@ -89,6 +90,6 @@ def walk(forest, tree, row):
 
 def left_out(model, y):
     """bool (rows, trees)."""
-    labels = np.searchsorted(model.classes_, y) if is_classifier(model) else y.T
-    order = model._row_order(labels, np.ones(len(y)))
+    labels = np.searchsorted(model.classes_, y) if is_classifier(model) else None
+    order = RowOrder(np.ones(len(y), bool), labels)
     return np.array(list(order.draws(model._bags_, 1))).T == 0

@@ -10,11 +10,11 @@ from tests.inspection.models import ALL, BAGGED, TARGETS, X, fitted, left_out, o
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr("gpuforest.inspection.sample._VALUES", 400)
+    monkeypatch.setattr("gpuforest.budget.BLOCK_ENTRIES", 3200)
 
 
-def error(guess, y):
-    return np.mean(guess != y if y.dtype.kind == "U" else (guess - y) ** 2)
+def error(predicted, y):
+    return np.mean(predicted != y if y.dtype.kind == "U" else (predicted - y) ** 2)
 
 
 @pytest.mark.parametrize("kind", BAGGED)

@@ -109,28 +109,28 @@ def shuffled_by_brute_force(model, rows, y, unseen):
     """Shuffle a whole column, and have the tree predict everything again."""
 
     def error(tree, block, truth):
-        guess = tree.predict(block)
-        return np.mean(guess != truth if is_classifier(tree) else (guess - truth) ** 2)
+        predicted = tree.predict(block)
+        return np.mean(predicted != truth if is_classifier(tree) else (predicted - truth) ** 2)
 
-    rises, seeds = [], np.random.RandomState(0).randint(2**31, size=unseen.shape[1])
+    increases, seeds = [], np.random.RandomState(0).randint(2**31, size=unseen.shape[1])
     for tree, own, seed in zip(model.estimators_, unseen.T, seeds, strict=True):
         if own.any():
-            lenders = np.random.default_rng(seed).permutation(np.flatnonzero(own))
+            permuted = np.random.default_rng(seed).permutation(np.flatnonzero(own))
             columns = np.eye(rows.shape[1], dtype=bool)
-            blocks = [np.where(column, rows[lenders], rows[own]) for column in columns]
+            blocks = [np.where(column, rows[permuted], rows[own]) for column in columns]
             before = error(tree, rows[own], y[own])
-            rises.append([error(tree, block, y[own]) - before for block in blocks])
-    return np.array(rises)
+            increases.append([error(tree, block, y[own]) - before for block in blocks])
+    return np.array(increases)
 
 
 @pytest.mark.parametrize("kind", BAGGED)
 def test_permutation_importance_is_brute_force(kind):
     model, y = fitted(kind)
-    rises = shuffled_by_brute_force(model, X, y, left_out(model, y))
+    increases = shuffled_by_brute_force(model, X, y, left_out(model, y))
     for rows in X, sp.csr_array(X):
         table = gf.permutation_importance(model, rows, y)
-        np.testing.assert_allclose(table["importance"], rises.mean(axis=0), atol=1e-9)
-        np.testing.assert_allclose(table["std"], rises.std(axis=0, ddof=1), atol=1e-9)
+        np.testing.assert_allclose(table["importance"], increases.mean(axis=0), atol=1e-9)
+        np.testing.assert_allclose(table["std"], increases.std(axis=0, ddof=1), atol=1e-9)
 
 
 @settings(max_examples=15, deadline=None, derandomize=True)
@@ -141,9 +141,9 @@ def test_permutation_of_any_sparse_held_out_rows(seed, n_rows, n_genes, density)
     model.fit(rng.integers(-2, 3, (40, n_genes)), rng.random(40))
     rows = rng.integers(-2, 3, (n_rows, n_genes)) * (rng.random((n_rows, n_genes)) < density)
     y = rng.random(n_rows)
-    rises = shuffled_by_brute_force(model, rows, y, np.ones((n_rows, 3), bool))
+    increases = shuffled_by_brute_force(model, rows, y, np.ones((n_rows, 3), bool))
     table = gf.permutation_importance(model, sp.csr_array(rows), y, held_out=True)
-    np.testing.assert_allclose(table["importance"], rises.mean(axis=0), atol=1e-9)
+    np.testing.assert_allclose(table["importance"], increases.mean(axis=0), atol=1e-9)
 
 
 def test_a_loaded_model_keeps_its_names_and_its_bags(tmp_path):
@@ -180,7 +180,7 @@ def test_contributions_are_the_steps_of_the_walk(kind):
 
 def test_contributions_to_one_class_in_blocks(monkeypatch):
     model, table, _ = on_a_table()
-    monkeypatch.setattr("gpuforest.inspection.contributions._PATHS", 700)
+    monkeypatch.setattr("gpuforest.budget.BLOCK_ENTRIES", 90_000)
     found = gf.contributions(model, table, classes="T")
     assert list(found.values) == ["T"] and found.predicted.index.equals(table.index)
     np.testing.assert_allclose(found.predicted["T"], model.predict_proba(table)[:, 1], atol=1e-12)

@@ -14,7 +14,7 @@ import gpuforest as gf
 from tests.inspection.models import ALL, X, fitted, left_out, on_a_table
 
 
-def meets(model, rows):
+def share_a_leaf(model, rows):
     """bool (rows, rows, trees)."""
     leaves = model.apply(rows).reshape(rows.shape[0], -1)
     return leaves[:, None] == leaves
@@ -23,7 +23,9 @@ def meets(model, rows):
 @pytest.mark.parametrize("kind", ALL)
 def test_proximity_is_the_share_of_trees(kind):
     model, _ = fitted(kind)
-    np.testing.assert_array_equal(gf.proximity(model, sp.csr_array(X)), meets(model, X).mean(2))
+    np.testing.assert_array_equal(
+        gf.proximity(model, sp.csr_array(X)), share_a_leaf(model, X).mean(2)
+    )
 
 
 def test_out_of_bag_proximity_counts_the_trees_that_drew_neither_row():
@@ -31,7 +33,7 @@ def test_out_of_bag_proximity_counts_the_trees_that_drew_neither_row():
     model = gf.RandomForestClassifier(70, random_state=0, n_jobs=1).fit(X, y)
     unseen = left_out(model, y)
     both = unseen[:, None] & unseen
-    expected = (meets(model, X) & both).sum(axis=2) / np.maximum(both.sum(axis=2), 1)
+    expected = (share_a_leaf(model, X) & both).sum(axis=2) / np.maximum(both.sum(axis=2), 1)
     np.testing.assert_array_equal(gf.proximity(model, X, y, out_of_bag=True), expected)
     check_graph(gf.proximity(model, X, y, k=4, out_of_bag=True), expected, 4)
 
@@ -48,7 +50,9 @@ def check_graph(graph, full, k):
 @given(st.sampled_from(ALL), st.integers(1, 240), st.integers(1, 50))
 def test_the_graph_holds_the_k_nearest(kind, n_rows, k):
     model, _ = fitted(kind)
-    check_graph(gf.proximity(model, X[:n_rows], k=k), meets(model, X[:n_rows]).mean(axis=2), k)
+    check_graph(
+        gf.proximity(model, X[:n_rows], k=k), share_a_leaf(model, X[:n_rows]).mean(axis=2), k
+    )
 
 
 def test_ties_make_no_hubs_and_no_square_array():
@@ -95,7 +99,7 @@ def test_planted_wrong_labels_score_highest(blobs):
 
 def test_the_score_is_the_share_of_proximity_to_other_labels():
     model, table, y = on_a_table()
-    mates = meets(model, table) & ~np.eye(len(y), dtype=bool)[:, :, None]
+    mates = share_a_leaf(model, table) & ~np.eye(len(y), dtype=bool)[:, :, None]
     near = (mates / np.maximum(mates.sum(1, keepdims=True), 1) * left_out(model, y)[:, None]).sum(2)
     found, voted = gf.mislabel_scores(model, table, y), near.any(axis=1)
     others = np.asarray(y)[:, None] != np.asarray(y)

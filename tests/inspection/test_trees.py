@@ -54,7 +54,8 @@ def test_a_single_tree_can_be_saved_and_printed(kind, tmp_path):
     tree.save(tmp_path / "tree")
     np.testing.assert_array_equal(gf.load(tmp_path / "tree").predict(X), tree.predict(X))
     assert not is_classifier(tree) or set(tree.predict(X)) <= set(model.classes_)
-    assert len(gf.export_text(model, -1, max_depth=None).splitlines()) == tree.forest_.n_nodes
+    sizes = re.findall(r": n=(\d+),", gf.export_text(model, -1, max_depth=None))
+    assert sorted(map(int, sizes)) == sorted(tree.forest_.n_samples)
 
 
 def test_estimators_is_a_sequence():

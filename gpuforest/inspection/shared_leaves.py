@@ -1,4 +1,4 @@
-"""The loops of proximity: count the trees in which a row meets each other row in a leaf."""
+"""The loops of proximity: count the trees in which a row shares a leaf with each other row."""
 
 from typing import NamedTuple, Self
 
@@ -40,7 +40,7 @@ class Leaves(NamedTuple):
 class Tally(NamedTuple):
     """One thread's scratch space."""
 
-    meetings: Array  # int32 (rows): with the current row; zero between rows
+    n_shared: Array  # int32 (rows): leaves in common with the current row; zero between rows
     met: Array  # uint32 (rows + 1): those that it has met
     trees: Array  # int64: the size of its leaf * 2^32 + tree
 
@@ -56,8 +56,8 @@ def fill_rows(leaves: Leaves, rows: Array, tally: Tally, proximity: Array) -> No
     """Fill some rows of a square matrix of zeros."""
     for row in rows:
         for other in tally.met[: _meet(leaves, row, tally)]:
-            proximity[row, other] = tally.meetings[other] / _n_trees(leaves, row, other)
-            tally.meetings[other] = 0
+            proximity[row, other] = tally.n_shared[other] / _n_trees(leaves, row, other)
+            tally.n_shared[other] = 0
         proximity[row, row] = 1
 
 
@@ -73,8 +73,8 @@ def find_nearest(leaves: Leaves, rows: Array, tally: Tally, nearest: Array, shar
             _search_large_leaves(leaves, row, tally, best, share_of)
             continue
         for other in tally.met[: _meet(leaves, row, tally)]:
-            share = tally.meetings[other] / _n_trees(leaves, row, other)
-            tally.meetings[other] = 0
+            share = tally.n_shared[other] / _n_trees(leaves, row, other)
+            tally.n_shared[other] = 0
             if share >= share_of[-1] and other != row:
                 _insert(row, other, share, best, share_of)
 
@@ -127,15 +127,15 @@ def _search_large_leaves(
             if share_of[-1] >= most:
                 break
             other, at = members[u(at)], at + 1 if at + 1 < len(members) else 0
-            if other != row and not tally.meetings[u(other)]:
-                tally.meetings[u(other)], tally.met[u(n_met)], n_met = 1, other, n_met + 1
+            if other != row and not tally.n_shared[u(other)]:
+                tally.n_shared[u(other)], tally.met[u(n_met)], n_met = 1, other, n_met + 1
                 theirs, n_shared = leaves.of_row[u(other)], 0
                 for i in range(n_trees):
                     n_shared += own[u(i)] == theirs[u(i)]
                 if n_shared / n_trees >= share_of[-1]:
                     _insert(row, other, n_shared / n_trees, best, share_of)
     for other in tally.met[:n_met]:
-        tally.meetings[other] = 0
+        tally.n_shared[other] = 0
 
 
 @inlined
@@ -147,8 +147,8 @@ def _meet(leaves: Leaves, row: int, tally: Tally) -> int:
             leaf = leaves.roots[tree] + leaves.of_row[row, tree]
             for member in leaves.members[leaves.start[leaf] : leaves.start[leaf + 1]]:
                 tally.met[u(n_met)] = member
-                n_met += tally.meetings[u(member)] == 0
-                tally.meetings[u(member)] += 1
+                n_met += tally.n_shared[u(member)] == 0
+                tally.n_shared[u(member)] += 1
     return n_met
 
 
