@@ -14,7 +14,6 @@ from typing import Any
 import anndata
 import click
 import numpy as np
-import psutil
 from sklearn import ensemble, metrics
 from sklearn.model_selection import train_test_split
 
@@ -122,15 +121,12 @@ def proximity(*_: Any) -> None:
     X, y = atlas(100_000, 2_000, 30)
     model = forest(X, y)
     gpuforest.proximity(model, X[:100], k=15)  # compiles
-    before = psutil.Process().memory_info().rss
-    tracemalloc.start()
-    _, seconds = timed(gpuforest.proximity, model, X, k=15)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    print(
-        f"100,000 cells, k=15: {seconds:.0f} s, and at most {peak / 1e9:.2f} GB beyond the "
-        f"{before / 1e9:.2f} GB of the process with its data and forest"
-    )
+    for name, out_of_bag in ("all trees", False), ("out of bag", True):
+        tracemalloc.start()
+        _, seconds = timed(gpuforest.proximity, model, X, y, k=15, out_of_bag=out_of_bag)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        print(f"100,000 cells, k=15, {name}: {seconds:.0f} s and at most {peak / 1e9:.2f} GB")
 
 
 PARTS: dict[str, Callable[[Any, np.ndarray], None]] = {

@@ -11,6 +11,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -162,6 +163,12 @@ def inspecting(at: Inputs) -> Iterator[Contest]:
         partial(neighbors.kneighbors_graph, at.dense, 15),
     )
     yield Contest(
+        "proximity(k=15), out of bag",
+        partial(gf.proximity, *known, k=15, out_of_bag=True),
+        "scikit-learn's neighbours",
+        partial(neighbors.kneighbors_graph, at.dense, 15),
+    )
+    yield Contest(
         "export_text",
         partial(gf.export_text, at.forest),
         "scikit-learn",
@@ -172,8 +179,21 @@ def inspecting(at: Inputs) -> Iterator[Contest]:
     yield Contest("PredictionSets", lambda: gf.PredictionSets(*known).predict(at.X))
     yield Contest("impurity_importance", partial(gf.impurity_importance, at.forest, by_class=True))
     yield Contest("contributions", partial(gf.contributions, at.forest, at.X))
+    few = slice(len(at.y) // 15)
+    yield Contest(
+        "Shapley values, of a cell in 15",
+        partial(gf.contributions, at.forest, at.X[few], method="shap"),
+        "SHAP",
+        partial(_shap_values, at.their_forest, at.dense[few]) if find_spec("shap") else None,
+    )
     yield Contest("decision_rules", partial(gf.decision_rules, at.forest, at.X))
     yield Contest("tree_spread", partial(gf.tree_spread, at.regressor, at.X))
+
+
+def _shap_values(forest: Any, rows: np.ndarray) -> Any:
+    import shap
+
+    return shap.TreeExplainer(forest).shap_values(rows, check_additivity=False)
 
 
 def cells(at: Inputs) -> Iterator[Contest]:

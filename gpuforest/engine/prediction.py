@@ -39,9 +39,11 @@ def mean(
 ) -> np.ndarray:
     """As `total`, divided by the trees that voted. NaN where none did."""
     totals = total(backend, forest, matrix, skip)
-    skipped = 0 if skip is None else np.bitwise_count(skip).sum(axis=1, keepdims=True, dtype=int)
+    if skip is None:
+        totals /= forest.n_trees
+        return totals
     with np.errstate(invalid="ignore"):
-        totals /= forest.n_trees - skipped
+        totals /= forest.n_trees - np.bitwise_count(skip).sum(axis=1, keepdims=True, dtype=int)
     return totals
 
 

@@ -4,13 +4,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from gpuforest_kernels.cpu.jit import inlined, kernel, u
+from gpuforest_kernels.cpu.jit import LOW_HALF, inlined, kernel, u
 from gpuforest_kernels.host import starts
 from gpuforest_kernels.rules.primitives import i64, popcount
 from gpuforest_kernels.rules.random import random_bits
 from gpuforest_kernels.tables import Array
 
 _LARGE = 16  # rows in a leaf, on average and for each neighbour that is wanted
+_COMPARISON_COST = 0.5  # of two rows' leaves, for each tree and in steps of a tally
 
 
 class Leaves(NamedTuple):
@@ -29,7 +30,8 @@ class Leaves(NamedTuple):
         for tree, n_nodes in enumerate(np.diff(tree_start)):
             rows = np.flatnonzero(counts[:, tree])
             own = of_row[rows, tree]
-            members[filled : filled + len(rows)] = rows[np.argsort(own, kind="stable")]
+            narrow = own.astype(np.min_scalar_type(n_nodes))  # NumPy sorts 16 bits by radix
+            members[filled : filled + len(rows)] = rows[np.argsort(narrow, kind="stable")]
             sizes.append(np.bincount(own, minlength=n_nodes))
             filled += len(rows)
         bits = np.packbits(counts[:, :0] if counts.all() else counts, axis=1)
@@ -55,7 +57,7 @@ class Tally(NamedTuple):
 def fill_rows(leaves: Leaves, rows: Array, tally: Tally, proximity: Array) -> None:
     """Fill some rows of a square matrix of zeros."""
     for row in rows:
-        for other in tally.met[: _meet(leaves, row, tally)]:
+        for other in tally.met[: _count_shared(leaves, row, tally)]:
             proximity[row, other] = tally.n_shared[other] / _n_trees(leaves, row, other)
             tally.n_shared[other] = 0
         proximity[row, row] = 1
@@ -65,14 +67,22 @@ def fill_rows(leaves: Leaves, rows: Array, tally: Tally, proximity: Array) -> No
 def find_nearest(leaves: Leaves, rows: Array, tally: Tally, nearest: Array, shares: Array) -> None:
     """Fill some rows of `nearest` and of `shares`, which starts at zero. Both are (rows, k).
 
-    Ties go by a hash. By row number, the first rows would be everyone's neighbours.
+    A tally takes a step for each member of each of the row's leaves. Where classes separate
+    cleanly, a leaf holds much of a class, and the tallies would take quadratic time. But there the
+    best neighbours are also easy to find. So a row with large leaves first tries a direct search,
+    for about as long as its tally would take.
     """
     for row in rows:
         best, share_of = nearest[row], shares[row]
-        if _sort_large_leaves(leaves, row, len(best), tally.trees):
-            _search_large_leaves(leaves, row, tally, best, share_of)
-            continue
-        for other in tally.met[: _meet(leaves, row, tally)]:
+        n_trees, n_members = _list_trees(leaves, row, tally.trees)
+        if n_members > _LARGE * len(best) * n_trees:
+            _sort(tally.trees[:n_trees])
+            n_tries = n_members / (_COMPARISON_COST * len(tally.trees))
+            if _search_directly(leaves, row, tally, n_trees, n_tries, best, share_of):
+                continue
+            for place in range(len(best)):
+                share_of[place] = 0
+        for other in tally.met[: _count_shared(leaves, row, tally)]:
             share = tally.n_shared[other] / _n_trees(leaves, row, other)
             tally.n_shared[other] = 0
             if share >= share_of[-1] and other != row:
@@ -80,7 +90,59 @@ def find_nearest(leaves: Leaves, rows: Array, tally: Tally, nearest: Array, shar
 
 
 @inlined
+def _count_shared(leaves: Leaves, row: int, tally: Tally) -> int:
+    """Tally the leaves that the row shares with each other. Return how many it met, and itself."""
+    n_met = 0
+    for tree in range(len(leaves.roots)):
+        if leaves.of_row[row, tree] >= 0:
+            first, stop = _members_at(leaves, row, tree)
+            for member in leaves.members[first:stop]:
+                tally.met[u(n_met)] = member
+                n_met += tally.n_shared[u(member)] == 0
+                tally.n_shared[u(member)] += 1
+    return n_met
+
+
+@inlined
+def _search_directly(
+    leaves: Leaves,
+    row: int,
+    tally: Tally,
+    n_trees: int,
+    n_tries: float,
+    best: Array,
+    share_of: Array,
+) -> bool:
+    """Go through the row's leaves from the smallest, and compare each new member in all trees.
+
+    The search ends once no row that is left could beat the k-th best, and returns False if it runs
+    out of tries first. A row that was in none of the first i leaves shares at most the others. Out
+    of bag, those i trees may not count for it, so only k perfect neighbours end the search.
+    """
+    n_met, all_count = 0, leaves.counting.shape[1] == 0
+    for n_done in range(n_trees):
+        tree = tally.trees[n_done] & LOW_HALF
+        most = (n_trees - n_done) / n_trees if all_count else 1.0
+        first, stop = _members_at(leaves, row, tree)
+        members = leaves.members[first:stop]
+        at = random_bits(row, tree) % len(members)  # so that no member is everyone's first
+        for _ in range(len(members)):
+            if share_of[-1] >= most or n_met >= n_tries:
+                break
+            other, at = members[u(at)], at + 1 if at + 1 < len(members) else 0
+            if other != row and not tally.n_shared[u(other)]:
+                tally.n_shared[u(other)], tally.met[u(n_met)], n_met = 1, other, n_met + 1
+                share = _share(leaves, row, other)
+                if share >= share_of[-1]:
+                    _insert(row, other, share, best, share_of)
+    for other in tally.met[:n_met]:
+        tally.n_shared[other] = 0
+    return n_met < n_tries
+
+
+@inlined
 def _insert(row: int, other: int, share: float, best: Array, share_of: Array) -> None:
+    """Ties go by a hash. By row number, the first rows would be everyone's neighbours."""
     at, rank = len(best), (share, random_bits(row, i64(other)))
     while at and rank > (share_of[at - 1], random_bits(row, i64(best[at - 1]))):
         at -= 1
@@ -90,66 +152,42 @@ def _insert(row: int, other: int, share: float, best: Array, share_of: Array) ->
 
 
 @inlined
-def _sort_large_leaves(leaves: Leaves, row: int, k: int, trees: Array) -> bool:
-    """Whether all trees count and the row's leaves are large. If so, sort the trees by those."""
-    total = 0
-    for tree in range(len(trees) if leaves.counting.shape[1] == 0 else 0):
-        leaf = leaves.roots[tree] + leaves.of_row[row, tree]
-        trees[tree] = leaves.start[leaf + 1] - leaves.start[leaf] << 32 | tree
-        total += trees[tree] >> 32
-    if total <= _LARGE * k * len(trees):
-        return False
-    gap = len(trees)
-    while gap > 1:  # Shell's sort
-        gap = gap // 3 + 1 if gap > 2 else 1
-        for at in range(gap, len(trees)):
-            while at >= gap and trees[at - gap] > trees[at]:
-                trees[at - gap], trees[at], at = trees[at], trees[at - gap], at - gap
-    return True
-
-
-@inlined
-def _search_large_leaves(
-    leaves: Leaves, row: int, tally: Tally, best: Array, share_of: Array
-) -> None:
-    """Go through the row's leaves from the smallest, and compare each new member in all trees.
-
-    A row that was in none of the first i leaves shares at most the others. So the search ends once
-    that is no more than the k-th best shares, which is early where classes separate cleanly.
-    """
-    own, n_trees, n_met = leaves.of_row[row], len(tally.trees), 0
-    for n_done in range(n_trees):
-        tree, most = tally.trees[n_done] & 0xFFFFFFFF, (n_trees - n_done) / n_trees
-        leaf = leaves.roots[tree] + own[tree]
-        members = leaves.members[leaves.start[leaf] : leaves.start[leaf + 1]]
-        at = random_bits(row, tree) % len(members)
-        for _ in range(len(members)):
-            if share_of[-1] >= most:
-                break
-            other, at = members[u(at)], at + 1 if at + 1 < len(members) else 0
-            if other != row and not tally.n_shared[u(other)]:
-                tally.n_shared[u(other)], tally.met[u(n_met)], n_met = 1, other, n_met + 1
-                theirs, n_shared = leaves.of_row[u(other)], 0
-                for i in range(n_trees):
-                    n_shared += own[u(i)] == theirs[u(i)]
-                if n_shared / n_trees >= share_of[-1]:
-                    _insert(row, other, n_shared / n_trees, best, share_of)
-    for other in tally.met[:n_met]:
-        tally.n_shared[other] = 0
-
-
-@inlined
-def _meet(leaves: Leaves, row: int, tally: Tally) -> int:
-    """Tally the row's meetings, and return how many rows it met, itself among them."""
-    n_met = 0
-    for tree in range(len(leaves.roots)):
+def _list_trees(leaves: Leaves, row: int, trees: Array) -> tuple[int, int]:
+    """Fill `Tally.trees` with those that count for the row. Return how many, and their members."""
+    n_trees = n_members = 0
+    for tree in range(len(trees)):
         if leaves.of_row[row, tree] >= 0:
-            leaf = leaves.roots[tree] + leaves.of_row[row, tree]
-            for member in leaves.members[leaves.start[leaf] : leaves.start[leaf + 1]]:
-                tally.met[u(n_met)] = member
-                n_met += tally.n_shared[u(member)] == 0
-                tally.n_shared[u(member)] += 1
-    return n_met
+            first, stop = _members_at(leaves, row, tree)
+            trees[n_trees] = stop - first << 32 | tree
+            n_trees, n_members = n_trees + 1, n_members + stop - first
+    return n_trees, n_members
+
+
+@inlined
+def _sort(values: Array) -> None:
+    """Shell's sort, which needs no memory."""
+    gap = len(values)
+    while gap > 1:
+        gap = gap // 3 + 1 if gap > 2 else 1
+        for at in range(gap, len(values)):
+            while at >= gap and values[at - gap] > values[at]:
+                values[at - gap], values[at], at = values[at], values[at - gap], at - gap
+
+
+@inlined
+def _members_at(leaves: Leaves, row: int, tree: int) -> tuple[int, int]:
+    """Where in `members` the row's leaf starts and stops."""
+    leaf = leaves.roots[tree] + leaves.of_row[row, tree]
+    return leaves.start[leaf], leaves.start[leaf + 1]
+
+
+@inlined
+def _share(leaves: Leaves, row: int, other: int) -> float:
+    """The proximity of two rows that have a tree in common."""
+    own, theirs, n_shared = leaves.of_row[row], leaves.of_row[u(other)], 0
+    for tree in range(len(own)):
+        n_shared += (own[u(tree)] == theirs[u(tree)]) & (own[u(tree)] >= 0)
+    return n_shared / _n_trees(leaves, row, other)
 
 
 @inlined

@@ -105,7 +105,7 @@ class Forest(Serializable, tag="Forest"):
     @property
     def is_leaf(self) -> np.ndarray:
         """Whether each node is a leaf."""
-        return node_statistics.is_leaf(self.trees)
+        return node_statistics.links(self.trees).is_leaf
 
     @property
     def child(self) -> np.ndarray:
@@ -121,7 +121,7 @@ class Forest(Serializable, tag="Forest"):
     @property
     def parent(self) -> np.ndarray:
         """Each node's parent, counted from the start of the forest. A root is its own."""
-        return node_statistics.parents(self.trees)
+        return node_statistics.links(self.trees).parent
 
     def by_depth(self) -> Iterator[np.ndarray]:
         """Go through the nodes of all trees, a depth at a time.
@@ -172,7 +172,7 @@ class Forest(Serializable, tag="Forest"):
 
     def _at_splits(self, values: np.ndarray, at_leaves: int = 0) -> np.ndarray:
         spread = np.full((self.n_nodes, *values.shape[1:]), at_leaves, values.dtype)
-        spread[~self.is_leaf] = values
+        spread[node_statistics.links(self.trees).split] = values
         return spread
 
     # Statistics of the training rows, each counted as often as it was drawn
@@ -209,8 +209,8 @@ class Forest(Serializable, tag="Forest"):
         >>> forest.impurity_decrease().round(2)
         array([0.33, 0.  , 0.  ])
         """
-        total, splits = self.weight * self.impurity, np.flatnonzero(~self.is_leaf)
-        left, decrease = node_statistics.left_children(self.trees), np.zeros(self.n_nodes)
+        total, decrease = self.weight * self.impurity, np.zeros(self.n_nodes)
+        *_, splits, left = node_statistics.links(self.trees)
         decrease[splits] = np.maximum(total[splits] - (total[left] + total[left + 1]), 0)
         return decrease
 
@@ -395,8 +395,9 @@ class Forest(Serializable, tag="Forest"):
         <Forest of 2 trees, 6 nodes>
         """
         trees = self.trees
-        begin, end = trees.split_start[first], trees.split_start[stop]
-        leaves, values = slice(begin + first, end + stop), slice(*trees.value_start[[first, stop]])
+        begin, end = trees.split_start.item(first), trees.split_start.item(stop)
+        leaves = slice(begin + first, end + stop)
+        values = slice(trees.value_start.item(first), trees.value_start.item(stop))
         selected = Trees(
             split_start=trees.split_start[first : stop + 1] - begin,
             splits=trees.splits[begin:end],
@@ -410,7 +411,7 @@ class Forest(Serializable, tag="Forest"):
             impurity=trees.impurity[2 * begin + first : 2 * end + stop],
         )
         original = self.original and self.original.select(first, stop)
-        return replace(self, trees=selected, original=original)
+        return type(self)(selected, self.n_features, self.n_columns, self.criterion, original)
 
     def followed_by(self, other: Self) -> Self:
         """Add another forest's trees.

@@ -1,35 +1,52 @@
 """What packed trees leave to be worked out: a split's statistics follow from its leaves."""
 
+from typing import NamedTuple
+
 import numpy as np
 import scipy.sparse as sp
 
-from gpuforest_kernels.cpu.jit import kernel
+from gpuforest_kernels.cpu.jit import kernel, u
 from gpuforest_kernels.host import starts
 from gpuforest_kernels.rules import scores
-from gpuforest_kernels.tables import FEATURE, LEFT_IS_LEAF, RIGHT_IS_LEAF, Array, Trees
+from gpuforest_kernels.tables import FEATURE, Array, Trees
 
 
-def left_children(trees: Trees) -> np.ndarray:
-    """For each split, its left child among the nodes of all trees."""
-    n_splits = np.diff(trees.split_start)
-    return 2 * np.arange(len(trees.splits)) + np.repeat(np.arange(len(n_splits)), n_splits) + 1
+class Links(NamedTuple):
+    """How the nodes hang together. Nodes are counted from the start of the forest."""
+
+    is_leaf: Array  # bool (nodes)
+    parent: Array  # int64 (nodes): a root is its own
+    split: Array  # int64 (splits): the node that each one is
+    left: Array  # int64 (splits): its left child, which the right one follows
 
 
-def is_leaf(trees: Trees) -> np.ndarray:
-    """For each node."""
-    found = np.empty(len(trees.splits) + len(trees.leaf_value), bool)
-    first, flags, left = trees.split_start[:-1], trees.splits[:, FEATURE], left_children(trees)
-    found[2 * first + np.arange(len(first))] = trees.split_start[1:] == first
-    found[left], found[left + 1] = flags & LEFT_IS_LEAF, flags & RIGHT_IS_LEAF
+def links(trees: Trees) -> Links:
+    n_splits, n_nodes = len(trees.splits), len(trees.splits) + len(trees.leaf_value)
+    indices = [np.empty(size, np.int64) for size in (n_nodes, n_splits, n_splits)]
+    found = Links(np.empty(n_nodes, bool), *indices)
+    _link(trees.split_start, trees.splits, *found)
     return found
 
 
-def parents(trees: Trees) -> np.ndarray:
-    """For each node. A root is its own."""
-    leaves, left = is_leaf(trees), left_children(trees)
-    parent = np.arange(len(leaves))
-    parent[left] = parent[left + 1] = np.flatnonzero(~leaves)
-    return parent
+@kernel
+def _link(
+    split_start: Array, splits: Array, is_leaf: Array, parent: Array, split: Array, left: Array
+) -> None:
+    """Splits stand in the order of their nodes, and a split's flags tell its children's kind."""
+    for tree in range(len(split_start) - 1):
+        first, stop = split_start[tree], split_start[tree + 1]
+        root, n_found = 2 * first + tree, first + 1
+        is_leaf[root], parent[root] = first == stop, root
+        if first < stop:
+            split[first] = root
+        for number in range(first, stop):
+            left[u(number)] = 2 * number + tree + 1
+            for right in range(2):
+                child, flag = left[u(number)] + right, splits[u(number), FEATURE] >> right & 1
+                is_leaf[u(child)], parent[u(child)] = flag, split[u(number)]
+                if n_found < stop:  # a leaf is overwritten by the next split, which saves a branch
+                    split[u(n_found)] = child
+                n_found += 1 - flag
 
 
 def depths(trees: Trees) -> np.ndarray:
@@ -45,15 +62,15 @@ def depth_first_places(trees: Trees) -> np.ndarray:
     n_leaves = totals(trees, np.ones(len(trees.leaf_value))).astype(np.int64)
     n_nodes = 2 * np.diff(trees.split_start) + 1
     roots = np.repeat(starts(np, n_nodes)[:-1], n_nodes)
-    return roots + _along_paths(trees, 1, 2 * n_leaves[left_children(trees)])
+    return roots + _along_paths(trees, 1, 2 * n_leaves[links(trees).left])
 
 
 def _along_paths(trees: Trees, to_left: Array, to_right: Array) -> np.ndarray:
     """For each node, the sum of the steps from the root. Each split has a step to either side."""
-    leaves, left = is_leaf(trees), left_children(trees)
-    sums = np.zeros(len(leaves), np.int64)
+    is_leaf, _, split, left = links(trees)
+    sums = np.zeros(len(is_leaf), np.int64)
     sums[left], sums[left + 1] = to_left, to_right
-    _add_parents(np.flatnonzero(~leaves), left, sums)
+    _add_parents(split, left, sums)
     return sums
 
 
@@ -66,7 +83,7 @@ def _add_parents(splits: Array, left: Array, sums: Array) -> None:
 
 def shares_of_parents(trees: Trees, cover: np.ndarray) -> np.ndarray:
     """For each node, its part of the `cover` that it and its sibling have. A root's is 1."""
-    left, cover = left_children(trees), np.maximum(cover, np.finfo(float).tiny)
+    left, cover = links(trees).left, np.maximum(cover, np.finfo(float).tiny)
     share, both = np.ones(len(cover)), cover[left] + cover[left + 1]
     share[left], share[left + 1] = cover[left] / both, cover[left + 1] / both
     return share
@@ -89,10 +106,10 @@ def values(trees: Trees) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def totals(trees: Trees, of_leaves: np.ndarray) -> np.ndarray:
     """For each node, the sum over the leaves under it."""
-    leaves = is_leaf(trees)
-    sums = np.zeros(len(leaves))
-    sums[leaves] = of_leaves
-    _add_children(np.flatnonzero(~leaves), left_children(trees), sums)
+    is_leaf, _, split, left = links(trees)
+    sums = np.zeros(len(is_leaf))
+    sums[np.flatnonzero(is_leaf)] = of_leaves
+    _add_children(split, left, sums)
     return sums
 
 
@@ -105,9 +122,9 @@ def _add_children(splits: Array, left: Array, sums: Array) -> None:
 def class_impurity(trees: Trees, criterion: int) -> np.ndarray:
     """For each node, from the class shares and weights of the leaves under it."""
     n_values, column, share = values(trees)
-    weights, parent = leaf_weights(trees), parents(trees)
+    weights, (is_leaf, parent, *_) = leaf_weights(trees), links(trees)
     order = np.argsort(column.astype(np.int16), kind="stable")
-    leaf = np.repeat(np.flatnonzero(is_leaf(trees)), n_values)[order]
+    leaf = np.repeat(np.flatnonzero(is_leaf), n_values)[order]
     weight = (np.repeat(weights, n_values) * share)[order]
 
     # Impurity is defined on integers. Plain counts are that already.

@@ -121,13 +121,14 @@ def test_refusals(monkeypatch):
         gf.proximity(model, X)
 
 
+@pytest.mark.parametrize("out_of_bag", [False, True])
 @pytest.mark.parametrize("separation", [0.5, 3, 30])
-def test_neighbours_in_large_leaves_are_the_nearest_and_are_spread_out(separation):
+def test_neighbours_in_large_leaves_are_the_nearest_and_are_spread_out(separation, out_of_bag):
     rng = np.random.default_rng(0)
     y = rng.integers(2, size=1500)
     cells = rng.normal(size=(1500, 6)) + separation * y[:, None]
     model = gf.RandomForestClassifier(30, max_depth=3, random_state=0).fit(cells, y)
-    graph, full = gf.proximity(model, cells, k=4), gf.proximity(model, cells)
+    graph, full = (gf.proximity(model, cells, y, k=k, out_of_bag=out_of_bag) for k in (4, None))
     np.fill_diagonal(full, 0)
     np.testing.assert_array_equal(np.sort(graph.toarray())[:, -4:], np.sort(full)[:, -4:])
     np.testing.assert_array_equal(graph.data, full[graph.nonzero()])
