@@ -44,6 +44,11 @@ class RowOrder:
         self.rows = rows[np.argsort(number[own], kind="stable")]
         self.position = np.full(len(included), -1, np.int64)
         self.position[self.rows] = np.arange(len(rows))
+        self.is_identity = np.array_equal(self.rows, np.arange(len(included)))
+
+    def ordered(self, columns: np.ndarray) -> np.ndarray:
+        """From (columns, original rows) to (columns, ordered rows). It may be no copy."""
+        return columns if self.is_identity else columns.take(self.rows, 1)
 
     def labels(self) -> np.ndarray:
         """Each ordered row's place in `classes`."""

@@ -6,7 +6,7 @@ The trees of many forests share a batch, and no more of them is held than a summ
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, islice
 from operator import itemgetter
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from gpuforest.engine.plan import CRITERIA, Plan
 from gpuforest.engine.tasks import Layout
@@ -17,6 +17,8 @@ from gpuforest_kernels.tables import Backend, Trees
 _BATCH_ROWS = 1 << 26  # summed over the trees of a batch, unless one forest has more
 _BATCH_FORESTS = 64
 _PART_SPLITS = 1 << 15  # summarized at a time: enough to make NumPy's calls worth their cost
+
+Advance = Callable[[int], object]  # is told how many more trees have been grown
 
 
 class Design(Protocol):
@@ -37,6 +39,20 @@ class Design(Protocol):
         """From the item's trees, in order. How they are grouped must not change the result."""
 
 
+class Work(Protocol):
+    """For items that need more than one plan or its trees, as boosting does. It is pickled too."""
+
+    @property
+    def n_trees(self) -> int:
+        """For each item."""
+
+    def batch_size(self, trainer: Trainer) -> int:
+        """The most items to `run` together."""
+
+    def run(self, trainer: Trainer, items: list[Any], advance: Advance) -> Iterable[Any]:
+        """A result for each item, which must not depend on the other items."""
+
+
 @runtime_checkable
 class Cluster(Protocol):
     """A backend whose workers can each take some items: see `gpuforest.distributed`."""
@@ -51,41 +67,73 @@ def summarize_forests(
     design: Design,
     items: Iterator[Any],
     n_items: int,
-    advance: Callable[[int], object] = int,
+    advance: Advance = int,
 ) -> Iterator[Any]:
     """Each item's summary, in order, as soon as it is known. `advance` counts trees."""
-    forest_rows = len(trainer.order.rows) * max(design.n_trees, 8)
-    most, cluster = min(max(_BATCH_ROWS // forest_rows, 1), _BATCH_FORESTS), trainer.backend
+    return in_batches(trainer, Forests(design), items, n_items, advance)
+
+
+def in_batches(
+    trainer: Trainer, work: Work, items: Iterator[Any], n_items: int, advance: Advance = int
+) -> Iterator[Any]:
+    """Each item's result, in order, as soon as it is known. `advance` counts trees."""
+    most, cluster = work.batch_size(trainer), trainer.backend
     if not isinstance(cluster, Cluster):
         for _ in range(0, n_items, most):
-            yield from _of_batch(trainer, design, list(islice(items, most)), advance)
+            yield from work.run(trainer, list(islice(items, most)), advance)
         return
 
     batches = (list(islice(items, stop - first)) for first, stop in cluster.ranges(n_items, most))
-    for summaries in cluster.deal(_on_worker, trainer.binned, (trainer.layout, design), batches):
-        advance(len(summaries) * design.n_trees)
-        yield from summaries
+    for results in cluster.deal(_on_worker, trainer.binned, (trainer.layout, work), batches):
+        advance(len(results) * work.n_trees)
+        yield from results
 
 
 def _on_worker(
-    backend: Backend, binned: Any, common: tuple[Layout, Design], items: list[Any]
+    backend: Backend, binned: Any, common: tuple[Layout, Work], items: list[Any]
 ) -> list[Any]:
-    layout, design = common
-    return list(_of_batch(Trainer(backend, binned, layout), design, items, int))
+    layout, work = common
+    return list(work.run(Trainer(backend, binned, layout), items, int))
 
 
-def _of_batch(
-    trainer: Trainer, design: Design, items: list[Any], advance: Callable[[int], object]
+class Forests(NamedTuple):
+    """The `Work` of a `Design`."""
+
+    design: Design
+
+    @property
+    def n_trees(self) -> int:
+        return self.design.n_trees
+
+    def batch_size(self, trainer: Trainer) -> int:
+        return forests_in_a_batch(trainer, self.n_trees)
+
+    def run(self, trainer: Trainer, items: list[Any], advance: Advance) -> Iterator[Any]:
+        plan = self.design.plan(items)
+        parts = trainer.parts(plan, self.design.n_columns)
+        return summaries_of(self.design, items, plan, parts, trainer.n_features, advance)
+
+
+def forests_in_a_batch(trainer: Trainer, n_trees: int) -> int:
+    forest_rows = len(trainer.order.rows) * max(n_trees, 8)
+    return min(max(_BATCH_ROWS // forest_rows, 1), _BATCH_FORESTS)
+
+
+def summaries_of(
+    design: Design,
+    items: list[Any],
+    plan: Plan,
+    parts: Iterable[Trees],
+    n_features: int,
+    advance: Advance,
 ) -> Iterator[Any]:
-    plan = design.plan(items)
+    """Hand each item its own trees, from the `parts` in which the items' plan is being grown."""
 
     def pieces() -> Iterator[tuple[int, Forest]]:
         """Runs of trees that belong to one item, with its number."""
         n_grown = 0
-        for parts in _gathered(trainer.parts(plan, design.n_columns)):
-            forest = Forest.of(
-                parts, trainer.n_features, design.n_columns, CRITERIA[plan.criterion]
-            )
+        for group in _gathered(parts):
+            forest = Forest.of(group, n_features, design.n_columns, CRITERIA[plan.criterion])
             advance(forest.n_trees)
             for first in range(-(n_grown % design.n_trees), forest.n_trees, design.n_trees):
                 own = max(first, 0), min(first + design.n_trees, forest.n_trees)

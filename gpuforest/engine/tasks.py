@@ -31,7 +31,9 @@ def tables_of(plan: Plan, layout: Layout, return_leaves: bool) -> tuple[Task, Ba
 
     labels, targets = np.empty((0, len(rows)), np.int32), np.empty((0, len(rows)))
     if plan.targets is not None:
-        targets = plan.targets.take(rows, 1) + 0.0  # so that there is only one zero
+        targets = np.add(
+            order.ordered(plan.targets), 0.0, order="C"
+        )  # so that there is only one zero
         columns = np.arange(plan.n_outputs, dtype=np.int32)
     elif plan.labels is not None:
         labels = plan.labels.take(rows, 1).astype(np.int32)

@@ -42,9 +42,13 @@ class Trainer:
         """The plan's trees in order, some at a time."""
         return (grown.trees for grown in self._grow(plan, n_columns, return_leaves=False))
 
+    def parts_with_leaves(self, plan: Plan, n_columns: int) -> Iterator[Grown]:
+        """As `parts`, with the leaf that each row of `order` reaches in each tree."""
+        return self._grow(plan, n_columns, return_leaves=True)
+
     def grow(self, plan: Plan, n_columns: int) -> tuple[Forest, np.ndarray]:
         """The plan's forest, and as (trees, rows of `order`) the node at which each row ends."""
-        parts, leaves = zip(*self._grow(plan, n_columns, return_leaves=True), strict=True)
+        parts, leaves = zip(*self.parts_with_leaves(plan, n_columns), strict=True)
         forest = Forest.of(parts, self.n_features, n_columns, CRITERIA[plan.criterion])
         return forest, np.concatenate(leaves) + forest.start[:-1, None]
 

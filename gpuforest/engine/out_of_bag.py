@@ -1,0 +1,70 @@
+"""How well regression forests predict the rows that their trees left out, with no tree kept."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpuforest.engine.plan import Plan
+from gpuforest.engine.training import Trainer
+from gpuforest_kernels.cpu.jit import kernel, u
+from gpuforest_kernels.cpu.sampling import draw_rows
+from gpuforest_kernels.rules.routing import find_leaf
+from gpuforest_kernels.tables import Array, Sampling, Trees
+
+
+class OutOfBag:
+    """Scores a plan's trees while they are grown. Those that fit one target make up a forest."""
+
+    def __init__(self, trainer: Trainer, plan: Plan) -> None:
+        assert plan.targets is not None and plan.n_outputs == 1 and plan.subsets is None
+        self.trainer, self.plan, self.targets = trainer, plan, trainer.order.ordered(plan.targets)
+        self.errors = np.zeros((*self.targets.shape, 3))  # their number, sum and sum of squares
+
+    def parts(self) -> Iterator[Trees]:
+        """As `Trainer.parts`."""
+        plan, first = self.plan, 0
+        sampling, target = self.trainer.order.sampling(plan.bags), np.asarray(plan.target)
+        tables = self.targets, np.empty(self.targets.shape[1], np.int32), self.errors
+        for trees, leaves in self.trainer.parts_with_leaves(plan, 1):
+            own = slice(first, first := first + len(leaves))
+            _add_errors(trees, leaves, sampling, plan.bags.seeds[own], target[own], *tables)
+            yield trees
+
+    def r2(self, target: int) -> float:
+        """What a forest of very many such trees would score. NaN if there are too few to tell.
+
+        The square of a row's mean error overstates that forest's by the variance of the mean. The
+        mean product of two different trees' errors does not: from the errors 1, 2 and 6 it is
+        (9² - 41) / 6 = 6.7, where the squared mean is 9.
+        """
+        has_pairs = self.errors[target, :, 0] > 1
+        values = self.targets[target, has_pairs]
+        if not len(values) or values.min() == values.max():
+            return np.nan
+        count, total, squares = self.errors[target, has_pairs].T
+        error = (total * total - squares) / (count * (count - 1))
+        return float(1 - max(error.mean(), 0) / values.var())
+
+
+@kernel
+def _add_errors(
+    trees: Trees,
+    leaves: Array,
+    sampling: Sampling,
+    seeds: Array,
+    target: Array,
+    targets: Array,
+    counts: Array,
+    errors: Array,
+) -> None:
+    """Add each tree's errors to the rows that it did not draw. `counts` is scratch space."""
+    for tree in range(len(leaves)):
+        draw_rows(sampling, 0, seeds[tree], counts)
+        values, sums = targets[target[tree]], errors[target[tree]]
+        for row in range(len(counts)):
+            if not counts[u(row)]:
+                leaf = find_leaf(trees, tree, leaves[tree, u(row)])
+                error = trees.value[leaf] - values[u(row)]
+                sums[u(row), 0] += 1
+                sums[u(row), 1] += error
+                sums[u(row), 2] += error * error
