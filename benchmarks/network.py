@@ -1,25 +1,81 @@
-"""Gene networks: accuracy on DREAM4, and speed against one scikit-learn forest a target.
+"""Gene networks: accuracy and speed beside arboreto and rustscenic, where those are installed.
 
     python -m benchmarks.network accuracy FOLDER
     python -m benchmarks.network speed FILE.h5ad
+    python -m benchmarks.network scale FILE.h5ad [--copies 10 --targets 200]
 
 FOLDER has dream4_multifactorial_net1_expression.tsv and ..._net1_gold.tsv, and so on to net5.
 """
 
+import os
+import resource
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import anndata
 import click
 import numpy as np
 import pandas as pd
-from sklearn.ensemble import RandomForestRegressor
+import scipy.sparse as sp
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import gpuforest
+from benchmarks.regulation import regulated_counts
 from benchmarks.workloads import read_h5ad
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+METHOD = click.option(
+    "--method", type=click.Choice(["grnboost2", "genie3"]), default="grnboost2", show_default=True
+)
+AS_IN_ARBORETO = {"learning_rate": 0.01, "max_features": 0.1, "min_samples_leaf": 1}
+
+
+class Problem(NamedTuple):
+    cells: anndata.AnnData
+    regulators: pd.Index
+    targets: pd.Index
+
+
+def ours(problem: Problem, **settings: Any) -> pd.DataFrame:
+    return gpuforest.infer_network(*problem, backend="cpu", verbose=0, **settings)
+
+
+def arboreto(problem: Problem, method: str, dense: bool = False, **settings: Any) -> pd.DataFrame:
+    """Target by target, as its Dask graph would, which does not run on today's Dask."""
+    from arboreto import core
+
+    cells, regulators, targets = problem
+    kind, defaults = ("GBM", core.SGBM_KWARGS) if method == "grnboost2" else ("RF", core.RF_KWARGS)
+    matrix = sp.csc_matrix(cells[:, regulators].X)
+    infer = partial(
+        core.infer_partial_network,
+        kind,
+        defaults | settings,
+        matrix.toarray() if dense else matrix,
+        list(regulators),
+    )
+    return pd.concat(map(infer, targets, sp.csc_matrix(cells[:, targets].X).T.toarray()))
+
+
+def rustscenic(problem: Problem, **settings: Any) -> pd.DataFrame:
+    """It takes no list of targets, and so fits every regulator too."""
+    os.environ["RAYON_NUM_THREADS"] = "1"
+    from rustscenic import grn
+
+    cells, regulators, targets = problem
+    cells = cells[:, regulators.union(targets)].copy()
+    return grn.infer(cells, regulators, verbose=False, **settings)
+
+
+def is_installed(peer: str) -> bool:
+    if find_spec(peer) is None:
+        click.echo(f"{peer}: skipped, as it is not installed", err=True)
+    return find_spec(peer) is not None
 
 
 @click.group(help=__doc__)
@@ -29,76 +85,126 @@ def main() -> None:
 
 @main.command()
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--trees", default=1000, show_default=True)
+@METHOD
 @click.option("--seed", default=0, show_default=True)
-@click.option("--jobs", default=-1, show_default=True)
-def accuracy(folder: Path, trees: int, seed: int, jobs: int) -> None:
-    """Average precision and AUROC over all ordered pairs of different genes."""
+@click.option("--peers/--no-peers", default=True, help="With GRNBoost2, also run the peers.")
+def accuracy(folder: Path, method: str, seed: int, peers: bool) -> None:
+    """Average precision and AUROC over all pairs of a regulator and another gene as its target."""
+    contestants: dict[str, Callable[[Problem], pd.DataFrame]] = {
+        "gpuforest": partial(ours, method=method, random_state=seed)
+    }
+    if peers and method == "grnboost2" and is_installed("arboreto"):
+        contestants["arboreto"] = partial(arboreto, method=method, dense=True)
+    if peers and method == "grnboost2" and is_installed("rustscenic"):
+        contestants["rustscenic"] = rustscenic
     scores = {}
+    for group, number, problem, gold in _known_networks(folder):
+        pairs = pd.MultiIndex.from_product(problem[1:])
+        pairs = pairs[pairs.get_level_values(0) != pairs.get_level_values(1)]
+        for name, infer in contestants.items():
+            found = infer(problem).set_index(["TF", "target"])["importance"]
+            ranking = pairs.isin(gold), found.reindex(pairs, fill_value=0)
+            scores[group, "AUPR", name, number] = average_precision_score(*ranking)
+            scores[group, "AUROC", name, number] = roc_auc_score(*ranking)
+    for group, table in pd.Series(scores).groupby(level=0):
+        table = table.droplevel(0).unstack()
+        print(group, table.assign(mean=table.mean(axis=1)).round(3), sep="\n")
+
+
+def _known_networks(folder: Path) -> Iterator[tuple[str, int, Problem, set[tuple[str, str]]]]:
     for number in range(1, 6):
         data, gold = (
             pd.read_csv(folder / f"dream4_multifactorial_net{number}_{part}.tsv", sep="\t")
             for part in ("expression", "gold")
         )
-        edges = gpuforest.infer_network(data, None, None, trees, seed, n_jobs=jobs)
-        pairs = pd.MultiIndex.from_tuples([(a, b) for a in data for b in data if a != b])
-        found = edges.set_index(["TF", "target"])["importance"].reindex(pairs, fill_value=0)
-        truth = pairs.isin(pd.MultiIndex.from_frame(gold))
-        scores[number] = average_precision_score(truth, found), roc_auc_score(truth, found)
-    table = pd.DataFrame(scores, ["AUPR", "AUROC"])
-    print(table.assign(mean=table.mean(axis=1)).round(4))
+        problem = Problem(anndata.AnnData(data.rename(index=str)), data.columns, data.columns)
+        yield "DREAM4", number, problem, set(gold.itertuples(index=False, name=None))
+    for n_cells in 500, 2_000, 8_000:
+        counts, genes, edges = regulated_counts(n_cells, 100, 200, seed=n_cells)
+        cells = anndata.AnnData(counts, var=pd.DataFrame(index=genes))
+        is_kept = counts.getnnz(axis=0) >= n_cells / 100  # as in the SCENIC protocol
+        problem = Problem(cells, genes[:100][is_kept[:100]], genes[100:][is_kept[100:]])
+        yield "Simulated counts, by cells", n_cells, problem, edges
 
 
 @main.command()
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--regulators", "n_regulators", default=1000, show_default=True)
-@click.option("--targets", "n_targets", default=12, show_default=True)
-@click.option("--trees", default=100, show_default=True)
-@click.option("--peer-trees", default=10, show_default=True, help="Its time is scaled up.")
-def speed(file: Path, n_regulators: int, n_targets: int, trees: int, peer_trees: int) -> None:
-    """CPU seconds on one thread. Regulators and targets are random genes seen in 1% of cells.
+@click.argument("file", type=FILE)
+@METHOD
+@click.option("--targets", "n_targets", default=200, show_default=True)
+@click.option("--peer-targets", default=16, show_default=True, help="The first of those.")
+@click.option("--trees", type=int, help="For GENIE3, in place of 1,000.")
+def speed(file: Path, method: str, n_targets: int, peer_targets: int, trees: int | None) -> None:
+    """CPU time on one thread, with 1,000 regulators. Ours includes checking, reading and binning.
 
-    That is the filter of the SCENIC protocol. Our time includes checking, reading and binning.
+    First a target, at each program's defaults. Then a tree of GRNBoost2, at arboreto's settings and
+    with no early stopping: the extra time that more rounds take, over the extra trees.
     """
+    problem, settings = _random_problem(file, n_targets), {"n_estimators": trees} if trees else {}
+    one_thread = partial(ours, method=method, n_jobs=1)
+    one_thread(problem._replace(targets=problem.targets[:1]), n_estimators=1)  # compiles
+    own = _seconds(one_thread, problem, **settings) / len(problem.targets)
+    print(f"gpuforest: {1000 * own:,.1f} ms a target", flush=True)
+    if is_installed("arboreto"):
+        few = problem._replace(targets=problem.targets[:peer_targets])
+        for form in "sparse", "dense":
+            peer = _seconds(arboreto, few, method, form == "dense", **settings) / len(few.targets)
+            _report(f"arboreto {version('arboreto')}, {form}", peer, own, "target")
+    if method == "grnboost2" and is_installed("rustscenic"):
+        same = problem._replace(targets=problem.regulators)
+        own = _tree_seconds(partial(one_thread, same, **AS_IN_ARBORETO), 10) / len(same.targets)
+        print(f"gpuforest: {1000 * own:.2f} ms a tree", flush=True)
+        peer = _tree_seconds(partial(rustscenic, same, early_stop_window=0), 2) / len(same.targets)
+        _report(f"rustscenic {version('rustscenic')}", peer, own, "tree")
+
+
+@main.command()
+@click.argument("file", type=FILE)
+@click.option("--targets", "n_targets", type=int, help="[default: all genes]")
+@click.option("--copies", default=1, show_default=True, help="Of each cell.")
+@click.option("--jobs", default=-1, show_default=True)
+def scale(file: Path, n_targets: int | None, copies: int, jobs: int) -> None:
+    """One whole call of GRNBoost2 with 1,000 regulators, at the defaults."""
+    problem = _random_problem(file, n_targets, copies)
+    ours(problem._replace(targets=problem.targets[:1]), n_estimators=1)  # compiles
+    start, cpu_start = time.perf_counter(), time.process_time()
+    edges = ours(problem, n_jobs=jobs)
+    seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
+    n_fitted, peak = edges["target"].nunique(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    print(
+        f"{len(edges):,} edges of {n_fitted:,} targets in {seconds:.0f} s on the clock, and "
+        f"{1000 * cpu_seconds / n_fitted:,.0f} ms of CPU time a target. The process peaked at "
+        f"{peak / 2**20:.1f} GiB, with the matrix."
+    )
+    print(edges.head(10))
+
+
+def _random_problem(file: Path, n_targets: int | None, copies: int = 1) -> Problem:
+    """Regulators and targets are genes seen in 1% of cells, as in the SCENIC protocol."""
     X, _ = read_h5ad(file, "cell_type")
-    X = X[:, X.getnnz(axis=0) >= X.shape[0] / 100]
-    cells, rng = anndata.AnnData(X), np.random.default_rng(0)
-    tfs, targets = (rng.choice(X.shape[1], n, replace=False) for n in (n_regulators, n_targets))
-    names = cells.var_names
-
-    def ours(targets: np.ndarray, trees: int) -> pd.DataFrame:
-        return gpuforest.infer_network(
-            cells, names[tfs], names[targets], trees, backend="cpu", n_jobs=1
-        )
-
-    def theirs(matrix: Any) -> pd.Series:
-        """As arboreto's genie3."""
-        found = {}
-        for target in targets:
-            others = tfs != target
-            forest = RandomForestRegressor(peer_trees, max_features="sqrt", random_state=0)
-            forest.fit(matrix[:, others], X[:, target].toarray().ravel())
-            found[names[target]] = pd.Series(forest.feature_importances_, names[tfs[others]])
-        return pd.concat(found)
-
-    ours(targets[:1], 1)  # compiles
-    edges, seconds = _timed(ours, targets, trees)
-    print(f"{X.shape[0]:,} cells, {n_regulators:,} regulators, {n_targets} targets, {trees} trees")
-    print(f"gpuforest cpu: {seconds:.1f} s")
-    for form, matrix in ("dense", X[:, tfs].toarray()), ("sparse", X[:, tfs].tocsc()):
-        found, peer = _timed(theirs, matrix)
-        peer *= trees / peer_trees
-        same = edges.set_index(["target", "TF"])["importance"].reindex(found.index, fill_value=0)
-        print(
-            f"scikit-learn, {form}: {peer:.1f} s (scaled from {peer_trees} trees), "
-            f"{peer / seconds:.1f} x ours; the importances correlate at {found.corr(same):.3f}",
-            flush=True,
-        )
+    cells = anndata.AnnData(sp.vstack([X] * copies, format="csr"))
+    cells.var_names = anndata.read_h5ad(file, backed="r").var_names
+    common, rng = cells.var_names[X.getnnz(axis=0) >= X.shape[0] / 100], np.random.default_rng(0)
+    regulators = common[rng.permutation(len(common))[:1000]]
+    targets = common[rng.permutation(len(common))[:n_targets]] if n_targets else cells.var_names
+    print(f"{cells.n_obs:,} cells, {len(regulators):,} regulators, {len(targets):,} targets")
+    return Problem(cells, regulators, targets)
 
 
-def _timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+def _seconds(function: Callable[..., Any], *arguments: Any, **settings: Any) -> float:
     start = time.process_time()
-    return function(*arguments), time.process_time() - start
+    function(*arguments, **settings)
+    return time.process_time() - start
+
+
+def _tree_seconds(infer: Callable[..., Any], n_rounds: int) -> float:
+    """Of one round. What a call takes before its first round is not counted."""
+    first = _seconds(infer, n_estimators=1)
+    return (_seconds(infer, n_estimators=1 + n_rounds) - first) / n_rounds
+
+
+def _report(peer: str, seconds: float, own_seconds: float, unit: str) -> None:
+    ratio = seconds / own_seconds
+    print(f"{peer}: {1000 * seconds:,.1f} ms a {unit}, {ratio:.1f} x ours", flush=True)
 
 
 if __name__ == "__main__":

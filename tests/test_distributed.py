@@ -1,5 +1,6 @@
 import os
 import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -105,8 +106,10 @@ def test_a_network_from_python_and_from_the_command_line(client, tmp_path):
     pytest.importorskip("anndata")
     table = pd.DataFrame(X.toarray()).add_prefix("gene").add_prefix("cell", axis=0)
     arguments, before = (table, table.columns[:5], None, 5), executed(client)
-    alone = gpuforest.infer_network(*arguments, n_jobs=1)
-    assert gpuforest.infer_network(*arguments, client=client).equals(alone)
+    for method in "grnboost2", "genie3":
+        infer = partial(gpuforest.infer_network, *arguments, method=method, return_scores=True)
+        for shared, alone in zip(infer(client=client), infer(n_jobs=1), strict=True):
+            assert shared.equals(alone)
     assert executed(client) != before
 
     table.to_csv(tmp_path / "cells.csv")

@@ -7,10 +7,11 @@ import click
 
 import gpuforest
 from gpuforest.cli import options
-from gpuforest.cli.options import INPUT, INPUT_FILE, check_outputs, check_suffix, take
+from gpuforest.cli.options import INPUT, INPUT_FILE, OUTPUT, check_outputs, check_suffix, take
 
 if TYPE_CHECKING:
     import pandas as pd
+    from anndata import AnnData
 
 
 @click.command()
@@ -18,13 +19,25 @@ if TYPE_CHECKING:
 @click.option("--regulators", type=INPUT_FILE, help="Gene names, one a line.  [default: all genes]")
 @click.option("--targets", type=INPUT_FILE, help="Gene names, one a line.  [default: all genes]")
 @options.output("The edges, as .tsv or .csv, for pyscenic ctx.")
+@click.option("--scores", type=OUTPUT, help="Also write how well each target is predicted.")
+@click.option("--loom", type=OUTPUT, help="Also write the matrix as .loom, for pyscenic ctx.")
+@click.option(
+    "--method",
+    type=click.Choice(["grnboost2", "genie3"], case_sensitive=False),
+    default="grnboost2",
+    show_default=True,
+    help="Boosted shallow trees, or a far slower random forest.",
+)
+@click.option(
+    "--min-cells",
+    type=click.IntRange(0),
+    help="Leave out genes that are seen in fewer cells.  [default: 30, or a tenth if fewer]",
+)
 @click.option(
     "--trees",
     "n_estimators",
     type=click.IntRange(1),
-    default=1000,
-    show_default=True,
-    help="For each target.",
+    help="For each target.  [default: 60, or 1000 for genie3]",
 )
 @click.option("--layer", help="Use this layer.  [default: X]")
 @click.option("--use-raw", is_flag=True, help="Use raw.")
@@ -32,18 +45,55 @@ if TYPE_CHECKING:
 @options.computing
 @options.scheduler
 @click.option("--quiet", is_flag=True, help="Show no progress.")
-def network(data: Path, output: Path, force: bool, quiet: bool, **rest: Any) -> None:
-    """Infer a gene regulatory network, as GENIE3 does.
+def network(
+    data: Path,
+    output: Path,
+    scores: Path | None,
+    loom: Path | None,
+    force: bool,
+    quiet: bool,
+    **rest: Any,
+) -> None:
+    """Infer a gene regulatory network, in place of `pyscenic grn`.
 
     DATA is an .h5ad, zarr, loom or 10x .h5 file, a 10x or Parse folder, or a table. Finished
     targets are kept in OUTPUT.checkpoint: if the run is stopped, the same command resumes it.
     """
-    check_outputs([output], force, [data, rest["regulators"], rest["targets"]])
-    check_suffix(output)
+    check_outputs([output, scores, loom], force, [data, rest["regulators"], rest["targets"]])
+    for table in filter(None, [output, scores]):
+        check_suffix(table)
+    if loom and loom.suffix != ".loom":
+        raise click.ClickException(f"{loom} must end in .loom.")
+    from gpuforest.data.choice import as_written
+    from gpuforest.io.writing import write_table
+    from gpuforest.tools.network.scenic import write_loom
+
+    adata, lists = _read_inputs(data, rest)
+    checkpoint = output.with_name(f"{output.name}.checkpoint")
+    edges, targets = gpuforest.infer_network(
+        adata, **lists, **rest, return_scores=True, checkpoint=checkpoint, verbose=0 if quiet else 2
+    )
+    write_table(edges, output, digits=8)
+    if scores:
+        write_table(targets, scores)
+    if loom:
+        matrix = as_written(adata, rest["layer"], rest["use_raw"], rest["gene_symbols"])
+        write_loom(matrix, adata.obs_names, loom)
+    checkpoint.unlink()
+
+    n_tfs, n_targets, r2 = edges["TF"].nunique(), edges["target"].nunique(), targets["r2"]
+    click.echo(
+        f"Wrote {output}: {len(edges):,} edges, {n_tfs:,} regulators, {n_targets:,} targets.\n"
+        f"The regulators explain more than 1% of the variance of {(r2 > 0.01).sum():,} targets, "
+        f"and more than 10% of that of {(r2 > 0.1).sum():,}."
+    )
+
+
+def _read_inputs(data: Path, rest: dict[str, Any]) -> tuple["AnnData", dict[str, Any]]:
+    """The cells and the lists of genes. The options that only say how to read them are removed."""
     from gpuforest.data.genes import gene_names
     from gpuforest.io.errors import explained
     from gpuforest.io.lists import fields_in
-    from gpuforest.io.writing import write_table
 
     lists = {role: path for role, path in take(rest, "regulators", "targets").items() if path}
     mentioned: set[str] = set()
@@ -53,16 +103,7 @@ def network(data: Path, output: Path, force: bool, quiet: bool, **rest: Any) -> 
     adata = gpuforest.read_cells(data, genes=mentioned, **take(rest, "genes_in", "genome"))
     var = adata.raw.var if rest["use_raw"] and adata.raw is not None else adata.var
     genes = gene_names(var, rest["gene_symbols"]).dropna()
-    rest |= {role: _read_list(path, genes) for role, path in lists.items()}
-
-    checkpoint = output.with_name(f"{output.name}.checkpoint")
-    edges = gpuforest.infer_network(adata, checkpoint=checkpoint, verbose=0 if quiet else 2, **rest)
-    write_table(edges, output, digits=8)
-    checkpoint.unlink()
-    n_tfs, n_targets = edges["TF"].nunique(), edges["target"].nunique()
-    click.echo(
-        f"Wrote {output}: {len(edges):,} edges, {n_tfs:,} regulators, {n_targets:,} targets."
-    )
+    return adata, {role: _read_list(path, genes) for role, path in lists.items()}
 
 
 def _read_list(path: Path, genes: "pd.Index") -> list[str]:

@@ -4,6 +4,8 @@ import time
 from pathlib import Path
 
 import anndata
+import h5py
+import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
@@ -30,9 +32,9 @@ def read_as_pyscenic(path="edges.tsv", separator="\t"):
     return pd.read_csv(path, sep=separator, dtype={0: str, 1: str, 2: float}, keep_default_na=False)
 
 
-def assert_expected(found, table=None, n_trees=5):
+def assert_expected(found, table=None, n_trees=5, **more):
     table = expression() if table is None else table
-    expected = gpuforest.infer_network(table, REGULATORS, None, n_trees, backend="cpu", n_jobs=1)
+    expected = gpuforest.infer_network(table, REGULATORS, None, n_trees, n_jobs=1, **more)
     pd.testing.assert_frame_equal(found, expected, check_dtype=False, rtol=1e-7)
 
 
@@ -45,6 +47,56 @@ def test_it_writes_what_pyscenic_reads_and_replaces_nothing():
     assert run(COMMAND.replace(".tsv", ".csv")).exit_code == 0
     assert_expected(read_as_pyscenic("edges.csv", ","))
     assert "must end in .csv or .tsv" in run(COMMAND.replace(".tsv", ".h5ad")).stderr
+
+
+@pytest.mark.parametrize("method", ["grnboost2", "genie3"])
+def test_it_says_what_went_and_how_well_targets_are_predicted(method):
+    table = expression().assign(rare=np.arange(150) < 20).astype(np.float32)
+    anndata.AnnData(table).write_h5ad("cells.h5ad")
+    result = run(f"{COMMAND}0 --method {method} --min-cells 21 --scores scores.csv")
+    assert "Left out 1 of 9 targets" in result.stderr
+    assert "more than 10% of that of 3." in result.stdout
+    assert_expected(read_as_pyscenic(), n_trees=50, method=method)
+    scores = pd.read_csv("scores.csv", index_col="target")
+    assert set(scores.index[:3]) == {"A", "B", "C"}
+    assert scores.loc["rare", "n_cells"] == 20 and np.isnan(scores.loc["rare", "r2"])
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("--scores edges.tsv", "a file of its own"),
+        ("--scores scores.xlsx", "must end in .csv or .tsv"),
+        ("--loom matrix.h5ad", "must end in .loom"),
+        ("--loom cells.h5ad --force", "is an input"),
+    ],
+)
+def test_a_wrong_output_is_refused_before_the_work(option, message):
+    assert message in run(f"{COMMAND} {option}").stderr
+    assert not list(Path().glob("edges*"))
+
+
+def test_the_loom_file_has_the_values_and_the_names_of_the_edges(monkeypatch):
+    table = expression().rename(columns={"A": "-A"})
+    cells = anndata.AnnData(table.assign(again=1).astype(np.float32))
+    cells.var["symbol"], cells.var_names = [*table, "B"], [f"ENSG{i}" for i in range(9)]
+    cells.layers["counts"], cells.X = cells.X, np.zeros(cells.shape)
+    cells.write_h5ad("cells.h5ad")
+    monkeypatch.setattr("gpuforest.budget.BLOCK_ENTRIES", 300)
+    assert run(f"{COMMAND} --gene-symbols symbol --layer counts --loom used.loom").exit_code == 0
+
+    with h5py.File("used.loom") as file:  # as pySCENIC reads it
+        names = (file[name].asstr()[:] for name in ("col_attrs/CellID", "row_attrs/Gene"))
+        used = pd.DataFrame(file["matrix"][:].T, *names)
+    expected = table.assign(B=table["B"] + 1).rename(columns={"-A": "'-A"})
+    pd.testing.assert_frame_equal(used, expected, check_like=True)
+    assert set(read_as_pyscenic()["target"]) == set(used)
+
+
+def test_a_loom_file_gives_the_same_edges():
+    run(f"{COMMAND} --loom cells.loom")
+    assert run(f"{COMMAND.replace('h5ad', 'loom')} --force").exit_code == 0
+    assert_expected(read_as_pyscenic())
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,1 @@
-"""Gene regulatory networks, by GENIE3: a regression forest for each target gene."""
+"""Gene regulatory networks, by GRNBoost2 or GENIE3: a regression for each target gene."""

@@ -1,18 +1,19 @@
 """The file in which a run keeps its finished targets, so that it can resume after being killed.
 
 A line of JSON describes the run. A record for each target follows, in the order of the work:
-its importances as little-endian float64, and their CRC-32.
+its importances and its R² as little-endian float64, and their CRC-32.
 """
 
 import json
-import os
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gpuforest.files import StrPath, naming_full_disk, replacing
+from gpuforest.tools.network.targets import Fit
 
 _MAGIC = b"gpuforest network checkpoint 1\n"
 _CRC_BYTES = 4
@@ -21,7 +22,7 @@ _CRC_BYTES = 4
 class Checkpoint:
     def __init__(self, path: StrPath, run: dict[str, Any], n_regulators: int) -> None:
         """Start a file, or check that an existing one is of this `run`."""
-        self.path, self.record_bytes = Path(path), 8 * n_regulators + _CRC_BYTES
+        self.path, self.record_bytes = Path(path), 8 * (n_regulators + 1) + _CRC_BYTES
         if not self.path.exists():
             with replacing(path) as scratch:
                 scratch.write_bytes(_MAGIC + json.dumps(run).encode() + b"\n")
@@ -39,24 +40,21 @@ class Checkpoint:
                 "Repeat the earlier run as it was, or delete that file to start afresh."
             )
 
-    def read_into(self, table: np.ndarray) -> int:
-        """Fill the rows of the finished targets and count them. A torn record ends the count."""
+    def read(self) -> Iterator[Fit]:
+        """The finished targets, up to the first record that is torn or damaged."""
         with self.path.open("rb") as file:
             file.seek(self.start)
-            for number, row in enumerate(table):
-                record = file.read(self.record_bytes)
-                values = record[:-_CRC_BYTES]
-                if len(record) < self.record_bytes or record != _sealed(values):
-                    return number
-                row[:] = np.frombuffer(values, "<f8")
-        return len(table)
+            while len(record := file.read(self.record_bytes)) == self.record_bytes:
+                if record != _sealed(record[:-_CRC_BYTES]):
+                    return
+                values = np.frombuffer(record[:-_CRC_BYTES], "<f8")
+                yield Fit(values[:-1], values[-1])
 
-    def write(self, number: int, row: np.ndarray) -> None:
+    def write(self, number: int, fit: Fit) -> None:
+        """With no fsync, which can outlast a target. A power cut loses only the last records."""
         with naming_full_disk(self.path), self.path.open("rb+") as file:
             file.seek(self.start + number * self.record_bytes)
-            file.write(_sealed(row.astype("<f8").tobytes()))
-            file.flush()
-            os.fsync(file.fileno())
+            file.write(_sealed(np.append(fit.importance, fit.r2).astype("<f8").tobytes()))
 
 
 def _sealed(values: bytes) -> bytes:

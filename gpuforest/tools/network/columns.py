@@ -20,6 +20,7 @@ class Survey(NamedTuple):
     """What one pass shows of some genes."""
 
     n_values: pd.Series  # that are not zero
+    n_cells: pd.Series  # in which the gene is seen
     varies: pd.Series
     digest: str
 
@@ -52,9 +53,13 @@ def find(matrix: GeneMatrix, listed: Iterable[str] | None, role: str) -> pd.Inde
 
 
 def survey(matrix: GeneMatrix, genes: pd.Index) -> Survey:
-    """Also checks every value, so that no target can fail hours later."""
-    n_values = np.zeros(len(genes), np.int64)
-    low, high = np.full((2, len(genes)), [[np.inf], [-np.inf]])
+    """Also checks every value, so that no target can fail hours later.
+
+    A gene is seen where it is not zero. If it has no zeros but a lowest value that repeats, scaling
+    has moved its zeros there: (0, 0, 0, 2) and (-0.6, -0.6, -0.6, 1.7) are both seen once.
+    """
+    n_values, n_lowest = np.zeros((2, len(genes)), np.int64)
+    lowest = np.full(len(genes), np.inf, np.float32)  # of the values that are not zero
     digests = [hashlib.sha256() for _ in range(3)]  # apart, so block sizes cannot matter
     for block in map(narrowed, matrix.blocks(genes)):
         if not (is_finite := np.isfinite(block.data)).all():
@@ -62,14 +67,57 @@ def survey(matrix: GeneMatrix, genes: pd.Index) -> Survey:
                 f"The gene {genes[block.indices[is_finite.argmin()]]!r} has a missing or "
                 "infinite value. Fill it in, or leave out the gene or the cell."
             )
-        n_values += np.bincount(block.indices, minlength=len(genes))
-        low = np.minimum(low, block.min(axis=0).toarray().ravel())
-        high = np.maximum(high, block.max(axis=0).toarray().ravel())
-        arrays = np.diff(block.indptr).astype("i4"), block.indices.astype("i4"), block.data
+        block.eliminate_zeros()  # which were too small for float32
+        gene, earlier = block.indices, lowest.copy()
+        np.minimum.at(lowest, gene, block.data)
+        n_lowest[lowest < earlier] = 0
+        n_lowest += np.bincount(gene[block.data == lowest[gene]], minlength=len(genes))
+        n_values += np.bincount(gene, minlength=len(genes))
+        arrays = np.diff(block.indptr).astype("i4"), gene.astype("i4"), block.data
         for digest, array in zip(digests, arrays, strict=True):
             digest.update(array.tobytes())
+
+    varies = (n_values > 0) & (n_lowest < matrix.n_cells)
+    is_shifted = varies & (n_values == matrix.n_cells) & (n_lowest > 1)
+    n_cells = n_values - n_lowest * is_shifted
     joined = "".join(digest.hexdigest() for digest in digests)
-    return Survey(pd.Series(n_values, genes), pd.Series(low < high, genes), joined)
+    return Survey(
+        pd.Series(n_values, genes), pd.Series(n_cells, genes), pd.Series(varies, genes), joined
+    )
+
+
+def common(genes: pd.Index, seen: Survey, min_cells: int, role: str) -> pd.Index:
+    """Those that are seen in at least `min_cells` cells. A warning counts the others."""
+    is_rare = seen.n_cells[genes].to_numpy() < min_cells
+    if is_rare.all():
+        raise ValueError(
+            f"The network can have no edges: each of the {role}, such as {examples(genes)}, is "
+            f"seen in fewer than {min_cells:,} cells. Lower min_cells (--min-cells)."
+        )
+    if is_rare.any():
+        warnings.warn(
+            f"Left out {is_rare.sum():,} of {len(genes):,} {role}, such as "
+            f"{examples(genes[is_rare])}, that are seen in fewer than {min_cells:,} cells. "
+            "min_cells (--min-cells) sets that limit.",
+            stacklevel=3,
+        )
+    return genes[~is_rare]
+
+
+def predictable(genes: pd.Index, tfs: pd.Index, seen: Survey) -> pd.Index:
+    """The targets that can have an edge. Those that are regulators come first, to share batches."""
+    usable = tfs[seen.varies[tfs]]
+    can = seen.varies[genes].to_numpy() & (len(usable) > genes.isin(usable))
+    if not can.all():
+        problem = (
+            f"{sum(~can):,} of {len(genes):,} targets, such as {examples(genes[~can])}, can have "
+            "no edges: each is the same in all cells, or has no regulator but itself."
+        )
+        if not can.any():
+            raise ValueError(problem)
+        warnings.warn(problem, stacklevel=3)
+    is_tf = genes.isin(tfs)
+    return genes[can & is_tf].append(genes[can & ~is_tf])
 
 
 def each_gene(matrix: GeneMatrix, n_values: pd.Series) -> Iterator[sp.csr_array]:

@@ -1,81 +1,108 @@
-"""GENIE3's forests: one for each target, of which only the importances are kept."""
+"""GENIE3 (Huynh-Thu et al. 2010): a random forest for each target."""
 
-import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from gpuforest.engine import costs
-from gpuforest.engine.matrices import Source, binned_size, density, n_rows
+from gpuforest.engine.matrices import Source, binned_size, density
+from gpuforest.engine.out_of_bag import OutOfBag
 from gpuforest.engine.plan import ANY_DEPTH, Plan
 from gpuforest.engine.sampling import Bags, tree_seeds
+from gpuforest.engine.summaries import Advance, Forests, forests_in_a_batch, summaries_of
+from gpuforest.engine.training import Trainer
 from gpuforest.estimators.parameters import shape_of_trees
 from gpuforest.model.forest import Forest
+from gpuforest.tools.network.targets import Fit, Settings, Target, values_of
 
-
-class Settings(NamedTuple):
-    n_estimators: int
-    max_features: Any
-    min_samples_leaf: Any
-    max_bins: int
-    random_state: int
-
-
-class Target(NamedTuple):
-    name: str
-    values: sp.csr_array  # (1, cells)
-    as_regulator: int  # its number among the regulators, or -1
+_N_TREES = 1000
+_SCORED_TREES = 50  # that give a target's R². Scoring a tree takes half as long as growing it
 
 
 class Genie3(NamedTuple):
-    """A `Design` for `summarize_forests`."""
+    """The `Work` of `engine.summaries`."""
 
     settings: Settings
+    n_cells: int
     n_regulators: int
+
+    @property
+    def n_trees(self) -> int:
+        return self.settings.n_estimators or _N_TREES
+
+    @property
+    def most_edges(self) -> int:
+        """Of one target."""
+        return self.n_regulators
+
+    def batch_size(self, trainer: Trainer) -> int:
+        return forests_in_a_batch(trainer, self.n_trees)
+
+    def run(self, trainer: Trainer, targets: list[Target], advance: Advance) -> Iterator[Fit]:
+        first = _Trees(self, 0, min(_SCORED_TREES, self.n_trees))
+        plan = first.plan(targets)
+        scored = OutOfBag(trainer, plan)
+        totals = list(
+            summaries_of(first, targets, plan, scored.parts(), self.n_regulators, advance)
+        )
+        rest: Iterable[Any] = np.zeros(len(targets))
+        if first.stop < self.n_trees:
+            rest = Forests(_Trees(self, first.stop, self.n_trees)).run(trainer, targets, advance)
+        for number, more in enumerate(rest):
+            total = totals[number] + more
+            yield Fit(total / (total.sum() or 1.0), scored.r2(number))
+
+    def job(self, regulators: Source, n_targets: int) -> costs.Job:
+        (max_features,) = self.shape(self.n_regulators)["max_features"]
+        matrix = binned_size(regulators), self.n_cells, density(regulators)
+        return costs.of_growing(*matrix, max_features, ANY_DEPTH, n_targets * self.n_trees)
+
+    def shape(self, n_usable: int) -> dict[str, Any]:
+        """Of a tree that may use so many regulators."""
+        max_features = self.settings.max_features
+        parameters = {
+            "max_features": "sqrt" if max_features == "auto" else max_features,
+            "min_samples_leaf": self.settings.min_samples_leaf or 1,
+            "max_depth": None,
+        }
+        return shape_of_trees(parameters, self.n_cells, n_usable, 0, 1)
+
+
+class _Trees(NamedTuple):
+    """The `Design` of trees first to stop of each target's forest."""
+
+    method: Genie3
+    first: int
+    stop: int
     n_columns: int = 1
 
     @property
     def n_trees(self) -> int:
-        return self.settings.n_estimators
+        return self.stop - self.first
 
     def plan(self, targets: list[Target]) -> Plan:
-        values = sp.vstack([target.values for target in targets])
-        barred, n_cells = np.array([target.as_regulator for target in targets]), values.shape[1]
-        shapes = [self._shape(n_cells, self.n_regulators - (own >= 0)) for own in barred.tolist()]
-        seeds = [tree_seeds(self._seed(target.name), 0, self.n_trees) for target in targets]
+        method, barred = self.method, [target.as_regulator for target in targets]
+        shapes = [method.shape(method.n_regulators - (own >= 0)) for own in barred]
+        forest_seeds = [target.seed(method.settings.random_state) for target in targets]
+        seeds = [tree_seeds(seed, self.first, self.stop) for seed in forest_seeds]
         return Plan(
-            bags=Bags(np.concatenate(seeds), np.array([n_cells]), replace=True),
+            bags=Bags(np.concatenate(seeds), np.array([method.n_cells]), replace=True),
             criterion="squared_error",
-            targets=values.toarray().astype(np.float64),
+            targets=values_of(targets),
             target=np.repeat(np.arange(len(targets)), self.n_trees),
             barred_feature=np.repeat(barred, self.n_trees),
-            max_features=np.concatenate([shape["max_features"] for shape in shapes]),
-            min_leaf=np.concatenate([shape["min_leaf"] for shape in shapes]),
+            max_features=np.repeat([shape["max_features"] for shape in shapes], self.n_trees),
+            min_leaf=np.repeat([shape["min_leaf"] for shape in shapes], self.n_trees),
         )
 
     def summarize(self, target: Target, parts: Iterator[Forest]) -> np.ndarray:
-        """Each regulator's share of the decrease in impurity, with all trees counting alike."""
-        total = np.zeros(self.n_regulators)
+        """Each regulator's share of a tree's decrease in impurity, summed over the trees."""
+        total = np.zeros(self.method.n_regulators)
         for forest in parts:
             decrease = forest.impurity_decrease()
             (splits,) = np.nonzero(decrease)
             tree, decrease = forest.tree_of_node[splits], decrease[splits]
             # One by one in order of node, so that how the trees were grouped cannot matter.
             np.add.at(total, forest.feature[splits], decrease / np.bincount(tree, decrease)[tree])
-        return total / (total.sum() or 1.0)
-
-    def job(self, regulators: Source, n_targets: int) -> costs.Job:
-        max_features = self._shape(n_rows(regulators), self.n_regulators)["max_features"].mean()
-        matrix = binned_size(regulators), n_rows(regulators), density(regulators)
-        return costs.of_growing(*matrix, max_features, ANY_DEPTH, n_targets * self.n_trees)
-
-    def _shape(self, n_cells: int, n_usable: int) -> dict[str, Any]:
-        parameters = self.settings._asdict() | {"max_depth": None}
-        return shape_of_trees(parameters, n_cells, n_usable, 0, self.n_trees)
-
-    def _seed(self, name: str) -> int:
-        """From the name, so that a target's edges do not depend on which others are asked for."""
-        digest = hashlib.sha256(f"{self.settings.random_state} {name}".encode()).digest()
-        return int.from_bytes(digest[:8]) >> 1
+        return total

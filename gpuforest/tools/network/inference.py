@@ -2,55 +2,77 @@
 
 import hashlib
 import json
-import warnings
-from collections.abc import Iterable
-from contextlib import nullcontext
+from collections.abc import Generator, Iterable
+from contextlib import closing, nullcontext
 from importlib.metadata import version
-from numbers import Integral
+from itertools import islice
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils._param_validation import Interval, validate_parameter_constraints
+from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 
 from gpuforest.data.choice import as_written
+from gpuforest.data.matrix import GeneMatrix
 from gpuforest.distributed import growing_on
+from gpuforest.docstrings import shared_parameters
 from gpuforest.engine.matrices import as_source
 from gpuforest.engine.sampling import RowOrder
-from gpuforest.engine.summaries import summarize_forests
+from gpuforest.engine.summaries import in_batches
 from gpuforest.engine.training import training_on
 from gpuforest.estimators.base import TreeModel, training_backend
-from gpuforest.estimators.parameters import SPREADABLE
+from gpuforest.estimators.parameters import COUNT, SPREADABLE
 from gpuforest.files import StrPath
 from gpuforest.io.names import examples
 from gpuforest.limits import MAX_ROWS, at_most
 from gpuforest.progress import progress
 from gpuforest.tools.network.checkpoint import Checkpoint
-from gpuforest.tools.network.columns import each_gene, find, survey
-from gpuforest.tools.network.forests import Genie3, Settings, Target
-from gpuforest_kernels.host import free_host_bytes
+from gpuforest.tools.network.columns import Survey, common, each_gene, find, predictable, survey
+from gpuforest.tools.network.genie3 import Genie3
+from gpuforest.tools.network.grnboost2 import GrnBoost2
+from gpuforest.tools.network.results import Results
+from gpuforest.tools.network.targets import Fit, Settings, Target
 
 if TYPE_CHECKING:
     from anndata import AnnData
     from distributed import Client
 
-_EDGE_BYTES = 64  # at the peak, while the result is sorted
+Method = GrnBoost2 | Genie3
+METHODS: dict[str, type[Method]] = {"grnboost2": GrnBoost2, "genie3": Genie3}
+
+_MIN_CELLS = 30
+_WHOLE_NUMBER = Interval(Integral, 0, None, closed="left")
 _CONSTRAINTS = {
     **TreeModel._parameter_constraints,
-    **SPREADABLE,
-    "random_state": [Interval(Integral, 0, None, closed="left")],
+    "method": [StrOptions(set(METHODS))],
+    "min_cells": [_WHOLE_NUMBER, None],
+    "n_estimators": [COUNT, None],
+    "learning_rate": [Interval(Real, 0, 1, closed="right"), None],
+    "max_features": SPREADABLE["max_features"],
+    "min_samples_leaf": [*SPREADABLE["min_samples_leaf"], None],
+    "random_state": [_WHOLE_NUMBER],
 }
 
 
+@shared_parameters(
+    use_raw="Whether to read `.raw` in place of `X`.",
+    client="A Dask client or a scheduler's address, whose workers then share the targets.",
+    verbose="The progress bar shows never at 0, on a terminal at 1, and always at 2.",
+)
 def infer_network(
     data: "AnnData | pd.DataFrame",
     regulators: Iterable[str] | None = None,
     targets: Iterable[str] | None = None,
-    n_estimators: int = 1000,
+    n_estimators: int | None = None,
     random_state: int = 0,
     *,
-    max_features: int | float | str | None = "sqrt",
-    min_samples_leaf: int | float = 1,
+    method: str = "grnboost2",
+    min_cells: int | None = None,
+    return_scores: bool = False,
+    learning_rate: float | None = None,
+    max_features: int | float | str | None = "auto",
+    min_samples_leaf: int | float | None = None,
     max_bins: int = 64,
     layer: str | None = None,
     use_raw: bool = False,
@@ -60,94 +82,135 @@ def infer_network(
     client: "Client | str | None" = None,
     checkpoint: StrPath | None = None,
     verbose: int = 1,
-) -> pd.DataFrame:
-    """Rank the regulators of each gene by how well they predict it, as GENIE3 does.
+) -> "pd.DataFrame | tuple[pd.DataFrame, pd.DataFrame]":
+    """Rank the regulators of each gene by how well they predict it: the first step of SCENIC.
 
     Parameters
     ----------
     data
         Cells by genes: an AnnData, which may be backed, or a DataFrame with a column a gene.
+        The values are used as they are.
     regulators, targets
         Gene names. The default is all genes. A gene never predicts itself.
-    n_estimators, max_features, min_samples_leaf, max_bins
-        Of each target's forest, as in `RandomForestRegressor`.
-    layer, use_raw, gene_symbols
-        Use a layer or raw and not X; take the names from this column of var.
-    client
-        A Dask client, or a scheduler's address, whose workers share the targets.
+    n_estimators
+        The trees for each target: by default 60 for GRNBoost2, and 1,000 for GENIE3.
+    {random_state}
+    method
+        "grnboost2" boosts trees of depth 3. "genie3" grows a random forest of full depth, which
+        takes far longer.
+    min_cells
+        Regulators and targets that are seen in fewer cells are left out, and a warning counts
+        them. The default is 30, or a tenth of the cells if that is fewer. 0 keeps all genes.
+    return_scores
+        Whether also to return how well each target is predicted.
+    learning_rate
+        The share of each tree's prediction that GRNBoost2 takes, by default 0.03.
+    max_features
+        How many regulators a split chooses among: a number, a share, "sqrt", "log2", or None for
+        all. "auto" is "sqrt" for GENIE3. For GRNBoost2 it is a tenth, but at least 30 or half.
+    min_samples_leaf
+        The fewest cells in a leaf, as a number or a share. The default is 1 for GENIE3. For
+        GRNBoost2 it is 20, or a twentieth of the cells if that is fewer.
+    max_bins
+        The most bins that a regulator's values are divided into, up to 255.
+    {layer} {use_raw} {gene_symbols} {backend} {n_jobs} {client}
     checkpoint
         A file that keeps each finished target. A later call with the same data and settings
         resumes from it.
+    {verbose}
 
     Returns
     -------
-    The columns TF, target and importance, strongest first. A target's importances sum to 1, and
-    those of zero are left out.
+    edges : DataFrame
+        The columns `TF`, `target` and `importance`, strongest first, as pySCENIC takes them.
+        Importances of zero are left out. Under GENIE3, a target's importances sum to 1. Under
+        GRNBoost2, their sum is larger the better the target is predicted.
+    scores : DataFrame
+        Only with `return_scores`. For each `target`, the `n_cells` in which it is seen, and as
+        `r2` the share of its variance that is explained in cells that a tree did not draw. That
+        is missing for a target that was left out.
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> import scanpy as sc
+    >>> cells = sc.datasets.pbmc68k_reduced().raw.to_adata()
+    >>> edges, scores = gpuforest.infer_network(
+    ...     cells, ["SPI1", "IRF8", "ID2", "FOS"], ["LYZ", "NKG7"], return_scores=True
+    ... )
+    >>> edges.loc[0, ["TF", "target"]].tolist()
+    ['SPI1', 'LYZ']
+    >>> scores["target"].tolist()
+    ['LYZ', 'NKG7']
     """
-    settings = Settings(n_estimators, max_features, min_samples_leaf, max_bins, random_state)
+    settings = Settings(
+        n_estimators, learning_rate, max_features, min_samples_leaf, max_bins, random_state
+    )
+    choices = {"method": method, "min_cells": min_cells, **settings._asdict()}
     others = {"backend": backend, "n_jobs": n_jobs, "verbose": verbose}
-    validate_parameter_constraints(_CONSTRAINTS, settings._asdict() | others, "infer_network")
+    validate_parameter_constraints(_CONSTRAINTS, choices | others, "infer_network")
+    if method == "genie3" and learning_rate is not None:
+        raise ValueError('learning_rate is for method="grnboost2". GENIE3 has none.')
     matrix = as_written(data, layer, use_raw, gene_symbols)
     at_most(MAX_ROWS, matrix.n_cells, "cells")
     if matrix.n_cells < 2:
         raise ValueError(f"A network needs at least 2 cells, and the data has {matrix.n_cells}.")
-    tfs, genes = find(matrix, regulators, "regulators"), find(matrix, targets, "targets")
-    if (needed := _EDGE_BYTES * len(tfs) * len(genes)) > (free := free_host_bytes()):
-        raise MemoryError(
-            f"{len(tfs):,} regulators of {len(genes):,} targets need about {needed:,} bytes for "
-            f"the result, and {free:,} are free. Give a list of regulators, or fewer targets."
-        )
+    if min_cells is None:
+        min_cells = min(_MIN_CELLS, -(-matrix.n_cells // 10))
+    tfs, wanted = find(matrix, regulators, "regulators"), find(matrix, targets, "targets")
 
     with nullcontext() if client is None else growing_on(client):
-        seen = survey(matrix, tfs.union(genes))
-        genes = _predictable(genes, tfs, seen.varies)
-        table, n_done, saved = np.zeros((len(genes), len(tfs))), 0, None
-        if checkpoint is not None:
-            saved = Checkpoint(checkpoint, _describe(seen.digest, tfs, genes, settings), len(tfs))
-            n_done = saved.read_into(table)
-
-        if len(left := genes[n_done:]):
-            features, order = (
-                as_source(matrix.features(tfs)),
-                RowOrder(np.ones(matrix.n_cells, bool)),
+        seen = survey(matrix, tfs.union(wanted))
+        if not seen.varies[tfs].any():
+            raise ValueError(
+                f"No regulator varies between the cells. They include {examples(tfs)}."
             )
-            design = Genie3(settings, len(tfs))
-            chosen = training_backend.get()(backend, n_jobs, design.job(features, len(left)))
-            work = map(Target, left, each_gene(matrix, seen.n_values[left]), tfs.get_indexer(left))
-            task = f"Resuming after {n_done:,} of" if n_done else "Growing forests for"
-            n_trees = len(left) * n_estimators
-            with (
-                training_on(chosen, features, order, max_bins, n_jobs=n_jobs) as trainer,
-                progress(n_trees, f"{task} {len(genes):,} targets", "tree", verbose) as bar,
-            ):
-                bar.mininterval, bar.smoothing = 1, 0  # a run may take days, and go to a log
-                rows = summarize_forests(trainer, design, work, len(left), bar.update)
-                for number, row in enumerate(rows, n_done):
-                    table[number] = row
-                    if saved is not None:
-                        saved.write(number, row)
-    return _edges(table, tfs, genes)
+        tfs = common(tfs, seen, min_cells, "regulators")
+        genes = predictable(common(wanted, seen, min_cells, "targets"), tfs, seen)
+        work = METHODS[method](settings, matrix.n_cells, len(tfs))
+        results, saved = Results(tfs, genes, work.most_edges), None
+        if checkpoint is not None:
+            saved = Checkpoint(checkpoint, _describe(seen.digest, tfs, genes, choices), len(tfs))
+            for fit in islice(saved.read(), len(genes)):
+                results.add(fit)
+        with closing(_fit_the_rest(work, matrix, seen, results, backend, n_jobs, verbose)) as fits:
+            for fit in fits:
+                if saved is not None:
+                    saved.write(len(results), fit)
+                results.add(fit)
+    edges = results.edges()
+    return (edges, results.scores(seen.n_cells[wanted])) if return_scores else edges
 
 
-def _predictable(genes: pd.Index, tfs: pd.Index, varies: pd.Series) -> pd.Index:
-    """The targets that can have an edge. Those that are regulators come first, to share batches."""
-    usable = tfs[varies[tfs]]
-    if usable.empty:
-        raise ValueError(f"No regulator varies between the cells. They include {examples(tfs)}.")
-    can = varies[genes].to_numpy() & (len(usable) > genes.isin(usable))
-    if not can.all():
-        problem = (
-            f"{sum(~can):,} of {len(genes):,} targets, such as {examples(genes[~can])}, can have "
-            "no edges: each is the same in all cells, or has no regulator but itself."
-        )
-        if not can.any():
-            raise ValueError(problem)
-        warnings.warn(problem, stacklevel=3)
-    is_tf = genes.isin(tfs)
-    return genes[can & is_tf].append(genes[can & ~is_tf])
+def _fit_the_rest(
+    work: Method,
+    matrix: GeneMatrix,
+    seen: Survey,
+    results: Results,
+    backend: str,
+    n_jobs: int | None,
+    verbose: int,
+) -> Generator[Fit, None, None]:
+    """The targets that `results` still lacks, in order."""
+    tfs, n_done = results.regulators, len(results)
+    if (left := results.targets[n_done:]).empty:
+        return
+    features, order = as_source(matrix.features(tfs)), RowOrder(np.ones(matrix.n_cells, bool))
+    chosen = training_backend.get()(backend, n_jobs, work.job(features, len(left)))
+    targets = map(Target, left, each_gene(matrix, seen.n_values[left]), tfs.get_indexer(left))
+    task = f"Resuming after {n_done:,} of" if n_done else "Growing trees for"
+    title = f"{task} {len(results.targets):,} targets"
+    with (
+        training_on(chosen, features, order, work.settings.max_bins, n_jobs=n_jobs) as trainer,
+        progress(len(left) * work.n_trees, title, "tree", verbose) as bar,
+    ):
+        bar.mininterval, bar.smoothing = 1, 0  # a run may take days, and go to a log
+        yield from in_batches(trainer, work, targets, len(left), bar.update)
 
 
-def _describe(digest: str, tfs: pd.Index, genes: pd.Index, settings: Settings) -> dict[str, Any]:
+def _describe(
+    digest: str, tfs: pd.Index, genes: pd.Index, choices: dict[str, Any]
+) -> dict[str, str]:
     """All that the result depends on. The hardware is no part of that."""
 
     def hashed(names: pd.Index) -> str:
@@ -158,16 +221,5 @@ def _describe(digest: str, tfs: pd.Index, genes: pd.Index, settings: Settings) -
         "regulators": hashed(tfs),
         "targets": hashed(genes),
         "version of gpuforest": version("gpuforest"),
-        **{name: str(value) for name, value in settings._asdict().items()},
+        **{name: str(value) for name, value in choices.items()},
     }
-
-
-def _edges(table: np.ndarray, tfs: pd.Index, genes: pd.Index) -> pd.DataFrame:
-    """Ties stand in order of target, and then of regulator."""
-    by_name = genes.argsort()
-    genes, values = genes[by_name], table[by_name].ravel()
-    edges = np.argsort(-values, kind="stable")[: np.count_nonzero(values)]
-    if not len(edges):
-        raise ValueError("No tree found a split, so there are no edges. Are there too few cells?")
-    target, tf = np.divmod(edges, len(tfs))
-    return pd.DataFrame({"TF": tfs[tf], "target": genes[target], "importance": values[edges]})

@@ -1,0 +1,55 @@
+"""The finished targets of a run, and the tables that are made of them."""
+
+import numpy as np
+import pandas as pd
+
+from gpuforest.tools.network.targets import Fit
+from gpuforest_kernels.host import free_host_bytes
+
+_EDGE_BYTES = 80  # at the peak, while the edges are sorted
+
+
+class Results:
+    """Only the importances that are not zero are kept."""
+
+    def __init__(self, regulators: pd.Index, targets: pd.Index, most_edges: int) -> None:
+        """Refuse at once what would not fit at the end, if each target had `most_edges`."""
+        if (needed := _EDGE_BYTES * most_edges * len(targets)) > (free := free_host_bytes()):
+            raise MemoryError(
+                f"{len(regulators):,} regulators of {len(targets):,} targets need about "
+                f"{needed:,} bytes for the result, and {free:,} are free. Give a list of "
+                "regulators, or fewer targets."
+            )
+        self.regulators, self.targets = regulators, targets
+        self._regulator: list[np.ndarray] = []
+        self._importance: list[np.ndarray] = []
+        self._r2: list[float] = []
+
+    def __len__(self) -> int:
+        return len(self._r2)
+
+    def add(self, fit: Fit) -> None:
+        """That of the next target."""
+        self._regulator.append(np.flatnonzero(fit.importance).astype(np.int32))
+        self._importance.append(fit.importance[self._regulator[-1]])
+        self._r2.append(fit.r2)
+
+    def edges(self) -> pd.DataFrame:
+        """Strongest first. Ties stand in order of target, and then of regulator."""
+        by_name = self.targets.argsort().astype(np.int32)
+        importance = np.concatenate([self._importance[i] for i in by_name])
+        if not len(importance):
+            raise ValueError(
+                "No tree found a split, so there are no edges. Are there too few cells?"
+            )
+        order = np.argsort(-importance, kind="stable")
+        regulator = np.concatenate([self._regulator[i] for i in by_name])[order]
+        target = by_name.repeat([len(self._regulator[i]) for i in by_name])[order]
+        names = {"TF": self.regulators[regulator], "target": self.targets[target]}
+        return pd.DataFrame(names | {"importance": importance[order]})
+
+    def scores(self, n_cells: pd.Series) -> pd.DataFrame:
+        """For the targets in the index, best first. Those that were left out have no R²."""
+        table = pd.DataFrame({"n_cells": n_cells}).assign(r2=pd.Series(self._r2, self.targets))
+        table = table.sort_values("r2", ascending=False, kind="stable")
+        return table.rename_axis("target").reset_index()
