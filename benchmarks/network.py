@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.metadata import version
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,6 +40,9 @@ class Problem(NamedTuple):
     cells: anndata.AnnData
     regulators: pd.Index
     targets: pd.Index
+
+
+Known = tuple[str, int, Problem, set[tuple[str, str]]]  # group, name and the true edges
 
 
 def ours(problem: Problem, **settings: Any) -> pd.DataFrame:
@@ -88,7 +92,8 @@ def main() -> None:
 @METHOD
 @click.option("--seed", default=0, show_default=True)
 @click.option("--peers/--no-peers", default=True, help="With GRNBoost2, also run the peers.")
-def accuracy(folder: Path, method: str, seed: int, peers: bool) -> None:
+@click.option("--simulated/--no-simulated", default=True, help="Also use simulated counts.")
+def accuracy(folder: Path, method: str, seed: int, peers: bool, simulated: bool) -> None:
     """Average precision and AUROC over all pairs of a regulator and another gene as its target."""
     contestants: dict[str, Callable[[Problem], pd.DataFrame]] = {
         "gpuforest": partial(ours, method=method, random_state=seed)
@@ -98,7 +103,7 @@ def accuracy(folder: Path, method: str, seed: int, peers: bool) -> None:
     if peers and method == "grnboost2" and is_installed("rustscenic"):
         contestants["rustscenic"] = rustscenic
     scores = {}
-    for group, number, problem, gold in _known_networks(folder):
+    for group, number, problem, gold in chain(_dream4(folder), _simulated() if simulated else ()):
         pairs = pd.MultiIndex.from_product(problem[1:])
         pairs = pairs[pairs.get_level_values(0) != pairs.get_level_values(1)]
         for name, infer in contestants.items():
@@ -111,7 +116,7 @@ def accuracy(folder: Path, method: str, seed: int, peers: bool) -> None:
         print(group, table.assign(mean=table.mean(axis=1)).round(3), sep="\n")
 
 
-def _known_networks(folder: Path) -> Iterator[tuple[str, int, Problem, set[tuple[str, str]]]]:
+def _dream4(folder: Path) -> Iterator[Known]:
     for number in range(1, 6):
         data, gold = (
             pd.read_csv(folder / f"dream4_multifactorial_net{number}_{part}.tsv", sep="\t")
@@ -119,6 +124,9 @@ def _known_networks(folder: Path) -> Iterator[tuple[str, int, Problem, set[tuple
         )
         problem = Problem(anndata.AnnData(data.rename(index=str)), data.columns, data.columns)
         yield "DREAM4", number, problem, set(gold.itertuples(index=False, name=None))
+
+
+def _simulated() -> Iterator[Known]:
     for n_cells in 500, 2_000, 8_000:
         counts, genes, edges = regulated_counts(n_cells, 100, 200, seed=n_cells)
         cells = anndata.AnnData(counts, var=pd.DataFrame(index=genes))

@@ -224,7 +224,7 @@ def test_what_is_left_out_is_named():
         ({"regulators": []}, "regulators is empty"),
         ({"regulators": "regulators.txt"}, "list of gene names"),
         ({"n_estimators": 0}, "n_estimators"),
-        ({"method": "GRNBoost"}, "'method' parameter .* 'grnboost2'"),
+        ({"method": "GRNBoost"}, "'method' parameter .*'grnboost2'"),
         ({"min_cells": 0.01}, "min_cells"),
         ({"min_cells": 151}, "each of the regulators, .* fewer than 151 cells"),
         ({"learning_rate": 0}, "learning_rate"),
