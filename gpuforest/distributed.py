@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import joblib
 import numpy as np
 
+from gpuforest.docstrings import shared_parameters
 from gpuforest.engine import backends
 from gpuforest.engine.costs import Job
 from gpuforest.estimators.base import training_backend
@@ -33,20 +34,68 @@ Work = Callable[[Backend, Any, Any, Any], Any]  # of (backend, binned, common, i
 _RANGE_ROWS = 1 << 25  # summed over the trees of a range, which a worker holds until it is sent
 _WORKER_WAIT = 600  # seconds for a cluster's first worker to arrive
 _RESENDS = 3
+_CLIENT = "A Dask client, or the address of a scheduler."
 
 
-def fit(estimator: Estimator, X: Any, y: Any, *, client: "Client | str", **more: Any) -> Estimator:
-    """As `estimator.fit(X, y, **more)`, with the trees grown by a cluster's workers.
+@shared_parameters(client=_CLIENT)
+def fit(
+    estimator: Estimator, X: Any, y: Any, *, client: "Client | str", **fit_params: Any
+) -> Estimator:
+    """Fit an estimator, with its trees grown by a cluster's workers.
 
-    The result equals one machine's, bit for bit. `client` may also be a scheduler's address.
+    Parameters
+    ----------
+    estimator
+        One of gpuforest's, or a pipeline or a search that holds some.
+    X, y
+        As its `fit` takes them. Only this process reads them.
+    {client}
+    **fit_params
+        Further arguments of its `fit`, such as `sample_weight`.
+
+    Returns
+    -------
+    The estimator, fitted. It equals one that was fitted on one machine, bit for bit.
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> from distributed import Client
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = gpuforest.RandomForestClassifier(10, random_state=0)
+    >>> with Client(processes=False, protocol="tcp", dashboard_address=None) as client:
+    ...     gpuforest.distributed.fit(model, X, y, client=client).backend_
+    'dask'
     """
     with growing_on(client):
-        return estimator.fit(X, y, **more)  # type: ignore[attr-defined]
+        return estimator.fit(X, y, **fit_params)  # type: ignore[attr-defined]
 
 
 @contextmanager
+@shared_parameters(client=_CLIENT)
 def growing_on(client: "Client | str") -> Iterator[None]:
-    """Send the trees of every fit that this thread makes to a cluster, as in `gpuforest.train`."""
+    """Send the trees of every fit in a `with` block to a cluster, such as those of `train`.
+
+    Parameters
+    ----------
+    {client}
+
+    Returns
+    -------
+    A context manager, which holds for the thread that enters it.
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> from distributed import Client
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> with Client(processes=False, protocol="tcp", dashboard_address=None) as client:
+    ...     with gpuforest.distributed.growing_on(client):
+    ...         gpuforest.ExtraTreesClassifier(10).fit(X, y).backend_
+    'dask'
+    """
     # joblib's own workers, as in stacking or a grid search, would not know of the cluster.
     with _connected(client) as connected, joblib.parallel_config(backend="sequential"):
         _count_threads(connected)
