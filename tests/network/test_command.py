@@ -146,7 +146,7 @@ def test_a_killed_run_resumes():
     table = expression(400)
     table = table.join(pd.DataFrame({f"G{i}": table["C"] % (i + 2) for i in range(30)}))
     anndata.AnnData(table).write_h5ad("cells.h5ad")
-    command, checkpoint = f"{COMMAND}0", Path("edges.tsv.checkpoint")
+    command, checkpoint = f"{COMMAND} --trees 120", Path("edges.tsv.checkpoint")
     with subprocess.Popen([sys.executable, "-m", "gpuforest", *command.split()]) as process:
         while process.poll() is None and not (
             checkpoint.exists() and checkpoint.stat().st_size > 700
@@ -156,4 +156,4 @@ def test_a_killed_run_resumes():
     assert not Path("edges.tsv").exists()
     assert "other random_state" in run(f"{command} --seed 1 --force").stderr
     assert "Resuming after" in run(command).stderr
-    assert_expected(read_as_pyscenic(), table, 50)
+    assert_expected(read_as_pyscenic(), table, 120)
