@@ -3,13 +3,14 @@
 A kernel is made of up to a hundred small *steps*, which only compiled code calls. Left to itself,
 Numba optimises each step together with all the steps under it, three times over, and makes machine
 code of it that never runs. Here a step stops at LLVM's intermediate code, and the kernel that it
-ends up in is optimised once, as a whole. That halves the wait before a first fit.
+ends up in is optimised once, as a whole. That saves a third of the wait before a first fit.
 """
 
 import gc
 from collections.abc import Callable
 from typing import Any
 
+from llvmlite import binding
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
@@ -55,8 +56,12 @@ class _KernelLibrary(JITCodeLibrary):
         module.data_layout = self.codegen._data_layout
 
     def _optimize_final_module(self) -> None:
-        passes, builder = self.codegen._module_pass_manager()
-        passes.run(self._final_module, builder)
+        options = binding.create_pipeline_tuning_options(speed_level=3)
+        options.loop_vectorization, options.slp_vectorization = True, False
+        # Most loops of a small node run a few times. Unrolled, they mispredict more branches.
+        options.loop_unrolling = options.loop_interleaving = False
+        builder = binding.create_pass_builder(self.codegen._tm, options)
+        builder.getModulePassManager().run(self._final_module, builder)
 
 
 class _StepLibrary(_KernelLibrary):

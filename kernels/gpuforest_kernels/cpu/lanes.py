@@ -56,6 +56,11 @@ def _shuffle(builder: Any, a: Any, b: Any, picks: Any) -> Any:
     return builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), len(picks))(picks))
 
 
+def _deinterleaved(builder: Any, pairs: Any) -> list[Any]:
+    """The first members and the second members of eight pairs."""
+    return [_shuffle(builder, pairs, pairs, range(i, 2 * LANES, 2)) for i in (0, 1)]
+
+
 def _common(*kinds: Any) -> LanesType:
     elements = [getattr(kind, "element", kind) for kind in kinds]
     if any(isinstance(element, types.Float) for element in elements):
@@ -152,6 +157,16 @@ def _select(context: Any, condition: Any, a: Any, b: Any) -> Any:
     return _common(a, b)(condition, a, b), generate
 
 
+@intrinsic
+def _float32_of_bits(context: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        narrow = builder.trunc(operands[0], ir.VectorType(ir.IntType(32), LANES))
+        floats = builder.bitcast(narrow, ir.VectorType(ir.FloatType(), LANES))
+        return builder.fpext(floats, _vector(float64))
+
+    return FLOATS(INTS), generate
+
+
 def _with_lanes(primitive: Any, form: Callable[..., Any]) -> None:
     @overload(primitive, target="cpu", strict=False, jit_options=INLINED)
     def choose(*kinds: Any) -> Any:
@@ -161,6 +176,7 @@ def _with_lanes(primitive: Any, form: Callable[..., Any]) -> None:
 _with_lanes(primitives.mul, _in_floats("fmul"))
 _with_lanes(primitives.div, _in_floats("fdiv"))
 _with_lanes(primitives.as_float64, lambda a: a * 1.0)
+_with_lanes(primitives.float32_of_bits, lambda a: _float32_of_bits(a))
 _with_lanes(primitives.select, lambda condition, a, b: _select(condition, a, b))
 
 
@@ -243,7 +259,8 @@ def suffix_sums(context: Any, a: Any) -> Any:
     return INTS(INTS), generate
 
 
-# Memory. Arrays are contiguous, of 64-bit integers, indices are flat, and no bounds are checked.
+# Memory. Arrays are contiguous and, unless it says otherwise, of 64-bit integers. Indices are
+# flat, and no bounds are checked.
 
 
 def _pointer(context: Any, builder: Any, kind: Any, operands: Any, length: int) -> Any:
@@ -260,6 +277,43 @@ def load(context: Any, array: Any, index: Any) -> Any:
     return INTS(array, int64), generate
 
 
+def _gathered(context: Any, builder: Any, kind: Any, operands: Any, element: Any) -> Any:
+    """Eight plain loads, which were quicker than the processor's own instruction for gathering."""
+    vector = ir.VectorType(element, LANES)(ir.Undefined)
+    for lane in map(ir.IntType(32), range(LANES)):
+        index = builder.extract_element(operands[1], lane)
+        pointer = address(context, builder, kind, operands[0], index)
+        own = builder.load(builder.bitcast(pointer, element.as_pointer()), align=4)
+        vector = builder.insert_element(vector, own, lane)
+    return vector
+
+
+@intrinsic
+def gather(context: Any, array: Any, index: Any) -> Any:
+    """The element at each lane's index, from an array of int32 or of float32."""
+    result = _common(array.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        narrow = _gathered(context, builder, array, operands, context.get_data_type(array.dtype))
+        widen = builder.fpext if result == FLOATS else builder.sext
+        return widen(narrow, _vector(result.element))
+
+    return result(array, INTS), generate
+
+
+@intrinsic
+def gather_two(context: Any, array: Any, index: Any) -> Any:
+    """From an array of int32, the element at each lane's index and the one after it."""
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        both = _gathered(context, builder, array, operands, ir.IntType(64))
+        both = builder.bitcast(both, ir.VectorType(ir.IntType(32), 2 * LANES))
+        members = [builder.sext(own, _vector(int64)) for own in _deinterleaved(builder, both)]
+        return context.make_tuple(builder, signature.return_type, members)
+
+    return types.UniTuple(INTS, 2)(array, INTS), generate
+
+
 @intrinsic
 def store(context: Any, array: Any, index: Any, value: Any) -> Any:
     """`value` may be a scalar."""
@@ -272,13 +326,29 @@ def store(context: Any, array: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
+def store_where(context: Any, array: Any, index: Any, value: Any, mask: Any) -> Any:
+    """Store the lanes that a mask picks side by side, and return their number.
+
+    The rest of the eight elements get values that mean nothing.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        vector, mask = operands[2:]
+        name = f"llvm.experimental.vector.compress.v{LANES}i64"
+        packed = call(builder, name, vector.type, vector, mask, vector)
+        builder.store(packed, _pointer(context, builder, array, operands, LANES), align=8)
+        return builder.zext(builder.ctpop(builder.bitcast(mask, ir.IntType(LANES))), ir.IntType(64))
+
+    return int64(array, int64, INTS, MASK), generate
+
+
+@intrinsic
 def load_pairs(context: Any, array: Any, index: Any) -> Any:
     """Of eight adjacent pairs, the first members and the second members."""
 
     def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
         both = builder.load(_pointer(context, builder, array, operands, 2 * LANES), align=8)
-        members = [_shuffle(builder, both, both, range(i, 2 * LANES, 2)) for i in (0, 1)]
-        return context.make_tuple(builder, signature.return_type, members)
+        return context.make_tuple(builder, signature.return_type, _deinterleaved(builder, both))
 
     return types.UniTuple(INTS, 2)(array, int64), generate
 

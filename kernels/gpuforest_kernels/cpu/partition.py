@@ -41,8 +41,9 @@ def partition(
     order = feature_order(settings.seed, len(columns.top), settings.barred_feature)
     feature = feature_at(order, remainder(offset + candidate * stride, settings.n_usable))
     first_right, missing_left, is_left_heavier = sides_of(split)
-    prefetch(bins.low, bins.start[feature] + first_right)
-    prefetch(bins.high, bins.start[feature] + first_right)
+    for likely in i64(0), first_right >> 1, first_right:  # the edges that the threshold will need
+        prefetch(bins.low, bins.start[feature] + likely)
+        prefetch(bins.high, bins.start[feature] + likely)
     items = items[: len(rows)]
     _list_bins(columns, by_row, feature, rows, items)
     recoding.recode_categories(

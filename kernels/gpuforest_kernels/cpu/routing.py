@@ -1,40 +1,47 @@
 """Send rows down trees, a tile of rows and trees at a time.
 
-All pairs of row and tree in a tile take one step before any takes the next. Those steps do not
-depend on each other, so their cache misses overlap. A tile has as many rows as stay in cache, so
-that a tree is fetched once for all of them.
+All pairs of row and tree in a tile take one step, eight at a time, before any takes the next. Those
+steps do not depend on each other, so their cache misses overlap. A tile has as many rows as stay in
+cache, so that a tree is fetched once for all of them.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest_kernels.cpu.jit import inlined, kernel, prefetch, u
-from gpuforest_kernels.rules.primitives import i64
-from gpuforest_kernels.rules.routing import (
-    add_leaf_values,
-    child_is_leaf,
-    feature_of,
-    find_leaf,
-    goes_left,
-    is_skipped,
-    splits_before_child,
+from gpuforest_kernels.cpu.jit import inlined, kernel, lowest_bit, prefetch, u
+from gpuforest_kernels.cpu.lanes import (
+    LANES,
+    Lanes,
+    gather,
+    gather_two,
+    lane_bits,
+    lane_numbers,
+    load,
+    store,
+    store_where,
 )
-from gpuforest_kernels.tables import Array, Matrix, Trees
+from gpuforest_kernels.rules.primitives import float32_of_bits, select
+from gpuforest_kernels.rules.routing import add_leaf_values, feature_of, goes_left, is_skipped
+from gpuforest_kernels.tables import FEATURE, FLAG_BITS, NEXT_SPLIT, Array, Matrix, Trees
 
-_PAIRS = 1 << 11  # in a tile
+_PAIR_BITS = 11
+_PAIRS = 1 << _PAIR_BITS  # in a tile
 _VALUES = 1 << 18  # in a tile's rows, unless one row has more
 
 
 class Walk(NamedTuple):
-    """One thread's scratch space. A *pair* is tree * 2^row_bits + row, both counted in the tile."""
+    """One thread's scratch space. A *pair* is tree * 2^row_bits + row, both counted in the tile.
+
+    Splits are counted among those of all trees. The last four arrays are int64.
+    """
 
     row_bits: int
     values: Array  # float32 (rows * features): a sparse matrix's current rows, else zeros
-    split: Array  # uint64 (pairs): the one that the row has reached, among those of all trees
-    node: Array  # int64 (pairs): the same, or in the end its leaf, as a node of its tree
-    moving: Array  # uint32: the pairs that have not reached a leaf
-    entry: Array  # uint32: for each of those, where in the rows its next value is
+    moving: Array  # a list of split * _PAIRS + pair, for the pairs that have not reached a leaf
+    root: Array  # for each of those, its tree's first split
+    arrived: Array  # a list of ~result * _PAIRS + pair, for the others
+    result: Array  # by pair: its leaf, as a node of its tree or else among the leaves of all trees
 
 
 class Tile(NamedTuple):
@@ -42,6 +49,7 @@ class Tile(NamedTuple):
     n_rows: int
     first_tree: int
     n_trees: int
+    as_nodes: bool  # which kind of `Walk.result` is wanted
 
 
 def tile_rows(matrix: Matrix) -> int:
@@ -53,8 +61,7 @@ def tile_rows(matrix: Matrix) -> int:
 def new_walk(matrix: Matrix) -> Walk:
     n_rows, is_sparse = tile_rows(matrix), len(matrix.indices) == len(matrix.data)
     values = np.zeros(n_rows * matrix.n_features * is_sparse, np.float32)
-    split, node, moving = (np.empty(_PAIRS, kind) for kind in (np.uint64, np.int64, np.uint32))
-    return Walk(n_rows.bit_length() - 1, values, split, node, moving, moving.copy())
+    return Walk(n_rows.bit_length() - 1, values, *np.empty((4, _PAIRS + LANES), np.int64))
 
 
 @kernel
@@ -68,18 +75,22 @@ def route_rows(
     leaves: Array,
     totals: Array,
 ) -> None:
-    """Fill some rows of `leaves` and add to those of `totals`. Either may have no columns."""
-    is_dense = len(matrix.indices) < len(matrix.data)
-    n_trees, most_trees = len(trees.split_start) - 1, len(walk.node) >> walk.row_bits
+    """Fill some rows of `leaves` or, if that has no columns, add to those of `totals`."""
+    is_dense, as_nodes = len(matrix.indices) < len(matrix.data), leaves.shape[1] > 0
+    n_trees, most_trees = len(trees.split_start) - 1, _PAIRS >> walk.row_bits
     for first_row in range(first, stop, 1 << walk.row_bits):
         n_rows = min(1 << walk.row_bits, stop - first_row)
         values = matrix.data[matrix.indptr[first_row] :] if is_dense else walk.values
         if not is_dense:
             _spread(matrix, first_row, n_rows, True, walk.values)
         for first_tree in range(0, n_trees, most_trees):
-            tile = Tile(first_row, n_rows, first_tree, min(most_trees, n_trees - first_tree))
+            n_own = min(most_trees, n_trees - first_tree)
+            tile = Tile(first_row, n_rows, first_tree, n_own, as_nodes)
             _descend(trees, values, matrix.n_features, tile, _start(trees, skip, tile, walk), walk)
-            _record(trees, skip, tile, walk, leaves, totals)
+            if as_nodes:
+                _write_leaves(tile, walk, leaves)
+            else:
+                _add_votes(trees, skip, tile, walk, totals)
         if not is_dense:
             _spread(matrix, first_row, n_rows, False, walk.values)
 
@@ -95,14 +106,15 @@ def _spread(matrix: Matrix, first_row: int, n_rows: int, write: bool, values: Ar
 
 @inlined
 def _start(trees: Trees, skip: Array, tile: Tile, walk: Walk) -> int:
+    """Put the pairs at their roots, and return how many have to move. A root may be a leaf."""
     n_moving = 0
-    for tree in range(tile.n_trees):
-        number = tile.first_tree + tree
-        root, has_splits = trees.split_start[number], trees.split_start[number + 1]
+    for tree in range(tile.first_tree, tile.first_tree + tile.n_trees):
+        root, stop = trees.split_start[u(tree)], trees.split_start[u(tree + 1)]
         for row in range(tile.n_rows):
-            pair = tree << walk.row_bits | row
-            walk.split[u(pair)], walk.node[u(pair)], walk.moving[u(n_moving)] = root, 0, pair
-            n_moving += has_splits > root and not is_skipped(skip, tile.first_row + row, number)
+            pair = (tree - tile.first_tree) << walk.row_bits | row
+            walk.moving[u(n_moving)], walk.root[u(n_moving)] = root << _PAIR_BITS | pair, root
+            walk.result[u(pair)] = 0 if tile.as_nodes else root + tree
+            n_moving += stop > root and not is_skipped(skip, tile.first_row + row, tree)
     return n_moving
 
 
@@ -110,45 +122,80 @@ def _start(trees: Trees, skip: Array, tile: Tile, walk: Walk) -> int:
 def _descend(
     trees: Trees, values: Array, n_features: int, tile: Tile, n_moving: int, walk: Walk
 ) -> None:
-    """Two loops take turns, and each asks for the memory that the other will read."""
-    roots, row_mask = trees.split_start[tile.first_tree :], (1 << walk.row_bits) - 1
+    """Move all pairs down a step, take those that have reached a leaf off the list, and so on."""
+    moving, n_arrived = walk.moving, 0
     while n_moving:
-        for i in range(n_moving):
-            pair = walk.moving[u(i)]
-            entry = (pair & row_mask) * n_features + feature_of(trees, walk.split[pair])
-            prefetch(values, entry)
-            walk.entry[u(i)] = entry
-        n_arrived, n_moving = n_moving, 0
-        for i in range(n_arrived):
-            pair = walk.moving[u(i)]
-            split, root = walk.split[pair], roots[u(pair >> walk.row_bits)]
-            right = 1 - goes_left(trees, split, values[walk.entry[u(i)]])
-            child = root + splits_before_child(trees, split, right)
-            walk.split[pair], walk.node[pair] = child, 2 * (i64(split) - root) + 1 + right
-            prefetch(trees.splits, 3 * child)
-            walk.moving[u(n_moving)] = pair
-            n_moving += not child_is_leaf(trees, split, right)
+        store(moving, n_moving, moving[0])  # spare lanes must read something that exists
+        for at in range(0, n_moving, LANES):
+            store(moving, at, _step(trees, values, n_features, tile, walk, at))
+        n_before, n_moving = n_moving, 0
+        for at in range(0, n_before, LANES):
+            entries, is_used = load(moving, at), lane_numbers() < n_before - at
+            n_arrived += store_where(walk.arrived, n_arrived, entries, is_used & (entries < 0))
+            store_where(walk.root, n_moving, load(walk.root, at), is_used & (entries >= 0))
+            n_moving += store_where(moving, n_moving, entries, is_used & (entries >= 0))
+        for entry in moving[:n_moving]:
+            prefetch(trees.splits, 3 * (entry >> _PAIR_BITS))
+    for entry in walk.arrived[:n_arrived]:
+        walk.result[u(entry & _PAIRS - 1)] = ~(entry >> _PAIR_BITS)
 
 
 @inlined
-def _record(
-    trees: Trees, skip: Array, tile: Tile, walk: Walk, leaves: Array, totals: Array
-) -> None:
-    for tree in range(tile.first_tree, tile.first_tree + tile.n_trees):
-        reached = walk.node[(tree - tile.first_tree) << walk.row_bits :]
+def _step(trees: Trees, values: Array, n_features: int, tile: Tile, walk: Walk, at: int) -> Lanes:
+    """The next entries of eight moving pairs. At a leaf, ~result stands in place of a split.
+
+    The arithmetic is that of `rules.routing`, on a split's three numbers once they are in lanes.
+    """
+    entries, root, row_mask = load(walk.moving, at), load(walk.root, at), (1 << walk.row_bits) - 1
+    split, pair = entries >> _PAIR_BITS, entries & _PAIRS - 1
+    flags, threshold_bits = gather_two(trees.splits, 3 * split + FEATURE)
+    value = gather(values, (pair & row_mask) * n_features + (flags >> FLAG_BITS))
+    threshold = float32_of_bits(threshold_bits)
+    right = select(value > threshold, 1, 0)
+    has_nan = lane_bits((value > threshold) == (value <= threshold))
+    if has_nan:
+        right |= _right_by_rule(trees, values, n_features, row_mask, walk.moving[at:], has_nan)
+
+    splits_before = gather(trees.splits, 3 * split + NEXT_SPLIT) + (right & (flags ^ 1))
+    node = 2 * (split - root) + 1 + right
+    leaf = root + tile.first_tree + (pair >> walk.row_bits) + node - splits_before
+    result, is_leaf = node if tile.as_nodes else leaf, flags >> right & 1 != 0
+    return select(is_leaf, result ^ -1, root + splits_before) << _PAIR_BITS | pair
+
+
+@inlined
+def _right_by_rule(
+    trees: Trees, values: Array, n_features: int, row_mask: int, entries: Array, lanes: int
+) -> Lanes:
+    """1 in those of some lanes that go right, where a value is missing or a split categorical."""
+    right = 0
+    while lanes:
+        lane, lanes = lowest_bit(lanes), lanes & lanes - 1
+        split, row = u(entries[u(lane)] >> _PAIR_BITS), entries[u(lane)] & row_mask
+        value = values[u(row * n_features + feature_of(trees, split))]
+        right |= (1 - goes_left(trees, split, value)) << lane
+    return right >> lane_numbers() & 1
+
+
+@inlined
+def _write_leaves(tile: Tile, walk: Walk, leaves: Array) -> None:
+    for tree in range(tile.n_trees):
+        reached = walk.result[tree << walk.row_bits :]
         for row in range(tile.n_rows):
-            if leaves.shape[1]:
-                leaves[u(tile.first_row + row), u(tree)] = reached[u(row)]
-            reached[u(row)] = find_leaf(trees, tree, reached[u(row)])
-            prefetch(trees.leaf_value, reached[u(row)])
-    for tree in range(tile.first_tree, tile.first_tree + tile.n_trees * (totals.shape[1] > 0)):
-        reached = walk.node[(tree - tile.first_tree) << walk.row_bits :]
-        for leaf in reached[: tile.n_rows if len(trees.value) else 0]:
-            at = trees.value_start[u(tree)] + max(trees.leaf_value[u(leaf)], 0)
+            leaves[u(tile.first_row + row), u(tile.first_tree + tree)] = reached[u(row)]
+
+
+@inlined
+def _add_votes(trees: Trees, skip: Array, tile: Tile, walk: Walk, totals: Array) -> None:
+    """A first pass asks for the leaves' values, and a second adds them in order of tree."""
+    for tree in range(tile.n_trees if len(trees.value) else 0):
+        first = trees.value_start[u(tile.first_tree + tree)]
+        for leaf in walk.result[tree << walk.row_bits :][: tile.n_rows]:
+            at = first + max(trees.leaf_value[u(leaf)], 0)
             prefetch(trees.value, at)
             prefetch(trees.value_column, at)
-    for tree in range(tile.first_tree, tile.first_tree + tile.n_trees * (totals.shape[1] > 0)):
-        reached = walk.node[(tree - tile.first_tree) << walk.row_bits :]
+    for tree in range(tile.first_tree, tile.first_tree + tile.n_trees):
+        reached = walk.result[(tree - tile.first_tree) << walk.row_bits :]
         for row in range(tile.first_row, tile.first_row + tile.n_rows):
             if not is_skipped(skip, row, tree):
                 leaf = u(reached[u(row - tile.first_row)])
