@@ -57,8 +57,8 @@ def cells(n_cells: int, trees: int) -> Iterator[str]:
         steps = model.forest_.n_samples[~model.forest_.is_leaf].sum(dtype=np.int64)
         costs.append(took / steps * 1e9)
         depth = steps / n / trees
-        yield f"{n:,} cells: {took:.1f} s, depth {depth:.1f}, {costs[-1]:.1f} ns a cell and level"
-    yield f"Ten times the cells cost {costs[1] / costs[0]:.2f} times as much a cell and level"
+        yield f"{n:,} cells: {took:.1f} s, depth {depth:.1f}, {costs[-1]:.1f} ns a cell and depth"
+    yield f"Ten times the cells cost {costs[1] / costs[0]:.2f} times as much a cell and depth"
 
 
 def _added_memory(file: Path, trees: int) -> tuple[int, int]:

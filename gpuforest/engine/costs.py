@@ -10,8 +10,8 @@ from typing import NamedTuple
 _START_SECONDS = 2.0  # to import CuPy and numba-cuda, start the driver and load the kernels
 _COMPILE_SECONDS = 20.0  # for the kernels of a first fit, which are then kept on disk
 _STEP_SECONDS = 2e-3  # for the launches and read-backs of one depth, or of one prediction
-_PROBE_SECONDS, _VALUE_SECONDS = 0.5e-9, 4e-9  # of a CPU thread, for a row and candidate
-_ROUTE_SECONDS = 100e-9  # of a CPU thread, to send a row down a tree
+_PROBE_SECONDS, _VALUE_SECONDS = 0.45e-9, 1.7e-9  # of a CPU thread, for a row and candidate
+_ROUTE_SECONDS = 55e-9  # of a CPU thread, to send a row down a tree
 
 
 class Job(NamedTuple):

@@ -15,6 +15,7 @@ from gpuforest.io.sparse import corrupt, validated
 from gpuforest.limits import MAX_FEATURES, MAX_ROWS, at_most
 from gpuforest_kernels.cpu.checking import INFINITE, OUT_OF_RANGE, UNSORTED
 from gpuforest_kernels.host import binned_bytes, starts
+from gpuforest_kernels.rules.matrices import is_dense
 from gpuforest_kernels.tables import Matrix
 
 Source = Matrix | Streamed
@@ -38,7 +39,7 @@ def as_matrix(X: Any, n_jobs: int | None = -1, first_row: int = 0) -> Matrix:
     if isinstance(X, Streamed):
         X = X.read(0, X.n_rows)
     if sp.issparse(X):
-        X = _sound_csr(X)
+        X = _validated_csr(X)
     elif isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(np.float32), np.nan)
     elif isinstance(X, pd.DataFrame):
@@ -123,7 +124,7 @@ def taken_rows(matrix: Source, wanted: np.ndarray) -> Matrix:
     for rows, block in row_blocks(matrix, 2**31, 2**24):
         sizes = np.diff(block.indptr)
         entries = np.repeat(wanted[rows], sizes)
-        indices = block.indices[entries] if len(block.indices) else block.indices
+        indices = block.indices if is_dense(block) else block.indices[entries]
         parts.append((sizes[wanted[rows]], indices, block.data[entries]))
     sizes, indices, data = map(np.concatenate, zip(*parts, strict=True))
     return Matrix(starts(np, sizes), indices, data, matrix.n_features)
@@ -158,7 +159,7 @@ def _table_values(table: pd.DataFrame) -> Any:
     return table.to_numpy(np.float32, na_value=np.nan)
 
 
-def _sound_csr(X: Any) -> Any:
+def _validated_csr(X: Any) -> Any:
     """The column indices of CSR are left to the backend's check, which is quicker."""
     if X.ndim != 2:
         raise ValueError(f"X must have two dimensions, not {X.ndim}.")

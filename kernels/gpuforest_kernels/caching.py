@@ -9,7 +9,7 @@ from typing import Any
 _PACKAGE = Path(__file__).parent
 
 
-def stamped(kernel: Callable[..., Any]) -> Callable[..., Any]:
+def with_cache_key(kernel: Callable[..., Any]) -> Callable[..., Any]:
     """Name a kernel after the source that it may use, so that an edit to a helper recompiles it.
 
     Numba itself watches only the file that a kernel stands in. That source is the kernel's own

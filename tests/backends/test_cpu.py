@@ -106,7 +106,7 @@ def test_any_small_fit_equals_numpy_in_any_way(fit, way):
 
 
 def test_blocks_of_features_change_nothing(monkeypatch):
-    monkeypatch.setattr(layouts, "BLOCK_CELLS", 600)
+    monkeypatch.setattr(layouts, "BLOCK_BINS", 600)
     assert_all_ways_equal_numpy(*boosted_with_large_leaves(3))
 
 
@@ -137,6 +137,31 @@ def test_one_large_tree_gets_a_team_and_a_forest_does_not(monkeypatch):
     gf.BaggedTreesClassifier(4, n_jobs=2, backend="cpu").fit(X, y)
     gf.DecisionTreeClassifier(n_jobs=2, backend="cpu").fit(X[:20], y[:20])
     assert [(how.n_teams, how.team_size) for how in chosen] == [(0, 2), (2, 1), (0, 1)]
+
+
+def test_shallow_trees_with_few_candidates_are_searched_column_wise(monkeypatch):
+    choose, chosen = strategy.choose, []
+    monkeypatch.setattr(strategy, "choose", lambda *a: chosen.append(choose(*a)) or chosen[-1])
+    X, y = counts(500, 100)
+    model = gf.GradientBoostingRegressor(12, max_features=0.1, subsample=0.9, random_state=0)
+    grown = model.set_params(backend="cpu").fit(X, y).forest_
+    assert not chosen[0].column_wise_rows  # one tree would not repay the copy
+    assert chosen[-1].column_wise_rows
+    assert grown == clone(model).set_params(backend="numpy").fit(X, y).forest_
+
+
+@settings(max_examples=60)
+@given(small_fits(), st.integers(1, 12))
+def test_any_small_forest_routes_rows_as_numpy_does(fit, n_trees):
+    """With missing values, categories, trees that are one leaf, and lanes to spare."""
+    model, X, y, sample_weight = fit
+    model.set_params(n_estimators=n_trees, random_state=0).fit(X, y, sample_weight)
+    predict = getattr(model, "predict_proba", model.predict)
+    model.set_params(backend="numpy")
+    leaves, predicted = model.apply(X), predict(X)
+    model.set_params(backend="cpu")
+    assert np.array_equal(model.apply(X), leaves)
+    assert predict(X).tobytes() == predicted.tobytes()
 
 
 def test_phases_are_timed_only_on_request():

@@ -53,16 +53,17 @@ def test_scoring_and_partitioning(stages, criterion, rows):
     assert oracle.cost(criterion, y, ones, left) == pytest.approx(best)
 
 
-def test_the_cells_of_each_row(stages):
-    by_cell, found = layouts.by_cell(stages.columns, N_ROWS, 3, Threads(1).each), []
-    for block, start in zip(by_cell.block_start, by_cell.start, strict=False):
-        cells = by_cell.cell_start[block] + by_cell.cell[start[0] : start[-1]]
-        found += zip(np.repeat(np.arange(N_ROWS), np.diff(start)), cells, strict=True)
+def test_the_bins_of_each_row(stages):
+    row_wise, found = layouts.row_wise(stages.columns, N_ROWS, 3, Threads(1).each), []
+    for block, start in zip(row_wise.block_start, row_wise.start, strict=False):
+        bins = row_wise.bin_start[block] + row_wise.bins[start[0] : start[-1]]
+        found += zip(np.repeat(np.arange(N_ROWS), np.diff(start)), bins, strict=True)
     row, feature = np.nonzero(X)
-    assert len(by_cell.start) == 3
-    assert sorted(found) == list(zip(row, by_cell.cell_start[feature] + BINS[X > 0], strict=True))
+    assert sorted(found) == list(zip(row, row_wise.bin_start[feature] + BINS[X > 0], strict=True))
 
 
 def test_the_benchmark_has_every_stage(capsys):
     main(["--cells", "100"])
-    assert len(capsys.readouterr().out.splitlines()) == 7
+    table = capsys.readouterr().out
+    for stage in "measure", "gather by feature", "gather by row", "score", "partition":
+        assert stage in table

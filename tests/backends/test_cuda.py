@@ -20,9 +20,9 @@ from gpuforest.engine.training import training_on
 from gpuforest.limits import MAX_ROWS
 from gpuforest_kernels.array import growing as array_growing
 from gpuforest_kernels.cuda import CudaBackend, Tuning, growing
+from gpuforest_kernels.cuda.frontier import Case
 from gpuforest_kernels.cuda.growing import Grower
 from gpuforest_kernels.cuda.jit import KERNELS
-from gpuforest_kernels.cuda.level import Case
 from gpuforest_kernels.cuda.search import search
 from gpuforest_kernels.tables import GINI
 from tests.backends import cases
@@ -112,19 +112,20 @@ def test_trees_of_a_batch_have_their_own_rows_targets_and_limits(criterion, weig
 def test_sums_hold_as_many_draws_as_a_tree_may_have(criterion, tuning, monkeypatch):
     """Drawing so many would take too long, so each draw is made to count for millions."""
     (X, y), factor = cases.awkward(250), MAX_ROWS // 250
-    roots, plant = array_growing._roots, growing.plant
+    roots, make_roots = array_growing._roots, growing.make_roots
 
     def heavy_roots(*arguments):
         front = roots(*arguments)
-        return front._replace(n_draws=front.n_draws * factor, weight=front.weight * factor)
+        counts = front.bootstrap_count * factor
+        return front._replace(bootstrap_count=counts, weight=front.weight * factor)
 
-    def heavy_plant(device, task, batch, rows, samples, n_draws):
-        front = plant(device, task, batch, rows, samples, n_draws)
-        samples.draws[:] *= factor
+    def heavy_roots_on_device(device, task, batch, rows, samples, n_draws):
+        front = make_roots(device, task, batch, rows, samples, n_draws)
+        samples.bootstrap_counts[:] *= factor
         return front
 
     monkeypatch.setattr(array_growing, "_roots", heavy_roots)
-    monkeypatch.setattr(growing, "plant", heavy_plant)
+    monkeypatch.setattr(growing, "make_roots", heavy_roots_on_device)
     bags = Bags(tree_seeds(0, 0, 3), np.array([250]), True)
     plan = Plan(bags=bags, max_features=4, target=np.arange(3), **learning(criterion, y))
     assert assert_plan_equals_numpy(tuning, plan, X).n_samples[0] == MAX_ROWS
@@ -227,7 +228,7 @@ def test_the_deep_and_wide_cases_are_so():
     assert len(model.fit(X, y).classes_) == 300
 
 
-def test_work_for_a_level_does_not_grow_with_trees_or_nodes():
+def test_work_for_a_depth_does_not_grow_with_trees_or_nodes():
     def counts(n_trees, n_rows, depth):
         device = MeteredDevice(EmulatedDevice())
         with using(CudaBackend(device, Tuning())):

@@ -13,7 +13,7 @@ import gpuforest as gf
 from gpuforest.engine.sampling import tree_seeds
 from gpuforest.engine.tasks import integer_weights
 from gpuforest.limits import MAX_ROWS
-from gpuforest_kernels.rules import bins, random, scores, thresholds
+from gpuforest_kernels.rules import bins, categories, random, scores, thresholds
 from gpuforest_kernels.rules.primitives import bit_length
 
 FLOATS = st.floats(width=32, allow_nan=False, allow_infinity=False)
@@ -38,6 +38,14 @@ def test_keys_sort_as_values_and_a_midpoint_parts_them(a, b):
     if a != b:
         assert keys[0] < keys[1]
         assert values[0] <= thresholds.midpoint(values[:1], values[1:])[0] < values[1]
+
+
+@given(st.lists(st.tuples(st.integers(-9, 9), st.integers(1, 9)), min_size=1, max_size=12))
+def test_categories_are_placed_by_their_means(sums):
+    pivot, weight = np.array(sums).T
+    keys = categories.category_key(False, 0, 0, np.arange(len(sums)), pivot, weight)
+    places = [categories.category_place(keys, len(keys), number) for number in range(len(keys))]
+    assert np.argsort(places).tolist() == np.argsort(pivot / weight, kind="stable").tolist()
 
 
 @pytest.mark.parametrize("n_rows", [1, 10**7, MAX_ROWS])
@@ -81,9 +89,9 @@ def test_equal_features_are_chosen_alike_at_every_depth(max_features):
 
 
 def test_features_are_sampled_without_replacement():
-    """The best of k distinct features of 10 has rank r with chance C(9 - r, k - 1) / C(10, k)."""
+    """The best of k distinct features of 10 is r, with probability C(9 - r, k - 1) / C(10, k)."""
     y = np.arange(40) >= 20
-    X = np.array([np.arange(40) >= 20 + rank for rank in range(10)]).T
+    X = np.array([np.arange(40) >= 20 + r for r in range(10)]).T
     model = gf.RandomForestClassifier(
         4000, max_features=3, max_depth=1, bootstrap=False, random_state=0
     )

@@ -132,8 +132,8 @@ class Program:
     ) -> None:
         """Run `kernel[blocks, threads](*args)`, changing the arrays in place.
 
-        Arguments are contiguous arrays, scalars, and tuples of these. `schedule` picks the order
-        in which blocks, warps and lanes take turns; a sound kernel's result does not depend on it.
+        Arguments are contiguous arrays, scalars, and tuples of these. `schedule` picks the order in
+        which blocks, warps and lanes take turns; a correct kernel's result does not depend on it.
         Without `check_races` a launch is quicker, and its bounds are still checked.
         """
         arguments = _Arguments(self._slots, self._variable_regions, args)

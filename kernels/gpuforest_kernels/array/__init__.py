@@ -68,10 +68,10 @@ class ArrayBackend:
     def vote(self, matrix: routing.Entries, trees: Trees, n_columns: int, skip: Array) -> Array:
         skip = self.xp.asarray(skip)
 
-        def tally(trees: Trees, rows: Array, reached: Array) -> Array:
-            return routing.tally(self.xp, trees, reached, n_columns, skip[rows])
+        def sum_votes(trees: Trees, rows: Array, reached: Array) -> Array:
+            return routing.sum_votes(self.xp, trees, reached, n_columns, skip[rows])
 
-        return self._by_rows(matrix, trees, np.empty((matrix.n_rows, n_columns)), tally)
+        return self._by_rows(matrix, trees, np.empty((matrix.n_rows, n_columns)), sum_votes)
 
     def _by_rows(
         self, matrix: routing.Entries, trees: Trees, out: Array, result: Callable[..., Array]

@@ -51,12 +51,16 @@ def _roots(xp: Any, task: Task, batch: Batch) -> Frontier:
     index = random.drawn_index(batch.seed[tree], offset, size, number, sampling.replace)
 
     drawn = tree * n_rows + sampling.rows[first + index]
-    n_draws = xp.bincount(drawn, minlength=len(trees) * n_rows).astype(xp.int64)
-    weight = n_draws * task.weights[batch.weighting].ravel() if is_weighted(task) else n_draws
+    bootstrap_count = xp.bincount(drawn, minlength=len(trees) * n_rows).astype(xp.int64)
+    weight = (
+        bootstrap_count * task.weights[batch.weighting].ravel()
+        if is_weighted(task)
+        else bootstrap_count
+    )
     samples = xp.flatnonzero(weight)
     start = xp.searchsorted(samples, xp.arange(len(trees) + 1) * n_rows)
     key = random.random_bits(batch.seed, random.ROOT)
-    return Frontier(trees, key, start, samples % n_rows, n_draws[samples], weight[samples])
+    return Frontier(trees, key, start, samples % n_rows, bootstrap_count[samples], weight[samples])
 
 
 def _record(
@@ -97,5 +101,5 @@ def _children(xp: Any, binned: BinnedEntries, front: Frontier, splits: Splits) -
     parent, side = parents[children[:-1] // 2], children[:-1] % 2
     key = random.random_bits(front.key[parent], random.LEFT + side)
     start, moved = xp.searchsorted(child[order], children), kept[order]
-    samples = front.row[moved], front.n_draws[moved], front.weight[moved]
+    samples = front.row[moved], front.bootstrap_count[moved], front.weight[moved]
     return Frontier(front.tree[parent], key, start, *samples)

@@ -16,7 +16,7 @@ class Frontier(NamedTuple):
     key: Array
     start: Array  # each node's first sample
     row: Array
-    n_draws: Array  # how often the row was drawn
+    bootstrap_count: Array  # how often the row was drawn
     weight: Array  # that, times the row's integer weight
 
 
@@ -56,7 +56,7 @@ def measure(xp: Any, task: Task, batch: Batch, front: Frontier, roots: Extent | 
     least = scores.min_leaf_weight(batch.min_weight[front.tree], task.min_fraction, tree_weight)
 
     def limits(shifted: Array) -> scores.Limits:
-        n_samples, tree = sums(xp, front.n_draws, front.start), front.tree
+        n_samples, tree = sums(xp, front.bootstrap_count, front.start), front.tree
         return scores.node_limits(
             n_samples, total, shifted, batch.min_leaf[tree], least, batch.l2[tree]
         )

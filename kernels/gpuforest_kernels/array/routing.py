@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from gpuforest_kernels.array.segments import lookup, owners, with_end
 from gpuforest_kernels.nodes import leaves_of
 from gpuforest_kernels.rules import routing
+from gpuforest_kernels.rules.matrices import is_dense
 from gpuforest_kernels.tables import FEATURE, MISSING_LEFT, THRESHOLD, Array, Matrix, Trees
 
 
@@ -21,7 +22,7 @@ class Entries(NamedTuple):
 def entries_of(xp: Any, matrix: Matrix) -> Entries:
     keys = xp.flatnonzero(matrix.data != 0)
     values = matrix.data[keys]
-    if len(matrix.indices):
+    if not is_dense(matrix):
         keys = owners(xp, matrix.indptr)[keys] * matrix.n_features + matrix.indices[keys]
     return Entries(*with_end(xp, keys, values), len(matrix.indptr) - 1, matrix.n_features)
 
@@ -65,7 +66,7 @@ def apply(xp: Any, matrix: Entries, trees: Trees, rows: Array) -> Array:
     return descend(xp, trees, rows, value_at)
 
 
-def tally(xp: Any, trees: Trees, reached: Array, n_columns: int, skip: Array) -> Array:
+def sum_votes(xp: Any, trees: Trees, reached: Array, n_columns: int, skip: Array) -> Array:
     """Add up, tree by tree, the values of the leaves that `apply` gave."""
     totals, leaves = xp.zeros((len(reached), n_columns)), leaves_of(xp, trees, reached)
     for tree in range(reached.shape[1]):

@@ -10,7 +10,7 @@ from gpuforest_kernels.array.measuring import Frontier, Measured
 from gpuforest_kernels.array.segments import maxima, owners, running, runs, spans, sums
 from gpuforest_kernels.host import starts
 from gpuforest_kernels.rules import random, scores
-from gpuforest_kernels.rules.primitives import div
+from gpuforest_kernels.rules.categories import ABSENT, category_key
 from gpuforest_kernels.rules.thresholds import is_drawn_split, split_threshold
 from gpuforest_kernels.tables import LEAF, MISSING, N_BINS, SQUARED_ERROR, Array, Batch, Task
 
@@ -63,8 +63,8 @@ class Search(NamedTuple):
 
             # The order of `scores.beats`: drawn candidates by score, then the others in order.
             valid, drawn = splits.feature != LEAF, candidate < wanted[node]
-            merit = xp.where(valid & ~drawn, -1e300, splits.score).reshape(-1, width)
-            top = xp.arange(len(nodes)) * width + merit.argmax(axis=1)
+            precedence = xp.where(valid & ~drawn, -1e300, splits.score).reshape(-1, width)
+            top = xp.arange(len(nodes)) * width + precedence.argmax(axis=1)
             wins = valid[top] & scores.beats(
                 splits.score[top],
                 candidate[top],
@@ -122,16 +122,15 @@ class Search(NamedTuple):
     def category_places(
         self, node: Array, candidate: Array, sample: Array, pair: Array, category: Array
     ) -> Any:
-        """Number each pair's categories in the order in which they are to be split."""
+        """Number each pair's categories in the order of `rules.categories`."""
         xp, measured = self.xp, self.measured
         order = xp.argsort(pair * N_BINS + category)
         start = runs(xp, (pair * N_BINS + category)[order])
         pair, category, sample = pair[order][start[:-1]], category[order][start[:-1]], sample[order]
-        if self.task.random_thresholds:
-            key = random.random_category_key(self.front.key[node][pair], candidate[pair], category)
-        else:
-            key = div(*(sums(xp, per[sample], start) for per in (measured.pivot, measured.weight)))
-        by_key = xp.argsort(xp.where(category == MISSING, xp.inf, key), kind="stable")
+        pivot, weight = (sums(xp, per[sample], start) for per in (measured.pivot, measured.weight))
+        at_random, node_key = bool(self.task.random_thresholds), self.front.key[node][pair]
+        key = category_key(at_random, node_key, candidate[pair], category, pivot, weight)
+        by_key = xp.argsort(xp.where(category == MISSING, ABSENT, key), kind="stable")
         position = xp.argsort(by_key[xp.argsort(pair[by_key], kind="stable")])
         place = xp.empty_like(order)
         place[order] = (position - xp.searchsorted(pair, pair))[owners(xp, start)]
@@ -159,7 +158,7 @@ class Search(NamedTuple):
         limits = scores.Limits(*(column[node[of]] for column in measured.limits))
         weight = running(xp, measured.weight[sample], first)[after]
         valid = scores.allowed(
-            limits, running(xp, self.front.n_draws[sample], first)[after], weight
+            limits, running(xp, self.front.bootstrap_count[sample], first)[after], weight
         )
         score = self.split_scores(sample, pair, first, after, weight, limits)
 

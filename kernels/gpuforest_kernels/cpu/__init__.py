@@ -4,9 +4,11 @@ To follow a tree, start at `growing`. Each node goes through these stages:
 
 * measure: `classes` with `criteria`, or `targets`;
 * gather its candidates' stored values: `gathering`, from `bitmaps` in one of the `layouts`;
-* score them: `search`, through `short_lists` or `histograms`. `subtraction` may do both;
+* score them: `search`, through `short_lists` or `histograms`;
+* or, in a large node of a regression tree, do both at once: `column_wise` or `subtraction`;
 * `partition` its rows.
 
+`rebinning` lets the same search serve categories and random thresholds.
 `strategy` chooses among the ways, and `team` lets several threads share one tree.
 """
 
@@ -108,12 +110,9 @@ class CpuBackend:
         return self.threads.map(draw, range(len(seeds)))
 
     def faults(self, matrix: Matrix) -> int:
-        """The flags of `checking` that apply to a matrix whose `indptr` is sound."""
-        matrix, n_rows, n_parts = (
-            read_only(matrix),
-            len(matrix.indptr) - 1,
-            (len(matrix.data) >> 21) + 1,
-        )
+        """The flags of `checking` that apply to a matrix whose `indptr` is valid."""
+        matrix, n_rows = read_only(matrix), len(matrix.indptr) - 1
+        n_parts = (len(matrix.data) >> 21) + 1
         edges = [n_rows * part // n_parts for part in range(n_parts + 1)]
         found = self.threads.each(lambda rows: checking.faults(matrix, *rows), pairwise(edges))
         return reduce(or_, found)

@@ -11,6 +11,7 @@ from gpuforest_kernels.cpu.jit import inlined, kernel, lowest_bit, prefetch, u
 from gpuforest_kernels.cpu.lanes import whole_vectors, zeros
 from gpuforest_kernels.host import empty_bins, locate_features, starts
 from gpuforest_kernels.rules.bins import find_bins, sort_key, value_of_key
+from gpuforest_kernels.rules.matrices import feature_of_entry
 from gpuforest_kernels.rules.primitives import bit_length, i64
 from gpuforest_kernels.tables import MISSING, Array, Binned, Bins, Matrix
 
@@ -115,8 +116,10 @@ class Binner:
         return groups
 
     def _pack(self, max_bins: Array, binned: Binned, group: Group) -> Array:
+        """Fill in a group's part of `binned`, and return its stored bins."""
         keys, start, sizes = group.keys, group.start, np.diff(group.start)
         location = binned.location[group.first :][: len(sizes)]
+        # Before keys are sorted by value, each rare feature's rows are listed in order of row.
         if len(rare := np.flatnonzero((location < 0) & (sizes > 0))):
             owner = np.repeat(rare, sizes[rare])
             entries = np.arange(len(owner)) + (start[:-1] - ~location + ~location[rare[0]])[owner]
@@ -125,10 +128,9 @@ class Binner:
         if sizes.min() == sizes.max():
             keys[:-1].reshape(len(sizes), sizes[0]).sort()
         else:
-            for first, stop in zip(
-                *(start[i:][np.flatnonzero(sizes > 1)].tolist() for i in (0, 1)), strict=True
-            ):
-                keys[first:stop].sort()
+            for first, stop in pairwise(start.tolist()):
+                if stop - first > 1:
+                    keys[first:stop].sort()
         own = binned._replace(stored=np.empty(len(group.keys), np.uint8))
         scratch = np.empty(self.n_rows, np.float32), np.empty(self.n_rows, np.uint8)
         return own.stored[: pack_features(group, max_bins, own, *scratch)]
@@ -138,11 +140,6 @@ class Binner:
             yield matrix, self.position[first_row : first_row + len(matrix.indptr) - 1]
 
 
-@inlined
-def _feature_of(matrix: Matrix, entry: int, row_start: int) -> int:
-    return matrix.indices[u(entry)] if len(matrix.indices) else entry - row_start
-
-
 @kernel
 def count_entries(matrix: Matrix, position: Array, first: int, stop: int, sizes: Array) -> None:
     """Count each feature's non-zero values in some rows."""
@@ -150,7 +147,7 @@ def count_entries(matrix: Matrix, position: Array, first: int, stop: int, sizes:
         if position[row] >= 0:
             row_start = matrix.indptr[row]
             for entry in range(row_start, matrix.indptr[row + 1]):
-                sizes[u(_feature_of(matrix, entry, row_start))] += matrix.data[u(entry)] != 0
+                sizes[u(feature_of_entry(matrix, entry, row_start))] += matrix.data[u(entry)] != 0
 
 
 @kernel
@@ -168,13 +165,16 @@ def gather_entries(matrix: Matrix, position: Array, group: Group, begin: Array) 
                 prefetch(matrix.indices, entry)
             place, row_start = position[first_row + i], indptr[i]
             for entry in range(begin[i], indptr[i + 1] * (place >= 0)):
-                own, value = u(_feature_of(matrix, entry, row_start) - first), matrix.data[u(entry)]
+                own, value = (
+                    u(feature_of_entry(matrix, entry, row_start) - first),
+                    matrix.data[u(entry)],
+                )
                 if own >= u(len(cursor)):
                     break
                 key, at = sort_key(value) if value == value else _NAN_KEY, cursor[own]
-                keys[u(min(at | -i64(value == 0) & 2**62 - 1, len(keys) - 1))] = (
-                    key << _ROW_BITS | place
-                )
+                # A zero is written to the spare key at the end, which takes no branch.
+                target = min(at | -i64(value == 0) & 2**62 - 1, len(keys) - 1)
+                keys[u(target)] = key << _ROW_BITS | place
                 prefetch(keys, at + 8)
                 cursor[own] = at + (value != 0)
 

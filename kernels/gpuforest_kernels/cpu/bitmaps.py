@@ -1,7 +1,13 @@
 """Find the stored values that some lines of a matrix have in a set of positions.
 
 A *line* is a feature and its positions are rows, or the other way round. An *item* is one value
-found: line * 2^40 + bin * 2^32 + position.
+found: line * 2^40 + bin * 2^32 + position. A *hit* is a word of a line that has any.
+
+    position          0  1  2  3  4  5
+    the line's word   1  0  1  1  0  1      with the stored bins 7 2 9 4
+    the query's mask  0  0  1  0  1  1
+    both              0  0  1  0  0  1      Position 2 has one set bit before it in the word, so it
+                                            has the second bin, 2. Position 5 has three, so bin 4.
 
 Much of the time here is spent waiting for memory. So each step is done for many lines before the
 next begins, in loops without branches, and their cache misses overlap.
@@ -19,7 +25,7 @@ from gpuforest_kernels.tables import MISSING, Array
 _HITS = 1024  # that are found before any is followed up
 _LEAD = 48  # vectors that are asked for before they are needed
 _FULL = 5  # bits in a hit, from which a loop over them repays a wrong guess at its end
-_PIECE = 256  # hits that are spelled out together, which stay in the nearest cache
+_PIECE = 256  # hits that are expanded into items together, which stay in the nearest cache
 
 # A word of a line that has some of the positions.
 _HIT = np.dtype([("word", "u8"), ("place", "i8"), ("item", "i8"), ("output", "i8")])
@@ -47,7 +53,7 @@ class Hits(NamedTuple):
     """Scratch space."""
 
     source: Array  # int64: line * 2^32 + word; later, the hit's own number
-    bits: Array  # uint64: the positions that are still to be spelled out
+    bits: Array  # uint64: the positions that are still to be expanded into items
     hit: Array  # _HIT
     spare_source: Array  # these take turns with those above, since a load after a store
     spare_bits: Array  # to the same array would wait for its address
@@ -108,9 +114,9 @@ def intersect(
         for piece in range(0, n_hits, _PIECE):
             last = min(piece + _PIECE, n_hits)
             if hits.hit[last].output - hits.hit[piece].output > _FULL * (last - piece):
-                _spell_out_full(bitmaps.stored, hits, piece, last, items)
+                _expand_full(bitmaps.stored, hits, piece, last, items)
             else:
-                _spell_out(bitmaps.stored, hits, piece, last, items)
+                _expand(bitmaps.stored, hits, piece, last, items)
     return line
 
 
@@ -130,7 +136,7 @@ def _find_hits(
     source: Array,
     start: Array,
 ) -> int:
-    """For now, `start` counts hits."""
+    """List the hits of some lines, and return the next line. For now, `start` counts hits."""
     lead, n_hits = 2 + _LEAD // max(n_vectors, 1), 0
     for early in range(1, min(lead, stop) if line == 0 else 0):
         for word in query.vectors[:n_vectors]:
@@ -151,6 +157,7 @@ def _find_hits(
 
 @inlined
 def _follow_hits(bitmaps: Bitmaps, query: Query, n_hits: int, output: int, hits: Hits) -> None:
+    """Note where each hit's bins are stored, and where its items will go, from `output` on."""
     for number in range(n_hits):
         source = hits.source[u(number)]
         line, word = u(source >> 32), source & LOW_HALF
@@ -171,12 +178,14 @@ def _follow_hits(bitmaps: Bitmaps, query: Query, n_hits: int, output: int, hits:
 
 @inlined
 def _lowest_item(stored: Array, word: int, place: int, item: int, bits: int) -> int:
+    """The item for the lowest of `bits`. bits ^ (bits - 1) is that bit and all under it."""
     number = i64(stored[u(place + popcount(word & (bits ^ (bits - u(1)))) - 1)])
     return item + (number << 32) + lowest_bit(bits)
 
 
 @inlined
-def _spell_out_full(stored: Array, hits: Hits, first: int, stop: int, items: Array) -> None:
+def _expand_full(stored: Array, hits: Hits, first: int, stop: int, items: Array) -> None:
+    """Turn hits into items, one hit after another."""
     output = hits.hit[first].output
     for i in range(first, stop):
         hit, bits = hits.hit[u(i)], hits.bits[u(i)]
@@ -187,7 +196,7 @@ def _spell_out_full(stored: Array, hits: Hits, first: int, stop: int, items: Arr
 
 
 @inlined
-def _spell_out(stored: Array, hits: Hits, first: int, stop: int, items: Array) -> None:
+def _expand(stored: Array, hits: Hits, first: int, stop: int, items: Array) -> None:
     """Take one bit from every hit, then one from those that have more, and so on.
 
     The processor would guess wrongly where a loop over the bits of one hit ends.

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpuforest_kernels.cpu.jit import kernel, u
+from gpuforest_kernels.rules.matrices import is_dense
 from gpuforest_kernels.tables import Matrix
 
 INFINITE, OUT_OF_RANGE, UNSORTED = 1, 2, 4
@@ -15,7 +16,7 @@ def faults(matrix: Matrix, first: int, stop: int) -> int:
     infinite = out_of_range = unsorted = False
     for entry in entries:
         infinite |= abs(matrix.data[u(entry)]) == np.inf
-    if len(matrix.indices):
+    if not is_dense(matrix):
         for entry in entries:
             out_of_range |= u(matrix.indices[u(entry)]) >= u(matrix.n_features)
         for row in range(first, stop):

@@ -37,7 +37,7 @@ class Classes(NamedTuple):
     total: Array  # int64 (2, classes), zero but for those siblings
     met: Array  # int64: of the classes that a candidate has, class * 2^32 + its occupied vectors
     # These are zero between uses.
-    cells: Array  # int64: a histogram of samples for each class
+    table: Array  # int64: a histogram of samples for each class
     flags: Array  # bool: whether each vector of those is occupied
     changes: Array  # int64: see `criteria`
 
@@ -111,32 +111,32 @@ class Classes(NamedTuple):
         self, node: Node, candidate: int, items: Array, default: int, best: Split
     ) -> Split:
         """The better of `best` and a candidate's splits. Rows without an item are in `default`."""
-        cells, flags = self.cells, self.flags
+        table, flags = self.table, self.flags
         for i in range(len(items)):
             row, number = u(items[u(i)] & LOW_HALF), bin_of_item(items[u(i)])
-            cell = u(self.labels[row] * WIDTH + number)
-            cells[cell] += self.sample[row]
-            flags[cell >> u(3)] = True
+            at = u(self.labels[row] * WIDTH + number)
+            table[at] += self.sample[row]
+            flags[at >> u(3)] = True
 
         met, n_met, occupied = self.met, 0, 0
         for label in node.summary.classes:
             own = take_flags(flags, label * (WIDTH // LANES))
             if default:
-                histograms.fill_default(cells, label, own, default, node.summary.total[u(label)])
+                histograms.fill_default(table, label, own, default, node.summary.total[u(label)])
                 own |= histograms.vector_of(default)
             met[u(n_met)], n_met, occupied = label << 32 | own, n_met + (own != 0), occupied | own
         n_missing = 0
         for entry in met[: n_met if occupied & histograms.vector_of(MISSING) else 0]:
-            n_missing |= cells[u((entry >> 32) * WIDTH + MISSING)]
+            n_missing |= table[u((entry >> 32) * WIDTH + MISSING)]
 
         for missing_left in range(2 if n_missing else 1):
             clear = missing_left or not n_missing
             for entry in met[:n_met]:
                 label, own = entry >> 32, entry & LOW_HALF
                 if missing_left:
-                    cells[u(label * WIDTH + MISSING)] = 0
+                    table[u(label * WIDTH + MISSING)] = 0
                 total = node.summary.total[u(label)] & LOW_HALF
-                self.criterion.add_class(cells[label * WIDTH :], own, total, clear, self.changes)
+                self.criterion.add_class(table[label * WIDTH :], own, total, clear, self.changes)
             key = split_key(candidate, missing_left)
             best = self.criterion.scan(self.changes, occupied, node, key, best)
         return best

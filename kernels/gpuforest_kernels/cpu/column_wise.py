@@ -56,7 +56,7 @@ def search(
         return False, best
     sums, pairs, start = space.sums, statistics.pairs, columns.binned.start
     weight, target = node.limits.weight, node.summary.total[0]
-    no_extra = Extra(statistics.cells, statistics.running, 1, 1)
+    no_extra = Extra(statistics.table, statistics.running, 1, 1)
     for row in node.rows:
         add_pair(sums, 2 * row, node.summary.sums[row, 0], node.summary.sums[row, 1])
 

@@ -4,6 +4,15 @@ Most classes occupy few bins of a candidate, so each is taken alone. `add_class`
 part of each bin changes, on moving to the right side: that side's samples, and either side's terms.
 With `clear`, it leaves the class's histogram zero. `scan` then adds up those three histograms of
 *changes*, and leaves them zero.
+
+For Gini a term is the square of a class's weight. Take a class of weight 6, whose default bin 0
+holds 3 of it:
+
+    bin                   0     1     2
+    its weight            3     2     1
+    right, from here up   .     3     1
+    change on the right   .     8     1       3^2 - 1^2, and 1^2 - 0
+    change on the left    .   -16   -11       3^2 - 5^2, and 5^2 - 6^2
 """
 
 from typing import NamedTuple
@@ -48,12 +57,9 @@ class Gini(NamedTuple):
     def scan_short_lists(
         self, labels: Array, sample: Array, node: Node, lists: ShortLists, size: int, best: Split
     ) -> Split:
-        samples, left, right, by_class = (
-            lists.terms[0],
-            lists.terms[1],
-            lists.terms[2],
-            lists.terms[3],
-        )
+        """First each value's changes, from the values of its class, and then their sums."""
+        terms = lists.terms
+        samples, left, right, by_class = terms[0], terms[1], terms[2], terms[3]
         for i in range(size):
             row, key = u(lists.row[u(i)]), lists.key[u(i)]
             label = labels[row]
@@ -71,14 +77,14 @@ class Gini(NamedTuple):
         return best
 
     def add_class(
-        self, cells: Array, occupied: int, total: int, clear: bool, changes: Array
+        self, table: Array, occupied: int, total: int, clear: bool, changes: Array
     ) -> None:
         higher = splat(0)
         while occupied:
             first, occupied = take_highest(occupied)
-            own = load(cells, first)
+            own = load(table, first)
             if clear:
-                store(cells, first, 0)
+                store(table, first, 0)
             joined = suffix_sums(own)
             left, right = _changes_of_squares(own, joined + higher, splat(total))
             higher += first_lane(joined)
@@ -140,23 +146,23 @@ class Entropy(NamedTuple):
         return best
 
     def add_class(
-        self, cells: Array, occupied: int, total: int, clear: bool, changes: Array
+        self, table: Array, occupied: int, total: int, clear: bool, changes: Array
     ) -> None:
         weight, left, right = 0, self.term(total), 0
         while occupied:
             first, occupied = take_highest(occupied)
-            filled = lane_bits(load(cells, first) != 0)
+            filled = lane_bits(load(table, first) != 0)
             while filled:
                 lane = bit_length(filled) - 1
                 number, filled = u(first + lane), filled ^ 1 << lane
-                weight += cells[number] & LOW_HALF
+                weight += table[number] & LOW_HALF
                 new_left, new_right = self.term(total - weight), self.term(weight)
-                changes[u(_SAMPLES) + number] += cells[number]
+                changes[u(_SAMPLES) + number] += table[number]
                 changes[u(_LEFT) + number] += new_left - left
                 changes[u(_RIGHT) + number] += new_right - right
                 left, right = new_left, new_right
             if clear:
-                store(cells, first, 0)
+                store(table, first, 0)
 
     def scan(self, changes: Array, occupied: int, node: Node, key: int, best: Split) -> Split:
         limits, samples, left, right = node.limits, 0, node.summary.terms, 0

@@ -74,11 +74,8 @@ def order_by_level(draft: Draft, is_regression: bool) -> tuple[int, int]:
     while n_done < n_nodes:
         node, n_done = draft.nodes[order[u(n_done)]], n_done + 1
         if node.feature != LEAF:
-            order[u(n_nodes)], order[u(n_nodes + 1)], n_nodes = (
-                node.child,
-                node.child + 1,
-                n_nodes + 2,
-            )
+            order[u(n_nodes)], order[u(n_nodes + 1)] = node.child, node.child + 1
+            n_nodes += 2
         elif node.n_values > 1 or is_regression:
             n_values += node.n_values
     return n_nodes, n_values

@@ -143,7 +143,11 @@ def _gather_by_row(
     candidates: Candidates,
     space: Gathering,
 ) -> None:
-    """The items of all candidates."""
+    """The items of all candidates.
+
+    Here the query's lines are the node's rows, and its positions are the candidates. So items are
+    found in order of row, and must then be sorted by candidate.
+    """
     query, start, n_vectors = space.query, candidates.start, 0
     for i in range(n_candidates):
         position = position_of(binned, u(candidates.feature[u(i)]))
@@ -161,7 +165,7 @@ def _gather_by_row(
     intersect(by_row.bitmaps, query, n_vectors, 0, len(rows), 2**62, space.hits, found, row_start)
     bitmaps.forget(query, n_vectors)
 
-    n_items = row_start[len(rows)]
+    n_items = row_start[len(rows)]  # rare features have no bit, and are looked up in `index`
     for i in range(len(rows) if len(by_row.rare) else 0):
         row = rows[u(i)]
         for at in range(by_row.rare_start[row], by_row.rare_start[row + u(1)]):
@@ -192,7 +196,8 @@ def _mask_rows(rows: Array, query: Query) -> int:
     for i in range(len(rows)):
         row = i64(rows[u(i)])
         word = row >> 6
-        mask, at = mask & u(-i64(word == last)) | u(1) << u(row & 63), at + (word ^ last >= LANES)
+        mask = mask & u(-i64(word == last)) | u(1) << u(row & 63)  # a new word starts from zero
+        at += word ^ last >= LANES  # whether it is in a new vector
         query.mask[u(word)], query.vectors[u(at)], last = mask, word & -LANES, word
     return at + 1
 

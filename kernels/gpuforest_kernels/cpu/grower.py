@@ -34,13 +34,13 @@ class Grower:
             n_features=len(binned.location),
             n_bitmaps=len(binned.bitmap),
             n_values=len(binned.stored),
-            n_cells=int(layouts.cell_starts(self.columns)[-1]),
+            n_bins=int(layouts.bin_starts(self.columns)[-1]),
             by_feature_bytes=12 * binned.bitmap.size + len(binned.stored),
             by_row_bytes=layouts.by_row_bytes(binned, n_rows),
         )
         self._lock, self._n_trees = threading.Lock(), 0
         self._by_row = layouts.NO_ROWS
-        self._by_cell: layouts.ByCell | None = None
+        self._by_cell: layouts.RowWise | None = None
         self._entries = layouts.NO_ENTRIES
         self._teams = Teams()
         self._idle: list[Workspace] = []
@@ -87,7 +87,7 @@ class Grower:
             if how.by_row_rows and self._by_row is layouts.NO_ROWS:
                 self._by_row = layouts.by_row(columns.binned, self.n_rows, each)
             if how.n_slots and self._by_cell is None:
-                self._by_cell = layouts.by_cell(columns, self.n_rows, how.team_size, each)
+                self._by_cell = layouts.row_wise(columns, self.n_rows, how.team_size, each)
             if how.column_wise_rows and self._entries is layouts.NO_ENTRIES:
                 self._entries = layouts.entries_of(columns.binned, self.n_rows, each)
 
@@ -100,8 +100,8 @@ class Grower:
             spaces, self._idle = usable[: how.team_size], usable[how.team_size :]
         while len(spaces) < how.team_size:
             by_row = self._by_row._replace(most_rows=how.by_row_rows)
-            by_cell = self._by_cell if how.n_slots else None
-            spaces.append(Workspace(shape, self.columns, by_row, by_cell, self._entries))
+            row_wise = self._by_cell if how.n_slots else None
+            spaces.append(Workspace(shape, self.columns, by_row, row_wise, self._entries))
         yield spaces
         with self._lock:
             self._idle += spaces

@@ -2,6 +2,12 @@
 
 Siblings are taken together, the larger one first. The children of the smaller one are then next,
 so each pair that waits has at most half the rows of the pair under it.
+
+A node's rows are consecutive, and a split reorders only those. So a pair of siblings is three
+positions in one array:
+
+    rows of the parent    2 3 5 7 8 9       3 and 8 go right
+    after the partition   2 5 7 9 | 3 8     first = 0, middle = 4, stop = 6
 """
 
 from typing import Any, NamedTuple
@@ -56,16 +62,21 @@ def draft_tree(
     clock: Array,
     draft: Draft,
 ) -> None:
-    """Grow a tree on the rows that `statistics.counts` draws."""
+    """Grow a tree on the rows that `statistics.counts` draws.
+
+    Every member of a team calls this. They search the large nodes together, and put small subtrees
+    aside. When no pair waits any more, each takes one of those and searches it alone.
+    """
     lap(clock, MEASURE)
     rows, waiting = stacks.rows[: _list_drawn(statistics, stacks.rows)], stacks.waiting
     tree_weight = statistics.start(rows, settings)
     least = scores.min_leaf_weight(settings.min_weight, settings.min_fraction, tree_weight)
     _put(waiting[0], 0, 0, 0, len(rows), len(rows), settings.seed, _slot_for(slots, 0, len(rows)))
-    n_waiting, n_aside, n_nodes, n_values, crew = 1, 0, 1, 0, team
+    n_waiting, n_aside, n_nodes, n_values = 1, 0, 1, 0
+    searchers = team
     while True:
         if not n_waiting:
-            subtree, crew = take_subtree(team), Team(0, 1, team.board, team.interrupt)
+            subtree, searchers = take_subtree(team), Team(0, 1, team.board, team.interrupt)
             if subtree >= n_aside:
                 return
             waiting[0], n_waiting = stacks.aside[subtree], 1
@@ -77,7 +88,7 @@ def draft_tree(
         nodes = larger, _measured(statistics, settings, least, rows, pair, 1)
         lap(clock, MEASURE)
         searched, kept, splits = _by_histograms(
-            slots, columns, statistics, settings, crew, space, nodes, depth, slot
+            slots, columns, statistics, settings, searchers, space, nodes, depth, slot
         )
         lap(clock, HISTOGRAMS)
 
@@ -85,7 +96,7 @@ def draft_tree(
             node, split = nodes[sibling], splits[sibling]
             if node.may_split:
                 split = _best_split(
-                    columns, by_row, statistics, settings, crew, node, space, clock,
+                    columns, by_row, statistics, settings, searchers, node, space, clock,
                     settings.max_features * searched[sibling], split,
                 )  # fmt: skip
                 decrease = statistics.decrease(node, split.score)
@@ -98,12 +109,7 @@ def draft_tree(
             record.n_samples, record.impurity = node.limits.n_samples, node.impurity
             record.weight = mul(node.weight, settings.weight_unit)
             if split.order < 0:
-                values = draft.value_column[n_values:], draft.value[n_values:]
-                n_own = statistics.leaf_values(node, *values)
-                record.feature, record.child, record.n_values = LEAF, n_values, n_own
-                n_values += n_own
-                for row in node.rows[: len(draft.leaves) * (crew.member == 0)]:
-                    draft.leaves[row] = node.number
+                n_values += _make_leaf(statistics, node, searchers, draft, n_values)
             else:
                 left_categories = draft.left_categories[node.number]
                 record.feature, record.threshold, record.missing_left, n_left = partition(
@@ -113,11 +119,13 @@ def draft_tree(
                 n_rows, record.child = len(node.rows), n_nodes
                 own_slot = slot + sibling if kept and searched[sibling] else -1
                 own_slot = _slot_for(slots, own_slot, max(n_left, n_rows - n_left))
-                is_small = crew.size > 1 and n_rows * crew.size * _SUBTREES <= len(rows)
+                is_small = searchers.size > 1 and n_rows * searchers.size * _SUBTREES <= len(rows)
                 is_aside = is_small and own_slot < 0
                 entry = stacks.aside[n_aside] if is_aside else waiting[n_waiting]
                 edges = node.first, node.first + n_left, node.first + n_rows
                 _put(entry, n_nodes, depth + 1, *edges, node.key, own_slot)
+                # Whoever takes a subtree must not write where another does. So it gets room for
+                # the most that it could need, which is a leaf for every row.
                 entry.n_nodes, entry.n_values = n_nodes + 2, n_values
                 n_nodes += 2 * (n_rows - 1) if is_aside else 2
                 n_values += n_rows * statistics.values_per_row() * is_aside
@@ -137,6 +145,19 @@ def _list_drawn(statistics: Any, rows: Array) -> int:
 
 
 @inlined
+def _make_leaf(statistics: Any, node: Node, team: Team, draft: Draft, first_value: int) -> int:
+    """Write a leaf's values and, if that is wanted, that its rows end here. Returns how many."""
+    record = draft.nodes[u(node.number)]
+    values = draft.value_column[first_value:], draft.value[first_value:]
+    n_values = statistics.leaf_values(node, *values)
+    record.feature, record.child, record.n_values = LEAF, first_value, n_values
+    if len(draft.leaves) and team.member == 0:
+        for row in node.rows:
+            draft.leaves[row] = node.number
+    return n_values
+
+
+@inlined
 def _put(
     pair: Any, number: int, depth: int, first: int, middle: int, stop: int, key: int, slot: int
 ) -> None:
@@ -148,6 +169,7 @@ def _put(
 def _measured(
     statistics: Any, settings: Settings, least: float, rows: Array, pair: Any, sibling: int
 ) -> Node:
+    """Sibling 0 is the one with more rows, and 1 the other. `least` is the weight of a leaf."""
     side = sibling ^ (pair.stop - pair.middle > pair.middle - pair.first)
     first, stop = (pair.middle, pair.stop) if side else (pair.first, pair.middle)
     key = random.random_bits(pair.parent_key, random.LEFT + side if pair.depth else random.ROOT)
@@ -185,10 +207,8 @@ def _by_histograms(
         slot >= 0 and nodes[0].may_split and nodes[0].summary.has_root_scale,
         slot >= 0 and nodes[1].may_split and nodes[1].summary.has_root_scale,
     )
-    keep, splits = (
-        depth + 1 < settings.max_depth and slot + 1 < len(slots.kept),
-        (no_split(), no_split()),
-    )
+    keep = depth + 1 < settings.max_depth and slot + 1 < len(slots.kept)
+    splits = no_split(), no_split()
     if wanted[0] or wanted[1]:
         splits = search_siblings(
             statistics, columns, slots, settings, team, space.candidates, nodes, wanted, slot, keep

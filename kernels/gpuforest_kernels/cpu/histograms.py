@@ -37,17 +37,17 @@ def take_highest(occupied: int) -> tuple[int, int]:
 
 
 @inlined
-def fill_default(cells: Array, row: int, occupied: int, default: int, total: int) -> None:
+def fill_default(table: Array, row: int, occupied: int, default: int, total: int) -> None:
     """Give the default bin of a row of the table what the others lack of the total."""
     sums = splat(0)
     while occupied:
-        sums += load(cells, row * WIDTH + LANES * lowest_bit(occupied))
+        sums += load(table, row * WIDTH + LANES * lowest_bit(occupied))
         occupied &= occupied - 1
-    cells[u(row * WIDTH + default)] += total - lane_sum(sums)
+    table[u(row * WIDTH + default)] += total - lane_sum(sums)
 
 
 @inlined
-def clear(cells: Array, row: int, occupied: int) -> None:
+def clear(table: Array, row: int, occupied: int) -> None:
     while occupied:
-        store(cells, row * WIDTH + LANES * lowest_bit(occupied), 0)
+        store(table, row * WIDTH + LANES * lowest_bit(occupied), 0)
         occupied &= occupied - 1

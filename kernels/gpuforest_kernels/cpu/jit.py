@@ -5,6 +5,8 @@ forked workers. They allocate nothing, so Numba's reference counting can be left
 
 Numba compiles a kernel for the types of its arguments, when it first meets them. So a job compiles
 only the methods of the tables that it passes: see `with_methods`.
+
+Kernels avoid `:=`, whose value Numba 0.68 cannot always type.
 """
 
 from collections import defaultdict
@@ -26,7 +28,7 @@ from numba.extending import (
     typeof_impl,
 )
 
-from gpuforest_kernels.caching import stamped
+from gpuforest_kernels.caching import with_cache_key
 from gpuforest_kernels.compilers import KernelCompiler, StepCompiler
 from gpuforest_kernels.rules.primitives import compiled_as
 
@@ -43,9 +45,8 @@ LOW_HALF = 2**32 - 1
 
 def kernel(function: Callable[..., Any]) -> Any:
     """A function that Python calls."""
-    return njit(nogil=True, cache=True, pipeline_class=KernelCompiler, **_OPTIONS)(
-        stamped(function)
-    )
+    options = {**_OPTIONS, "pipeline_class": KernelCompiler}
+    return njit(nogil=True, cache=True, **options)(with_cache_key(function))
 
 
 def inlined(function: Callable[..., Any]) -> Any:

@@ -50,10 +50,10 @@ def _vector(element: Any, length: int = LANES) -> Any:
 INTS, FLOATS, MASK = map(LanesType, (int64, float64, boolean))
 
 
-def _shuffle(builder: Any, a: Any, b: Any, picks: Any) -> Any:
-    """Lane i of the result is lane picks[i] of a and b, put end to end."""
-    picks = list(picks)
-    return builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), len(picks))(picks))
+def _shuffle(builder: Any, a: Any, b: Any, sources: Any) -> Any:
+    """Lane i of the result is lane sources[i] of a and b, put end to end."""
+    sources = list(sources)
+    return builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), len(sources))(sources))
 
 
 def _deinterleaved(builder: Any, pairs: Any) -> list[Any]:
@@ -327,7 +327,7 @@ def store(context: Any, array: Any, index: Any, value: Any) -> Any:
 
 @intrinsic
 def store_where(context: Any, array: Any, index: Any, value: Any, mask: Any) -> Any:
-    """Store the lanes that a mask picks side by side, and return their number.
+    """Store the lanes that a mask selects side by side, and return their number.
 
     The rest of the eight elements get values that mean nothing.
     """

@@ -1,4 +1,4 @@
-"""A binned matrix in the forms that growing reads. Those by row are made if a job repays them."""
+"""A binned matrix in the forms that growing reads. Copies are made only if a job repays them."""
 
 from collections.abc import Callable, Iterable
 from itertools import pairwise
@@ -16,10 +16,10 @@ from gpuforest_kernels.tables import MISSING, Array, Binned
 
 ForEach = Callable[[Callable[[Any], Any], Iterable[Any]], object]
 
-_BLOCK_ROWS = 512  # that are turned at a time: a line of the cache in each feature's bitmap
+_BLOCK_ROWS = 512  # that are transposed at a time: a line of the cache in each feature's bitmap
 _AHEAD = 8  # features, whose words are asked for before they are needed
 MOST_FEATURES, MOST_ROWS = 2**16 - 1, 2**24
-BLOCK_CELLS = 1 << 15  # of a histogram that is filled at a time
+BLOCK_BINS = 1 << 15  # of a histogram that is filled at a time
 
 _UNORDERED = 2  # a `kind` of feature. That of the others is whether a bin lies under the default
 
@@ -53,16 +53,16 @@ NO_ROWS = read_only(
 NO_ENTRIES = np.empty(0, "u4")
 
 
-class ByCell(NamedTuple):
-    """Each row's stored values, as the cells that they add to in a histogram of all features.
+class RowWise(NamedTuple):
+    """Each row's stored values, as the bins that they add to in a histogram of all features.
 
     Features come in blocks, so that the part being filled stays in cache.
     """
 
     block_start: Array  # int64 (blocks + 1): features
-    cell_start: Array  # int64 (features + 1): multiples of a vector's length
-    start: Array  # int64 (blocks, rows + 1): in `cell`
-    cell: Array  # uint16: counted from the block's first
+    bin_start: Array  # int64 (features + 1): multiples of a vector's length
+    start: Array  # int64 (blocks, rows + 1): in `bins`
+    bins: Array  # uint16: counted from the block's first
 
 
 def columns_of(binned: Binned) -> Columns:
@@ -100,13 +100,13 @@ def by_row(binned: Binned, n_rows: int, for_each: ForEach) -> ByRow:
     bitmaps = Bitmaps(zeros(size, "u8"), np.empty(size, "u2"), np.empty(n_values, "u1"), n_words)
     start = np.full(n_rows + 1, n_values)
 
-    def turn(first: int) -> None:
+    def transpose(first: int) -> None:
         stop, scratch = min(first + _BLOCK_ROWS, n_rows), np.empty(_BLOCK_ROWS, "u4")
-        _turn_rows(binned, features, first, stop, scratch, bitmaps, start)
+        _transpose_rows(binned, features, first, stop, scratch, bitmaps, start)
 
-    for_each(turn, range(0, n_rows, _BLOCK_ROWS))
+    for_each(transpose, range(0, n_rows, _BLOCK_ROWS))
     rare_start, rare = np.zeros(n_rows + 1, "i8"), np.empty(len(binned.stored) - n_values, "u4")
-    _turn_rare(binned, np.flatnonzero(binned.location < 0), rare_start, rare)
+    _transpose_rare(binned, np.flatnonzero(binned.location < 0), rare_start, rare)
     longest = int(np.diff(start + rare_start).max())
     return read_only(ByRow(bitmaps, start, rare_start, rare, n_rows, longest))
 
@@ -127,27 +127,29 @@ def entries_of(binned: Binned, n_rows: int, for_each: ForEach) -> Array:
     return entries
 
 
-def cell_starts(columns: Columns) -> Array:
-    """`ByCell.cell_start`. A feature that stores nothing cannot be split, and has no cells."""
+def bin_starts(columns: Columns) -> Array:
+    """`RowWise.bin_start`. A feature that stores nothing cannot be split, and has no bins."""
     n_vectors = (columns.top // LANES + 1) * (np.diff(columns.binned.start) > 0)
     return starts(np, n_vectors) * LANES
 
 
-def by_cell(columns: Columns, n_rows: int, n_threads: int, for_each: ForEach) -> ByCell:
+def row_wise(columns: Columns, n_rows: int, n_threads: int, for_each: ForEach) -> RowWise:
     """With a number of blocks that `n_threads` can share equally."""
-    binned, cell_start = columns.binned, cell_starts(columns)
-    n_blocks = -(-cell_start[-1] // ((BLOCK_CELLS - MISSING - 1) * n_threads)) * n_threads
-    shares = np.arange(1, n_blocks) * cell_start[-1] // n_blocks
-    block_start = np.unique([0, *np.searchsorted(cell_start, shares), len(binned.location)])
+    binned, bin_start = columns.binned, bin_starts(columns)
+    n_blocks = -(-bin_start[-1] // ((BLOCK_BINS - MISSING - 1) * n_threads)) * n_threads
+    shares = np.arange(1, n_blocks) * bin_start[-1] // n_blocks
+    block_start = np.unique([0, *np.searchsorted(bin_start, shares), len(binned.location)])
     start = np.zeros((len(block_start) - 1, n_rows + 1), "i8")
-    cell = np.empty(len(binned.stored), "u2")
+    row_bins = np.empty(len(binned.stored), "u2")
 
-    def turn(block: tuple[int, tuple[int, int]]) -> None:
+    def transpose(block: tuple[int, tuple[int, int]]) -> None:
         number, (first, stop) = block
-        _list_cells(binned, first, stop, cell_start, np.empty(n_rows, "u4"), start[number], cell)
+        _list_row_bins(
+            binned, first, stop, bin_start, np.empty(n_rows, "u4"), start[number], row_bins
+        )
 
-    for_each(turn, enumerate(pairwise(block_start.tolist())))
-    return read_only(ByCell(block_start, cell_start, start, cell))
+    for_each(transpose, enumerate(pairwise(block_start.tolist())))
+    return read_only(RowWise(block_start, bin_start, start, row_bins))
 
 
 @inlined
@@ -166,22 +168,19 @@ def _stored_rows(binned: Binned, feature: int, first: int, stop: int, rows: Arra
     for word in range(first >> 6, (stop + 63) >> 6):
         bits = binned.bitmap[u(location), u(word)]
         while bits:
-            rows[u(n_rows)], n_rows, bits = (
-                word * 64 + lowest_bit(bits),
-                n_rows + 1,
-                bits & bits - u(1),
-            )
+            rows[u(n_rows)] = word * 64 + lowest_bit(bits)
+            n_rows, bits = n_rows + 1, bits & bits - u(1)
     return n_rows, i64(binned.prefix_count[location, first >> 6])
 
 
 @inlined
-def _ask_for(binned: Binned, location: int, row: int) -> None:
+def _prefetch_words(binned: Binned, location: int, row: int) -> None:
     prefetch(binned.bitmap, location * binned.bitmap.shape[1] + (row >> 6))
     prefetch(binned.prefix_count, location * binned.bitmap.shape[1] + (row >> 6))
 
 
 @kernel
-def _turn_rows(
+def _transpose_rows(
     binned: Binned,
     features: Array,
     first: int,
@@ -193,7 +192,7 @@ def _turn_rows(
     """Fill in some rows of the transpose: first their bits, and then their bins, from the last."""
     n_words, total = lines.n_words, 0
     for location in range(len(features)):
-        _ask_for(binned, location + _AHEAD, first)
+        _prefetch_words(binned, location + _AHEAD, first)
         n_rows, before = _stored_rows(binned, features[location], first, stop, rows)
         total += before
         for row in rows[:n_rows]:
@@ -205,7 +204,7 @@ def _turn_rows(
         start[row] = total = total + count
     for location in range(len(features) - 1, -1, -1):
         later = max(location - _AHEAD, 0)
-        _ask_for(binned, later - _AHEAD, first)
+        _prefetch_words(binned, later - _AHEAD, first)
         prefetch(
             binned.stored, binned.start[features[later]] + binned.prefix_count[later, first >> 6]
         )
@@ -217,7 +216,7 @@ def _turn_rows(
 
 
 @kernel
-def _turn_rare(binned: Binned, features: Array, start: Array, rare: Array) -> None:
+def _transpose_rare(binned: Binned, features: Array, start: Array, rare: Array) -> None:
     """A counting sort by row. `start` is zero."""
     for feature in features:
         for i in range(binned.start[feature + 1] - binned.start[feature]):
@@ -241,10 +240,16 @@ def _list_entries(binned: Binned, first: int, stop: int, n_rows: int, entries: A
 
 
 @kernel
-def _list_cells(
-    binned: Binned, first: int, stop: int, cell_start: Array, rows: Array, start: Array, cell: Array
+def _list_row_bins(
+    binned: Binned,
+    first: int,
+    stop: int,
+    bin_start: Array,
+    rows: Array,
+    start: Array,
+    row_bins: Array,
 ) -> None:
-    """Fill in one block of a `ByCell`, whose `start` is zero."""
+    """Fill in one block of a `RowWise`, whose `start` is zero."""
     for feature in range(first, stop):
         for row in rows[: _stored_rows(binned, feature, 0, len(rows), rows)[0]]:
             start[row] += 1
@@ -252,10 +257,8 @@ def _list_cells(
     for row in range(len(start)):
         start[u(row)] = total = total + start[u(row)]
     for feature in range(stop - 1, first - 1, -1):
-        bins, offset = (
-            binned.stored[binned.start[feature] :],
-            cell_start[feature] - cell_start[first],
-        )
+        bins = binned.stored[binned.start[feature] :]
+        offset = bin_start[feature] - bin_start[first]
         for i in range(_stored_rows(binned, feature, 0, len(rows), rows)[0]):
             start[rows[u(i)]] = at = start[rows[u(i)]] - 1
-            cell[u(at)] = offset + bins[u(i)]
+            row_bins[u(at)] = offset + bins[u(i)]

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest_kernels.cpu import recoding
+from gpuforest_kernels.cpu import rebinning
 from gpuforest_kernels.cpu.bitmaps import bin_in_line, bin_of_item
 from gpuforest_kernels.cpu.jit import LOW_HALF, inlined, prefetch, u
 from gpuforest_kernels.cpu.layouts import ByRow, Columns
@@ -16,7 +16,7 @@ from gpuforest_kernels.rules.thresholds import split_threshold
 from gpuforest_kernels.tables import MISSING, Array
 
 
-class Parted(NamedTuple):
+class Partitioned(NamedTuple):
     feature: int
     threshold: float
     missing_left: bool
@@ -34,7 +34,7 @@ def partition(
     items: Array,
     categories: Any,
     left_categories: Array,
-) -> Parted:
+) -> Partitioned:
     """Both children's rows stay in order. A categorical split also fills in `left_categories`."""
     bins, rows, candidate = columns.binned.bins, node.rows, candidate_of(split)
     offset, stride = feature_walk(node.key, settings.n_usable, settings.primes)
@@ -46,19 +46,22 @@ def partition(
         prefetch(bins.high, bins.start[feature] + likely)
     items = items[: len(rows)]
     _list_bins(columns, by_row, feature, rows, items)
-    recoding.recode_categories(
+    rebinning.rebin_categories(
         categories, statistics, bins, settings, node, candidate, feature, items, -1
     )
     drawn: Any = np.float32(np.nan)
     if settings.random_thresholds:
-        drawn, _ = recoding.draw_threshold(bins, feature, node.key, candidate, items, -1)
+        drawn, _ = rebinning.draw_threshold(bins, feature, node.key, candidate, items, -1)
 
+    # The threshold will lie in the gap between the node's bins `below` and `above`.
     below, above, highest = 0, MISSING, 0
     for i in range(len(items)):
         number = bin_of_item(items[u(i)])
         below = max(below, number if number < first_right else 0)
         above = min(above, number if number >= first_right else MISSING)
         highest = max(highest, number)
+    # Each row is written to both sides, and only one side moves on, so there is no branch to guess.
+    # MISSING is the top bin, which counts among those on the right unless it is sent left.
     n_left, n_right, n_right_bins = 0, 0, u(MISSING + 1 - missing_left - first_right)
     for i in range(len(items)):
         item = items[u(i)]
@@ -68,10 +71,11 @@ def partition(
     for i in range(n_right):
         rows[u(n_left + i)] = items[u(i)] & LOW_HALF
 
+    # If the node has no missing value, those that come later follow the heavier side.
     missing_left = missing_left if highest == MISSING else is_left_heavier
     _note_categories(categories, bins.categorical[feature], below, missing_left, left_categories)
     threshold = split_threshold(bins, feature, below, above, drawn)
-    return Parted(feature, threshold, missing_left, n_left)
+    return Partitioned(feature, threshold, missing_left, n_left)
 
 
 @inlined

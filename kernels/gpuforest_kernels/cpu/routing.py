@@ -21,6 +21,7 @@ from gpuforest_kernels.cpu.lanes import (
     store,
     store_where,
 )
+from gpuforest_kernels.rules.matrices import is_dense
 from gpuforest_kernels.rules.primitives import float32_of_bits, select
 from gpuforest_kernels.rules.routing import add_leaf_values, feature_of, goes_left, is_skipped
 from gpuforest_kernels.tables import FEATURE, FLAG_BITS, NEXT_SPLIT, Array, Matrix, Trees
@@ -59,8 +60,8 @@ def tile_rows(matrix: Matrix) -> int:
 
 
 def new_walk(matrix: Matrix) -> Walk:
-    n_rows, is_sparse = tile_rows(matrix), len(matrix.indices) == len(matrix.data)
-    values = np.zeros(n_rows * matrix.n_features * is_sparse, np.float32)
+    n_rows = tile_rows(matrix)
+    values = np.zeros(0 if is_dense(matrix) else n_rows * matrix.n_features, np.float32)
     return Walk(n_rows.bit_length() - 1, values, *np.empty((4, _PAIRS + LANES), np.int64))
 
 
@@ -76,12 +77,12 @@ def route_rows(
     totals: Array,
 ) -> None:
     """Fill some rows of `leaves` or, if that has no columns, add to those of `totals`."""
-    is_dense, as_nodes = len(matrix.indices) < len(matrix.data), leaves.shape[1] > 0
+    as_nodes = leaves.shape[1] > 0
     n_trees, most_trees = len(trees.split_start) - 1, _PAIRS >> walk.row_bits
     for first_row in range(first, stop, 1 << walk.row_bits):
         n_rows = min(1 << walk.row_bits, stop - first_row)
-        values = matrix.data[matrix.indptr[first_row] :] if is_dense else walk.values
-        if not is_dense:
+        values = matrix.data[matrix.indptr[first_row] :] if is_dense(matrix) else walk.values
+        if not is_dense(matrix):
             _spread(matrix, first_row, n_rows, True, walk.values)
         for first_tree in range(0, n_trees, most_trees):
             n_own = min(most_trees, n_trees - first_tree)
@@ -91,7 +92,7 @@ def route_rows(
                 _write_leaves(tile, walk, leaves)
             else:
                 _add_votes(trees, skip, tile, walk, totals)
-        if not is_dense:
+        if not is_dense(matrix):
             _spread(matrix, first_row, n_rows, False, walk.values)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from gpuforest_kernels.cpu import bitmaps, column_wise, gathering, recoding, short_lists
+from gpuforest_kernels.cpu import bitmaps, column_wise, gathering, rebinning, short_lists
 from gpuforest_kernels.cpu.clock import GATHER, HISTOGRAMS, SCORE, lap
 from gpuforest_kernels.cpu.gathering import Candidates, Gathering
 from gpuforest_kernels.cpu.jit import inlined, u
@@ -21,7 +21,7 @@ class Search(NamedTuple):
     candidates: Candidates
     gathering: Gathering
     lists: ShortLists
-    categories: Any  # `recoding.Categories`, or None without categorical features
+    categories: Any  # `rebinning.Categories`, or None without categorical features
     column_wise: Any  # `column_wise.ColumnWise`, or None for classification
     queues: Array  # int64 (2, candidates): those with short lists, and those for a histogram
 
@@ -71,6 +71,7 @@ def score(
     best: Split,
 ) -> Split:
     """Of the candidates first to stop, whose items have been gathered."""
+    # Candidates are first sorted into two queues, without a branch: short lists and histograms.
     number, feature, start, items, _ = space.candidates
     short, long, n_short, n_long = space.queues[0], space.queues[1], 0, 0
     compete = number[first] < settings.max_features
@@ -83,18 +84,18 @@ def score(
         n_short, n_long = n_short + is_short, n_long + ((size > 0) & ~is_short)
 
     for i in long[: n_long * settings.random_thresholds]:
-        recoding.ask_for_edges(columns.binned.bins, feature[i], items[start[i] : start[i + 1]])
+        rebinning.prefetch_edges(columns.binned.bins, feature[i], items[start[i] : start[i + 1]])
     for i in long[:n_long]:
         if not compete and 0 <= candidate_of(best) < number[i]:  # see `scores.beats`
             continue
         own, bins = items[start[u(i)] : start[u(i + 1)]], columns.binned.bins
         default = i64(bins.default[u(feature[u(i)])]) if len(own) < len(node.rows) else -1
-        default = recoding.recode_categories(
+        default = rebinning.rebin_categories(
             space.categories, statistics, bins, settings, node, number[i], feature[i], own, default
         )
         if settings.random_thresholds:
-            _, above = recoding.draw_threshold(bins, feature[i], node.key, number[i], own, default)
-            default = recoding.keep_one_split(own, default, above)
+            _, above = rebinning.draw_threshold(bins, feature[i], node.key, number[i], own, default)
+            default = rebinning.keep_one_split(own, default, above)
         rival = best if compete else no_split()
         found = statistics.search_histogram(node, number[i], own, max(default, 0), rival)
         best = found if found.order >= 0 else best

@@ -113,6 +113,7 @@ def improved(
     """
     left_weight = as_float64(limits.weight - weight) + limits.l2
     right_weight = as_float64(weight) + limits.l2
+    # The score is a quotient, so it can be compared with the best so far by multiplying out.
     numerator = left_terms * right_weight + right_terms * left_weight
     promising = numerator >= best.score * _SLACK * (left_weight * right_weight)
     promising &= scores.allowed(limits, n_samples, weight)

@@ -18,7 +18,7 @@ _CACHED_BYTES = 1 << 20  # a matrix that is this small is near in any form
 _COPY_BYTES, _COPY_ROW_BYTES = 48 << 20, 1_000  # that a copy by row may add, in all or for a row
 _SLOT_BYTES = 1 << 29  # of one tree's histograms
 _ADDS_FOR_A_GATHER = 4  # values that are added `column_wise` while one is gathered and added
-_CELLS_FOR_A_VALUE = 32  # that a histogram is cleared, subtracted and scanned in the same time
+_BINS_FOR_A_VALUE = 32  # that a histogram is cleared, subtracted and scanned in the same time
 
 
 class Sizes(NamedTuple):
@@ -27,7 +27,7 @@ class Sizes(NamedTuple):
     n_features: int
     n_bitmaps: int
     n_values: int
-    n_cells: int  # in a histogram of all features
+    n_bins: int  # in a histogram of all features
     by_feature_bytes: int
     by_row_bytes: int
 
@@ -101,8 +101,8 @@ def _slots(sizes: Sizes, task: Task, batch: Batch, share: float, room: int) -> t
     """A histogram of all features repays if a good share of them are candidates."""
     if not can_subtract(sizes, task) or share < 1 / 4:
         return 0, 0
-    n_rows, slot_bytes = n_rows_of(task), 8 * (2 + must_count(task, batch)) * sizes.n_cells
+    n_rows, slot_bytes = n_rows_of(task), 8 * (2 + must_count(task, batch)) * sizes.n_bins
     n_slots = min(_SLOT_BYTES, (room - 4 * sizes.n_values) // 4) // slot_bytes
     n_slots = min(n_slots, int(batch.max_depth.max()) + 1, n_rows.bit_length() + 1)
-    fewest = int(sizes.n_cells * n_rows / (_CELLS_FOR_A_VALUE * share * sizes.n_values)) + 2
+    fewest = int(sizes.n_bins * n_rows / (_BINS_FOR_A_VALUE * share * sizes.n_values)) + 2
     return (n_slots, fewest) if n_slots >= 2 and 4 * fewest <= n_rows else (0, 0)

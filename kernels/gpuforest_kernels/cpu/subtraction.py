@@ -3,6 +3,9 @@
 Of two siblings only the smaller one's rows are read. The larger one's histogram is their parent's
 less that. Histograms are kept in numbered *slots*: the larger sibling takes over its parent's, and
 the smaller one takes the next, which is free because smaller children are finished first.
+
+    slot 0   root -> its larger child -> that one's larger child
+    slot 1           its smaller child, whose subtree is finished first; then the next smaller child
 """
 
 from typing import NamedTuple
@@ -13,32 +16,32 @@ from gpuforest_kernels.cpu import gathering, histograms
 from gpuforest_kernels.cpu.gathering import Candidates
 from gpuforest_kernels.cpu.jit import inlined, prefetch, u
 from gpuforest_kernels.cpu.lanes import LANES, add_pair, load, store, zeros
-from gpuforest_kernels.cpu.layouts import BLOCK_CELLS, ByCell, Columns
+from gpuforest_kernels.cpu.layouts import BLOCK_BINS, Columns, RowWise
 from gpuforest_kernels.cpu.splits import Node, Settings, Split, no_split
 from gpuforest_kernels.cpu.target_histograms import Extra, fill_default_pair, scan
 from gpuforest_kernels.cpu.targets import Targets
 from gpuforest_kernels.cpu.team import Team, is_interrupted
 from gpuforest_kernels.tables import Array
 
-_AHEAD = 8  # rows, whose cells are asked for before they are needed
+_AHEAD = 8  # rows, whose bins are asked for before they are needed
 
 
 class Slots(NamedTuple):
-    by_cell: ByCell
-    fewest_rows: int  # of a node whose values repay a pass over every cell
-    # A slot has the pairs of all cells, and then their samples if those must be counted.
-    kept: Array  # int64 (slots, cells * 2 or 3)
+    row_wise: RowWise
+    fewest_rows: int  # of a node whose values repay a pass over every bin
+    # A slot has the pairs of all bins, and then their samples if those must be counted.
+    kept: Array  # int64 (slots, bins * 2 or 3)
     spare: Array  # int64: the same for one block, which is not kept
     candidate: Array  # int32 (2, features): its number in each sibling, or -1
     running: Array  # int64 (1)
 
 
-def allocate(by_cell: ByCell, fewest_rows: int, n_slots: int, must_count: bool) -> Slots:
-    size = (2 + must_count) * int(by_cell.cell_start[-1])
+def allocate(row_wise: RowWise, fewest_rows: int, n_slots: int, must_count: bool) -> Slots:
+    size = (2 + must_count) * int(row_wise.bin_start[-1])
     kept = zeros(n_slots * size).reshape(n_slots, size)
-    spare = zeros(3 * BLOCK_CELLS * (n_slots > 0))
-    candidate = np.empty((2, len(by_cell.cell_start) - 1), "i4")
-    return Slots(by_cell, fewest_rows, kept, spare, candidate, np.empty(1, "i8"))
+    spare = zeros(3 * BLOCK_BINS * (n_slots > 0))
+    candidate = np.empty((2, len(row_wise.bin_start) - 1), "i4")
+    return Slots(row_wise, fewest_rows, kept, spare, candidate, np.empty(1, "i8"))
 
 
 @inlined
@@ -60,7 +63,7 @@ def search_siblings(
     With `keep`, the histograms are left in their slots.
     """
     sums, counts = statistics.sums[0], statistics.counts
-    by_cell, must_count = slots.by_cell, nodes[0].summary.must_count
+    row_wise, must_count = slots.row_wise, nodes[0].summary.must_count
     for sibling in range(2):
         if wanted[sibling]:
             _number_candidates(settings, nodes[sibling].key, candidates, slots.candidate[sibling])
@@ -71,40 +74,38 @@ def search_siblings(
     for row in rows[: 0 if wanted[read] else len(rows)]:
         target += sums[row, 1]
 
-    for block in range(team.member, len(by_cell.block_start) - 1, team.size):
+    for block in range(team.member, len(row_wise.block_start) - 1, team.size):
         if is_interrupted(team):
             break
-        features = range(by_cell.block_start[block], by_cell.block_start[block + 1])
-        first = by_cell.cell_start[features.start]
-        n_cells, width = by_cell.cell_start[features.stop] - first, 2 + must_count
+        features = range(row_wise.block_start[block], row_wise.block_start[block + 1])
+        first = row_wise.bin_start[features.start]
+        n_bins, width = row_wise.bin_start[features.stop] - first, 2 + must_count
         parent = slots.kept[slot, width * first :]
         own = slots.kept[slot + read, width * first :] if keep else slots.spare
-        for at in range(width * n_cells):
+        for at in range(width * n_bins):
             own[u(at)] = 0
-        _fill(by_cell.start[block], by_cell.cell, rows, sums, own)
+        _fill(row_wise.start[block], row_wise.bins, rows, sums, own)
         if must_count:
-            _count(by_cell.start[block], by_cell.cell, rows, counts, own[2 * n_cells :])
+            _count(row_wise.start[block], row_wise.bins, rows, counts, own[2 * n_bins :])
         for feature in features:
-            at, occupied = _cells_of(by_cell, feature, first)
+            at, occupied = _bins_of(row_wise, feature, first)
             default = columns.binned.bins.default[u(feature)]
             if default and occupied:
                 fill_default_pair(own[2 * at :], occupied, default, weight, target)
                 if must_count:
-                    histograms.fill_default(
-                        own[2 * n_cells + at :], 0, occupied, default, n_samples
-                    )
+                    histograms.fill_default(own[2 * n_bins + at :], 0, occupied, default, n_samples)
 
         for sibling in range(read, -1, -1):
             if sibling < read:
                 rest = parent if keep else own
-                _subtract(parent, own, rest, width * n_cells * (wanted[0]))
+                _subtract(parent, own, rest, width * n_bins * (wanted[0]))
                 own = rest
             best, node = smaller if sibling else larger, nodes[sibling]
             for feature in range(features.start, features.stop * wanted[sibling]):
-                at, occupied = _cells_of(by_cell, feature, first)
+                at, occupied = _bins_of(row_wise, feature, first)
                 candidate = slots.candidate[sibling, u(feature)]
                 if candidate >= 0:
-                    extra = Extra(own[2 * n_cells + at :], slots.running, 1 - must_count, 1)
+                    extra = Extra(own[2 * n_bins + at :], slots.running, 1 - must_count, 1)
                     best = scan(own[2 * at :], extra, occupied, node, candidate, best)
             larger, smaller = (larger, best) if sibling else (best, smaller)
     return larger, smaller
@@ -125,31 +126,31 @@ def _number_candidates(settings: Settings, key: int, candidates: Candidates, num
 
 
 @inlined
-def _cells_of(by_cell: ByCell, feature: int, block_first: int) -> tuple[int, int]:
-    """A feature's first cell in its block, and the mask of its vectors."""
-    first, stop = by_cell.cell_start[u(feature)], by_cell.cell_start[u(feature + 1)]
+def _bins_of(row_wise: RowWise, feature: int, block_first: int) -> tuple[int, int]:
+    """A feature's first bin in its block, and the mask of its vectors."""
+    first, stop = row_wise.bin_start[u(feature)], row_wise.bin_start[u(feature + 1)]
     return first - block_first, (1 << (stop - first) // LANES) - 1
 
 
 @inlined
-def _fill(start: Array, cell: Array, rows: Array, sums: Array, pairs: Array) -> None:
+def _fill(start: Array, bins: Array, rows: Array, sums: Array, pairs: Array) -> None:
     for i in range(len(rows)):
         row, later = rows[u(i)], rows[u(min(i + _AHEAD, len(rows) - 1))]
         prefetch(start, rows[u(min(i + 2 * _AHEAD, len(rows) - 1))])
         prefetch(sums, 2 * later)
-        prefetch(cell, start[later])
-        prefetch(cell, start[later + u(1)] - 1)
+        prefetch(bins, start[later])
+        prefetch(bins, start[later + u(1)] - 1)
         weight, target = sums[row, 0], sums[row, 1]
         for at in range(start[row], start[row + u(1)]):
-            add_pair(pairs, 2 * cell[u(at)], weight, target)
+            add_pair(pairs, 2 * bins[u(at)], weight, target)
 
 
 @inlined
-def _count(start: Array, cell: Array, rows: Array, counts: Array, samples: Array) -> None:
+def _count(start: Array, bins: Array, rows: Array, counts: Array, samples: Array) -> None:
     for row in rows:
         count = counts[row]
         for at in range(start[row], start[row + u(1)]):
-            samples[cell[u(at)]] += count
+            samples[bins[u(at)]] += count
 
 
 @inlined

@@ -24,7 +24,7 @@ from gpuforest_kernels.tables import MISSING, Array
 class Extra(NamedTuple):
     """Rows first to stop of a table of histograms. Row 0 counts samples, and row i is output i."""
 
-    cells: Array
+    table: Array
     running: Array  # int64: scratch space for each row
     first: int
     stop: int
@@ -53,14 +53,14 @@ def scan(
     pairs: Array, extra: Extra, occupied: int, node: Node, candidate: int, best: Split
 ) -> Split:
     """The better of `best` and a candidate's splits. Without row 0, any side has enough samples."""
-    cells, running, total = extra.cells, extra.running, node.summary.total
+    table, running, total = extra.table, extra.running, node.summary.total
     first_total = total[0]
     has_missing = occupied & vector_of(MISSING) != 0 and pairs[2 * MISSING] != 0
     for missing_left in range(1 + has_missing):
         higher_weight = splat(-pairs[2 * MISSING] if missing_left else 0)
         higher_target = splat(-pairs[2 * MISSING + 1] if missing_left else 0)
         for row in range(extra.first, extra.stop):
-            running[u(row)] = -cells[u(row * WIDTH + MISSING)] if missing_left else 0
+            running[u(row)] = -table[u(row * WIDTH + MISSING)] if missing_left else 0
         key, vectors = split_key(candidate, missing_left), occupied
         while vectors:
             first, vectors = take_highest(vectors)
@@ -72,7 +72,7 @@ def scan(
             left, right = scores.target_term(first_total - target), scores.target_term(target)
             n_samples = splat(node.limits.min_samples)
             for row in range(extra.first, extra.stop):
-                sums = suffix_sums(load(cells, row * WIDTH + first)) + running[u(row)]
+                sums = suffix_sums(load(table, row * WIDTH + first)) + running[u(row)]
                 running[u(row)] = first_lane(sums)
                 if row:
                     left += scores.target_term(total[u(row)] - sums)

@@ -42,7 +42,7 @@ class Targets(NamedTuple):
     origin: Array  # float64 (3, outputs): of two siblings, and of the root
     root: Array  # _ROOT (1)
     pairs: Array  # int64 (bins * 2): a histogram of weight and first target, zero between uses
-    cells: Array  # int64: one of samples, and one of each further target, likewise
+    table: Array  # int64: one of samples, and one of each further target, likewise
     running: Array  # int64 (outputs)
 
     def start(self, rows: Array, settings: Settings) -> int:
@@ -141,20 +141,20 @@ class Targets(NamedTuple):
     def search_histogram(
         self, node: Node, candidate: int, items: Array, default: int, best: Split
     ) -> Split:
-        summary, pairs, cells = node.summary, self.pairs, self.cells
+        summary, pairs, table = node.summary, self.pairs, self.table
         sums, occupied = summary.sums, histograms.occupied_by(items)
         for i in range(len(items)):
             row = u(items[u(i)] & LOW_HALF)
             add_pair(pairs, 2 * bin_of_item(items[u(i)]), sums[row, 0], sums[row, 1])
-        extra = Extra(cells, self.running, 1 - summary.must_count, len(self.y))
+        extra = Extra(table, self.running, 1 - summary.must_count, len(self.y))
         for table_row in range(extra.first, extra.stop):
             for item in items:
                 row = u(item & LOW_HALF)
                 own = sums[row, u(1 + table_row)] if table_row else self.counts[row]
-                cells[u(table_row * WIDTH + bin_of_item(item))] += own
+                table[u(table_row * WIDTH + bin_of_item(item))] += own
             if default:
                 total = summary.total[table_row] if table_row else node.limits.n_samples
-                histograms.fill_default(cells, table_row, occupied, default, total)
+                histograms.fill_default(table, table_row, occupied, default, total)
         if default:
             fill_default_pair(pairs, occupied, default, node.limits.weight, summary.total[0])
             occupied |= histograms.vector_of(default)
@@ -162,7 +162,7 @@ class Targets(NamedTuple):
         best = scan(pairs, extra, occupied, node, candidate, best)
         clear_pairs(pairs, occupied)
         for table_row in range(extra.first, extra.stop):
-            histograms.clear(cells, table_row, occupied)
+            histograms.clear(table, table_row, occupied)
         return best
 
     def values_per_row(self) -> int:
@@ -172,14 +172,8 @@ class Targets(NamedTuple):
 @inlined
 def _extent(statistics: Targets, rows: Array, l2: float, origin: Array) -> tuple:
     """The weight, samples, span and reach of some rows. Fills in the origin of each output."""
-    sums, counts, weight, n_samples, span, reach = (
-        statistics.sums[0],
-        statistics.counts,
-        0,
-        0,
-        0.0,
-        0.0,
-    )
+    sums, counts = statistics.sums[0], statistics.counts
+    weight, n_samples, span, reach = 0, 0, 0.0, 0.0
     for output in range(len(statistics.y)):
         column, lowest, highest, weight, n_samples = statistics.y[output], np.inf, -np.inf, 0, 0
         for i in range(len(rows)):

@@ -14,14 +14,14 @@ from gpuforest_kernels.cpu import (
     column_wise,
     drafts,
     gathering,
-    recoding,
+    rebinning,
     short_lists,
     targets,
 )
 from gpuforest_kernels.cpu.clock import new_clock, shares
 from gpuforest_kernels.cpu.criteria import Entropy, Gini
 from gpuforest_kernels.cpu.growing import SIBLINGS, Stacks, draft_tree
-from gpuforest_kernels.cpu.layouts import ByCell, ByRow, Columns
+from gpuforest_kernels.cpu.layouts import ByRow, Columns, RowWise
 from gpuforest_kernels.cpu.sampling import draw_rows
 from gpuforest_kernels.cpu.search import Search
 from gpuforest_kernels.cpu.splits import Settings
@@ -46,12 +46,17 @@ class Shape(NamedTuple):
 
 class Workspace:
     def __init__(
-        self, shape: Shape, columns: Columns, by_row: ByRow, by_cell: ByCell | None, entries: Array
+        self,
+        shape: Shape,
+        columns: Columns,
+        by_row: ByRow,
+        row_wise: RowWise | None,
+        entries: Array,
     ) -> None:
         self.shape, self.columns, self.by_row = shape, columns, by_row
         n_rows, n_drawn, how = shape.n_rows, shape.n_drawn, shape.strategy
-        self.slots = by_cell and allocate_slots(
-            by_cell, how.slot_rows, how.n_slots, shape.must_count
+        self.slots = row_wise and allocate_slots(
+            row_wise, how.slot_rows, how.n_slots, shape.must_count
         )
         self.counts = np.empty(n_rows, "i4")
         kind = targets if shape.is_regression else classes
@@ -59,15 +64,13 @@ class Workspace:
         aside = np.empty(n_drawn * (how.team_size > 1), SIBLINGS)
         self.stacks = Stacks(np.empty(n_drawn + 1, "u4"), np.empty(64, SIBLINGS), aside)
         candidates, scratch = gathering.allocate(n_rows, len(columns.top), by_row)
-        categories = recoding.allocate() if shape.category_words else None
+        categories = rebinning.allocate() if shape.category_words else None
         queues = np.empty((2, len(candidates.number)), "i8")
-        columns_space = None
+        by_column = None
         if shape.is_regression:
-            columns_space = column_wise.allocate(
-                entries, how.column_wise_rows or n_rows + 1, n_rows
-            )
+            by_column = column_wise.allocate(entries, how.column_wise_rows or n_rows + 1, n_rows)
         lists = short_lists.allocate()
-        self.search = Search(candidates, scratch, lists, categories, columns_space, queues)
+        self.search = Search(candidates, scratch, lists, categories, by_column, queues)
         n_outputs = shape.n_columns if shape.is_regression else 1
         n_leaves = n_rows * shape.return_leaves
         self.draft = drafts.allocate(n_drawn, n_outputs, shape.category_words, n_leaves)

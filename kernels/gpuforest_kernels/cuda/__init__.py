@@ -1,6 +1,6 @@
 """The CUDA backend: Numba kernels on CuPy memory, a whole batch of trees a depth at a time.
 
-`growing` has the steps in order, and `level` the tables that they pass on.
+`growing` has the steps in order, and `frontier` the tables that they pass on.
 """
 
 import weakref

@@ -9,6 +9,7 @@ from gpuforest_kernels.cuda.jit import cuda, device_function, kernel
 from gpuforest_kernels.cuda.warps import WARP, lane_number, running_sum, thread_number, warp_sum
 from gpuforest_kernels.host import empty_bins, locate_features, starts
 from gpuforest_kernels.rules.bins import bin_of, find_bins, sort_key, stored_place, value_of_key
+from gpuforest_kernels.rules.matrices import feature_of_entry
 from gpuforest_kernels.rules.primitives import i64, popcount
 from gpuforest_kernels.tables import Array, Binned, Bins, Matrix
 
@@ -70,9 +71,7 @@ def _own_entries(matrix: Matrix, position: Array) -> tuple[int, int, int]:
 
 @device_function
 def _feature_of(matrix: Matrix, entry: int) -> int:
-    if len(matrix.indices):
-        return i64(matrix.indices[entry])
-    return entry - matrix.indptr[thread_number() >> 5]
+    return feature_of_entry(matrix, entry, matrix.indptr[thread_number() >> 5])
 
 
 @kernel

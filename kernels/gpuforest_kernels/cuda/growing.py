@@ -7,9 +7,9 @@ import numpy as np
 from gpuforest_kernels.cuda import routing, splitting
 from gpuforest_kernels.cuda.columns import Columns
 from gpuforest_kernels.cuda.device import Device
-from gpuforest_kernels.cuda.level import Case, Frontier, Level, Samples
+from gpuforest_kernels.cuda.frontier import Case, Frontier, Measured, Samples
 from gpuforest_kernels.cuda.measuring import Extent, measure
-from gpuforest_kernels.cuda.roots import AllRows, all_rows, empty_frontier, most_draws, plant
+from gpuforest_kernels.cuda.roots import AllRows, all_rows, empty_frontier, make_roots, most_draws
 from gpuforest_kernels.cuda.scheduling import Tuning, Work, schedule
 from gpuforest_kernels.cuda.scoring import Proposals
 from gpuforest_kernels.cuda.search import fill_histograms, search
@@ -64,25 +64,25 @@ class Grower:
 
         task, n_trees = job.task, len(batch.seed)
         n_targets = n_trees * task.n_outputs * (task.criterion == SQUARED_ERROR)
-        draws = self.xp.zeros((n_trees, n_rows_of(task)), np.int32)
+        counts = self.xp.zeros((n_trees, n_rows_of(task)), np.int32)
         scaled = self.xp.empty((n_targets, n_rows_of(task)), np.int64)
-        self.samples = Samples(draws, task.weights, self.batch.weighting, scaled, task.n_outputs)
+        self.samples = Samples(counts, task.weights, self.batch.weighting, scaled, task.n_outputs)
 
     def grow(self) -> Grown:
         device, batch, (_, columns, task, rows, n_draws) = self.device, self.batch, self.job
-        front, roots = plant(device, task, batch, rows, self.samples, n_draws), None
+        front, roots = make_roots(device, task, batch, rows, self.samples, n_draws), None
         depths: list[Nodes] = []
         while len(front.tree):
-            level, extent = measure(device, self.case, task, batch, self.samples, front, roots)
+            measured, extent = measure(device, self.case, task, batch, self.samples, front, roots)
             roots = roots or extent
-            inputs = task, batch, front, level, roots.facts
+            inputs = task, batch, front, measured, roots.facts
             work = schedule(device, self.case, self.tuning, inputs, len(depths), self.max_features)
-            proposals = self._search(front, level, work)
-            nodes, splits = self._choose(front, level, roots, work, proposals)
+            proposals = self._search(front, measured, work)
+            nodes, splits = self._choose(front, measured, roots, work, proposals)
             del work, proposals
-            nodes, front = self._split(front, level, extent, nodes, splits)
+            nodes, front = self._split(front, measured, extent, nodes, splits)
             depths.append(nodes)
-            del level, extent, splits
+            del measured, extent, splits
 
         del self.samples
         trees = pack(self.xp, by_tree(self.xp, depths), len(batch.seed), task.criterion)
@@ -90,9 +90,9 @@ class Grower:
         device.for_each(routing.find_binned_leaves, leaves.size, columns.binned, trees, leaves)
         return mapped(device.download, Grown(trees, leaves))
 
-    def _search(self, front: Frontier, level: Level, work: Work) -> Proposals:
+    def _search(self, front: Frontier, measured: Measured, work: Work) -> Proposals:
         case, launch, n_parts = self.job.case, self.device.launch, len(work.part_node)
-        inputs = self.job.columns, self.batch, self.samples, front, level, work
+        inputs = self.job.columns, self.batch, self.samples, front, measured, work
         if len(work.slices):
             # A tree with more candidates than there are histograms has no slices.
             n_candidates = min(self.max_features, self.tuning.histograms)
@@ -104,7 +104,7 @@ class Grower:
         return proposals
 
     def _choose(
-        self, front: Frontier, level: Level, roots: Extent, work: Work, proposals: Proposals
+        self, front: Frontier, measured: Measured, roots: Extent, work: Work, proposals: Proposals
     ) -> tuple[Nodes, splitting.Splits]:
         xp, device, (case, columns, task, *_) = self.xp, self.device, self.job
         n_nodes, n_pairs = len(front.tree), len(front.pairs)
@@ -128,15 +128,20 @@ class Grower:
             before=xp.empty(1 + n_nodes + n_pairs, np.int64),
         )
         settings = float(task.min_decrease), len(columns.binned.location), self.batch
-        inputs = *settings, level, roots.facts, proposals, nodes, splits
+        inputs = *settings, measured, roots.facts, proposals, nodes, splits
         device.for_each(splitting.choose_splits(self.case), n_nodes, *inputs)
         if case.categorical:
-            tables = columns, self.samples, front, level, work.histograms, nodes, splits
+            tables = columns, self.samples, front, measured, work.histograms, nodes, splits
             device.launch(splitting.choose_categories(case), n_nodes, WARP, *tables)
         return nodes, splits
 
     def _split(
-        self, front: Frontier, level: Level, extent: Extent, nodes: Nodes, splits: splitting.Splits
+        self,
+        front: Frontier,
+        measured: Measured,
+        extent: Extent,
+        nodes: Nodes,
+        splits: splitting.Splits,
     ) -> tuple[Nodes, Frontier]:
         xp, device, (case, columns, task, *_) = self.xp, self.device, self.job
         n_nodes, n_pairs = len(front.tree), len(front.pairs)
@@ -150,7 +155,7 @@ class Grower:
         nodes = nodes._replace(
             value_column=xp.empty(n_values, np.int16), value=xp.empty(n_values, np.float64)
         )
-        inputs = task, columns.binned.bins, front, level, extent.origin, splits, nodes, children
+        inputs = task, columns.binned.bins, front, measured, extent.origin, splits, nodes, children
         device.for_each(splitting.finish_nodes(self.case), n_nodes, *inputs)
         device.for_each(splitting.move_pairs, n_pairs * (n_splits > 0), front, splits, children)
         return nodes, children

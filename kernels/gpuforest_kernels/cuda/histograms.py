@@ -1,33 +1,34 @@
 """A warp's histogram of one candidate feature, in shared memory.
 
-Its *planes* hold, by bin, the samples and the weight of all classes, and the amount of the class or
-output in hand. They are 32 bits wide, since that is what shared memory adds atomically, and a wide
-sum carries into a second plane. Only stored values are added: the default bin gets what is left of
-the node's total. Lane i reads the eight bins from 255 - 8i down.
+Its *planes* hold, by bin, the samples and the weight of all classes, and the *statistic* of the
+class or output in hand: that class's weight, or that output's sum of scaled targets. They are 32
+bits wide, since that is what shared memory adds atomically, and a wide sum carries into a second
+plane. Only stored values are added: the default bin gets what is left of the node's total. Lane i
+reads the eight bins from 255 - 8i down.
 """
 
 from typing import Any, NamedTuple
 
 from gpuforest_kernels.cuda.columns import Column, Columns, first_stored, stored_bin, stored_rows
-from gpuforest_kernels.cuda.integers import add, add32, bits_below, i32, rolled, top_bit, u32, u64
-from gpuforest_kernels.cuda.jit import cuda, device_function
-from gpuforest_kernels.cuda.level import (
+from gpuforest_kernels.cuda.frontier import (
     FIRST_HISTOGRAM,
     N_SLICED,
     N_TOTALS,
     Case,
     Node,
-    draws_and_weight,
+    count_and_weight,
     is_regression,
     pairs_of,
     row_of,
     word_and_mask,
 )
+from gpuforest_kernels.cuda.integers import add, add32, bits_below, i32, rolled, top_bit, u32, u64
+from gpuforest_kernels.cuda.jit import cuda, device_function
 from gpuforest_kernels.cuda.warps import WARP, ballot, lane_number, running_sum, wide_from_lane
 from gpuforest_kernels.rules.primitives import i64
 from gpuforest_kernels.tables import MISSING, N_BINS, SQUARED_ERROR, Array
 
-SAMPLES, AMOUNT, WEIGHTS = range(3)
+SAMPLES, STATISTIC, WEIGHTS = range(3)
 _HIGH = 2  # planes further on are the high halves of wide sums
 LANE_BINS = N_BINS // WARP
 PLANE_SIZE = N_BINS + N_BINS // WARP  # with a gap after every 32 bins, against bank conflicts
@@ -90,7 +91,7 @@ def write(case: Case, planes: Array, plane: int, i: int, value: int) -> None:
 def clear(case: Case, planes: Array) -> None:
     for i in range(LANE_BINS):
         write(case, planes, SAMPLES, i, 0)
-        write(case, planes, AMOUNT, i, 0)
+        write(case, planes, STATISTIC, i, 0)
         if case.weighted:
             write(case, planes, WEIGHTS, i, 0)
 
@@ -108,9 +109,9 @@ def _add(case: Case, planes: Array, plane: int, slot: int, value: int) -> None:
 def _add_to_bin(
     case: Case, histogram: Histogram, which: int, number: int, sums: tuple[int, int, int]
 ) -> None:
-    """Add samples, a weight and an amount. The first two count only once for all outputs."""
+    """Add samples, a weight and a statistic. The first two count only once for all outputs."""
     slot = _slot(u32(histogram.places[number]) if case.categorical else number)
-    _add(case, histogram.planes, AMOUNT, slot, sums[2])
+    _add(case, histogram.planes, STATISTIC, slot, sums[2])
     if not case.several_outputs or which == 0:
         _add(case, histogram.planes, SAMPLES, slot, sums[0])
         if case.weighted:
@@ -140,12 +141,12 @@ def add_pairs(
         while rows:
             bit = top_bit(rows)
             rows, row = u32(rows & bits_below(bit)), row_of(word, bit)
-            draws, weight = draws_and_weight(case, node, row)
-            amount = weight
+            count, weight = count_and_weight(case, node, row)
+            statistic = weight
             if is_regression(case):
-                amount = node.scaled[u32(node.first_output + which * case.several_outputs), row]
+                statistic = node.scaled[u32(node.first_output + which * case.several_outputs), row]
             number = stored_bin(columns.binned, stored, start, bit)
-            _add_to_bin(case, histogram, which, number, (draws, weight, amount))
+            _add_to_bin(case, histogram, which, number, (count, weight, statistic))
     return any_stored
 
 
@@ -158,7 +159,7 @@ def sliced_histogram(node: Node, candidate: int) -> int:
 
 @device_function
 def _sliced_rows(case: Case, number: int) -> tuple[int, int, int]:
-    """The rows of `Histogram.sliced` with the samples, weights and amounts. Equal ones are one."""
+    """The rows of `Histogram.sliced` for samples, weights and statistics. Equal ones are one."""
     samples = number * (1 + case.weighted + is_regression(case))
     return (
         u32(samples),
@@ -170,16 +171,16 @@ def _sliced_rows(case: Case, number: int) -> tuple[int, int, int]:
 @device_function
 def add_slice(case: Case, histogram: Histogram, number: int) -> None:
     """Add a slice's histogram of one class or output to the whole node's, in global memory."""
-    samples, weights, amounts = _sliced_rows(case, number)
+    samples, weights, statistics = _sliced_rows(case, number)
     planes, sliced = histogram.planes, histogram.sliced
     for i in range(LANE_BINS):
-        n_samples, amount = read(case, planes, SAMPLES, i), read(case, planes, AMOUNT, i)
+        n_samples, statistic = read(case, planes, SAMPLES, i), read(case, planes, STATISTIC, i)
         if n_samples:
             cuda.atomic.add(sliced, (samples, own_bin(i)), n_samples)
             if case.weighted:
                 cuda.atomic.add(sliced, (weights, own_bin(i)), read(case, planes, WEIGHTS, i))
-        if amount and is_regression(case):
-            cuda.atomic.add(sliced, (amounts, own_bin(i)), amount)
+        if statistic and is_regression(case):
+            cuda.atomic.add(sliced, (statistics, own_bin(i)), statistic)
 
 
 @device_function
@@ -195,10 +196,10 @@ def add_total(
     """Add one of the node's classes or outputs, and say whether it has any stored value."""
     cuda.syncwarp()  # lanes add to bins that others have read and cleared
     if first_sliced >= 0:
-        samples, weights, amounts = _sliced_rows(case, first_sliced + which)
+        samples, weights, statistics = _sliced_rows(case, first_sliced + which)
         sliced, number, any_stored = histogram.sliced, lane_number(), True
         while number < rolled(N_BINS):
-            sums = sliced[samples, number], sliced[weights, number], sliced[amounts, number]
+            sums = sliced[samples, number], sliced[weights, number], sliced[statistics, number]
             _add_to_bin(case, histogram, which, number, sums)
             number = u32(number + WARP)
     else:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest_kernels.caching import stamped
+from gpuforest_kernels.caching import with_cache_key
 
 # numba-cuda 0.30 refers to this alias, which NumPy 2.5 removed (NVIDIA/numba-cuda#907).
 vars(np).setdefault("row_stack", np.vstack)
@@ -97,8 +97,8 @@ def device_function(function: Callable[..., Any]) -> Any:
 
 def has_files(kernel: Any) -> bool:
     """Whether Numba has kept this version of a kernel on disk, in any of its cases."""
-    stamp = kernel.py_func.__qualname__.rpartition("_")[2]
-    return any(Path(kernel.stats.cache_path).glob(f"*.{kernel.__name__}_*{stamp}-*.nbi"))
+    cache_key = kernel.py_func.__qualname__.rpartition("_")[2]
+    return any(Path(kernel.stats.cache_path).glob(f"*.{kernel.__name__}_*{cache_key}-*.nbi"))
 
 
 def compile_for(kernel: Any, arguments: Sequence[Any]) -> tuple[bytes, str]:
@@ -114,4 +114,4 @@ def compile_for(kernel: Any, arguments: Sequence[Any]) -> tuple[bytes, str]:
 
 
 def _launchable(function: Callable[..., None], max_registers: int | None) -> Any:
-    return cuda.jit(cache=True, max_registers=max_registers)(stamped(function))
+    return cuda.jit(cache=True, max_registers=max_registers)(with_cache_key(function))

@@ -3,9 +3,7 @@
 from typing import Any, NamedTuple
 
 from gpuforest_kernels.cuda.device import Device
-from gpuforest_kernels.cuda.integers import bits_below, top_bit, u32
-from gpuforest_kernels.cuda.jit import device_function, kernel, specialised
-from gpuforest_kernels.cuda.level import (
+from gpuforest_kernels.cuda.frontier import (
     FIRST_TOTAL,
     FULL_WEIGHT,
     L2,
@@ -21,15 +19,17 @@ from gpuforest_kernels.cuda.level import (
     WEIGHT,
     Case,
     Frontier,
-    Level,
+    Measured,
     Samples,
-    draws_and_weight,
+    count_and_weight,
     is_regression,
     node_at,
     row_of,
     scale_of,
     word_and_mask,
 )
+from gpuforest_kernels.cuda.integers import bits_below, top_bit, u32
+from gpuforest_kernels.cuda.jit import device_function, kernel, specialised
 from gpuforest_kernels.cuda.warps import LOWEST, add_to, lane_number, raise_both, thread_number
 from gpuforest_kernels.rules import scores
 from gpuforest_kernels.rules.primitives import (
@@ -42,9 +42,9 @@ from gpuforest_kernels.tables import SQUARED_ERROR, Array, Batch, Task
 
 
 class Extent(NamedTuple):
-    """How heavy a level's nodes are, and how far their targets reach."""
+    """How heavy a depth's nodes are, and how far their targets reach."""
 
-    facts: Array  # as in `Level`
+    facts: Array  # as in `Measured`
     extremes: Array  # int64 (nodes * outputs, 2): ~`float64_key` of the lowest; that of the highest
     origin: Array  # float64 (nodes * outputs): see `scores.Scale`. Both are empty for classes
 
@@ -57,7 +57,7 @@ def measure(
     samples: Samples,
     front: Frontier,
     roots: Extent | None,
-) -> tuple[Level, Extent]:
+) -> tuple[Measured, Extent]:
     """`roots` is the extent that was found at depth 0. `set_limits` then completes a node."""
     xp, n_nodes, n_pairs = device.xp, len(front.tree), len(front.pairs)
     facts, no_runs = xp.zeros((n_nodes, N_FACTS), xp.int64), front.node[:0]
@@ -65,22 +65,24 @@ def measure(
     extremes = xp.full((n_targets, 2), LOWEST, xp.int64)
     extent = Extent(facts, extremes, xp.empty(n_targets, xp.float64))
     if n_targets:
-        level = Level(facts, no_runs, no_runs, xp.zeros((2, n_targets), xp.int64))
+        measured = Measured(facts, no_runs, no_runs, xp.zeros((2, n_targets), xp.int64))
     else:
         most_runs, runs = min(n_pairs, n_nodes * len(task.columns)), xp.empty(n_pairs, xp.int32)
         device.for_each(mark_runs, n_pairs, front, runs)
         runs = xp.cumsum(runs, dtype=xp.int32)
-        level = Level(facts, runs, xp.empty(most_runs + 1, "i4"), xp.zeros((1, most_runs), "i8"))
+        measured = Measured(
+            facts, runs, xp.empty(most_runs + 1, "i4"), xp.zeros((1, most_runs), "i8")
+        )
 
-    inputs = task.targets, batch.target, samples, front, level, extent
+    inputs = task.targets, batch.target, samples, front, measured, extent
     if n_targets or case.weighted:
         device.for_each(weigh_pairs(case), n_pairs, *inputs)
     if n_targets:
         device.for_each(choose_scales, n_nodes, batch.l2, front.tree, roots or extent, extent)
         device.for_each(sum_targets(case), n_pairs, *inputs)
     else:
-        device.for_each(sum_classes(case), n_pairs, samples, front, level)
-    return level, extent
+        device.for_each(sum_classes(case), n_pairs, samples, front, measured)
+    return measured, extent
 
 
 @device_function
@@ -116,7 +118,7 @@ def weigh_pairs(case: Case) -> Any:
         target: Array,
         samples: Samples,
         front: Frontier,
-        level: Level,
+        measured: Measured,
         extent: Extent,
     ) -> None:
         if is_spare_warp(front):
@@ -124,14 +126,14 @@ def weigh_pairs(case: Case) -> Any:
         pair, word, mask = own_pair(front)
         number = u32(front.node[pair])
         tree, n_samples, weight, rest = u32(front.tree[number]), 0, 0, mask
-        draws, weighting = samples.draws[tree], u32(samples.weighting[tree])
+        counts, weighting = samples.bootstrap_counts[tree], u32(samples.weighting[tree])
         while rest:
             bit = top_bit(rest)
             rest, row = u32(rest & bits_below(bit)), row_of(word, bit)
-            n_samples += draws[row]
-            weight += draws[row] * (samples.weights[weighting, row] if case.weighted else 1)
-        add_to(level.facts[:, N_SAMPLES], number, n_samples)
-        add_to(level.facts[:, FULL_WEIGHT], number, weight)
+            n_samples += counts[row]
+            weight += counts[row] * (samples.weights[weighting, row] if case.weighted else 1)
+        add_to(measured.facts[:, N_SAMPLES], number, n_samples)
+        add_to(measured.facts[:, FULL_WEIGHT], number, weight)
 
         for output in range(samples.n_outputs if is_regression(case) else 0):
             values, lowest, highest, rest = targets[target[tree] + output], LOWEST, LOWEST, mask
@@ -188,14 +190,14 @@ def sum_targets(case: Case) -> Any:
         target: Array,
         samples: Samples,
         front: Frontier,
-        level: Level,
+        measured: Measured,
         extent: Extent,
     ) -> None:
         if is_spare_warp(front):
             return
         pair, word, mask = own_pair(front)
         number = u32(front.node[pair])
-        node = node_at(case, samples, front, level, number)
+        node = node_at(case, samples, front, measured, number)
         scale = scale_of(node.facts)
         for output in range(samples.n_outputs):
             at = number * samples.n_outputs + output
@@ -204,11 +206,11 @@ def sum_targets(case: Case) -> Any:
             while rest:
                 bit = top_bit(rest)
                 rest, row = u32(rest & bits_below(bit)), row_of(word, bit)
-                _, weight = draws_and_weight(case, node, row)
-                amount, square = scores.scaled_target(values[row], origin, scale, weight)
-                scaled[row], total, squares = amount, total + amount, squares + square
-            add_to(level.totals[0], at, total)
-            add_to(level.totals[1], at, squares)
+                _, weight = count_and_weight(case, node, row)
+                statistic, square = scores.scaled_target(values[row], origin, scale, weight)
+                scaled[row], total, squares = statistic, total + statistic, squares + square
+            add_to(measured.totals[0], at, total)
+            add_to(measured.totals[1], at, squares)
 
     return sum_targets
 
@@ -217,41 +219,47 @@ def sum_targets(case: Case) -> Any:
 def sum_classes(case: Case) -> Any:
     """A thread owns a pair, and adds its rows' weights to the total of its run."""
 
-    def sum_classes(samples: Samples, front: Frontier, level: Level) -> None:
+    def sum_classes(samples: Samples, front: Frontier, measured: Measured) -> None:
         if is_spare_warp(front):
             return
         pair, word, rest = own_pair(front)
-        node, total = node_at(case, samples, front, level, front.node[pair]), 0
+        node, total = node_at(case, samples, front, measured, front.node[pair]), 0
         while rest:
             bit = top_bit(rest)
             rest = u32(rest & bits_below(bit))
-            total += draws_and_weight(case, node, row_of(word, bit))[1]
-        run = u32(level.runs_through[pair] - 1)
-        add_to(level.totals[0], run, total)
+            total += count_and_weight(case, node, row_of(word, bit))[1]
+        run = u32(measured.runs_through[pair] - 1)
+        add_to(measured.totals[0], run, total)
         if thread_number() == 0:
-            level.run_start[0] = 0
-        is_last = pair + 1 == len(front.pairs) or level.runs_through[u32(pair + 1)] != run + 1
+            measured.run_start[0] = 0
+        is_last = pair + 1 == len(front.pairs) or measured.runs_through[u32(pair + 1)] != run + 1
         if is_last and pair == thread_number():
-            level.run_start[u32(run + 1)] = pair + 1
+            measured.run_start[u32(run + 1)] = pair + 1
 
     return sum_classes
 
 
 @device_function
 def set_limits(
-    case: Case, task: Task, batch: Batch, front: Frontier, level: Level, roots: Array, number: int
+    case: Case,
+    task: Task,
+    batch: Batch,
+    front: Frontier,
+    measured: Measured,
+    roots: Array,
+    number: int,
 ) -> bool:
     """Complete a node's facts, and say whether its rows differ. `roots` are the roots' facts."""
-    facts, tree = level.facts[number], front.tree[number]
+    facts, tree = measured.facts[number], front.tree[number]
     if is_regression(case):
         first, stop = number * task.n_outputs, (number + 1) * task.n_outputs
-        facts[WEIGHT], facts[TERMS] = facts[FULL_WEIGHT], level.totals[0, first]
+        facts[WEIGHT], facts[TERMS] = facts[FULL_WEIGHT], measured.totals[0, first]
     else:
-        first = level.runs_through[front.start[number]] - 1
-        stop, weight, terms = i64(level.runs_through[front.start[number + 1] - 1]), 0, 0
+        first = measured.runs_through[front.start[number]] - 1
+        stop, weight, terms = i64(measured.runs_through[front.start[number + 1] - 1]), 0, 0
         for run in range(first, stop):
-            weight += level.totals[0, run]
-            terms += scores.class_term(case.criterion, level.totals[0, run])
+            weight += measured.totals[0, run]
+            terms += scores.class_term(case.criterion, measured.totals[0, run])
         facts[WEIGHT], facts[TERMS], facts[MIXED] = weight, terms, stop - first > 1
         if not case.weighted:
             facts[N_SAMPLES] = facts[FULL_WEIGHT] = weight

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest_kernels.cuda.device import Device
+from gpuforest_kernels.cuda.frontier import Frontier, Samples, row_of, word_and_mask
 from gpuforest_kernels.cuda.integers import bits_below, top_bit, u32, u64
 from gpuforest_kernels.cuda.jit import cuda, kernel
-from gpuforest_kernels.cuda.level import Frontier, Samples, row_of, word_and_mask
 from gpuforest_kernels.cuda.warps import thread_number
 from gpuforest_kernels.host import starts
 from gpuforest_kernels.rules import random
@@ -50,10 +50,10 @@ def _pairs_by_class(labels: Array) -> tuple[Array, Array]:
     return word[first] << 32 | np.add.reduceat(1 << (row & 31), first), label[first]
 
 
-def plant(
+def make_roots(
     device: Device, task: Task, batch: Batch, rows: AllRows, samples: Samples, n_draws: int
 ) -> Frontier:
-    """Fill in `samples.draws`, and return the roots. `n_draws` is `most_draws`."""
+    """Fill in `samples.bootstrap_counts`, and return the roots. `n_draws` is `most_draws`."""
     xp, n_trees = device.xp, len(batch.seed)
     device.for_each(draw_rows, n_trees * n_draws, task.sampling, batch, n_draws, samples)
     shape = n_trees, rows.pairs.shape[1]
@@ -88,7 +88,7 @@ def draw_rows(sampling: Sampling, batch: Batch, n_draws: int, samples: Samples) 
     if sampling.replace or not takes_all:
         offset = start - sampling.row_start[first]
         index = random.drawn_index(batch.seed[tree], offset, size, index, sampling.replace)
-    cuda.atomic.add(samples.draws, (tree, sampling.rows[start + index]), 1)
+    cuda.atomic.add(samples.bootstrap_counts, (tree, sampling.rows[start + index]), 1)
 
 
 @kernel
@@ -102,11 +102,11 @@ def keep_drawn_rows(
     pair = thread_number() - tree * pairs.shape[1]
     column = batch.target[tree] if len(rows.pairs) > 1 else 0
     word, untested = word_and_mask(rows.pairs[column], pair)
-    draws, weighting, mask = samples.draws[tree], u32(samples.weighting[tree]), u32(0)
+    counts, weighting, mask = samples.bootstrap_counts[tree], u32(samples.weighting[tree]), u32(0)
     while untested:
         bit = top_bit(untested)
         untested, row = u32(untested & bits_below(bit)), row_of(word, bit)
-        if draws[row] and (len(samples.weights) == 0 or samples.weights[weighting, row]):
+        if counts[row] and (len(samples.weights) == 0 or samples.weights[weighting, row]):
             mask = u32(mask | 1 << bit)
     pairs[tree, pair] = u64(word) << u64(32) | mask
     is_kept[thread_number()] = mask != 0

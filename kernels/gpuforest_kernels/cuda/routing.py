@@ -12,6 +12,7 @@ from gpuforest_kernels.cuda.integers import (
 from gpuforest_kernels.cuda.jit import cuda, device_function, kernel
 from gpuforest_kernels.cuda.warps import thread_number
 from gpuforest_kernels.rules.bins import first_at_least
+from gpuforest_kernels.rules.matrices import is_dense
 from gpuforest_kernels.rules.primitives import as_float32, i64, quotient
 from gpuforest_kernels.rules.routing import (
     add_leaf_values,
@@ -34,7 +35,7 @@ def leaves_of(device: Device, matrix: Matrix, trees: Trees) -> Array:
     """As `Backend.apply`, with all of it on the device."""
     n_rows, n_trees = len(matrix.indptr) - 1, len(trees.split_start) - 1
     leaves, n_words = device.xp.empty((n_rows, n_trees), np.int32), -(-matrix.n_features // 32)
-    if len(matrix.indices) and n_words <= _WORDS and n_trees >= _FEWEST_TREES:
+    if not is_dense(matrix) and n_words <= _WORDS and n_trees >= _FEWEST_TREES:
         step = min(_WORDS // n_words, -(-_ROUTES_A_BLOCK // n_trees))
         device.launch(find_leaves_by_bitmap, -(-n_rows // step), BLOCK, matrix, trees, step, leaves)
     else:
@@ -61,7 +62,7 @@ def _root_of(trees: Trees, tree: int) -> tuple[int, int, bool]:
 
 @device_function
 def _value_at(matrix: Matrix, first: int, stop: int, feature: int) -> float:
-    if len(matrix.indices) == 0 and stop > first:
+    if is_dense(matrix):
         return matrix.data[u64(first + feature)]
     entry = first_at_least(matrix.indices, first, stop, feature)
     found = entry < stop and matrix.indices[entry] == feature

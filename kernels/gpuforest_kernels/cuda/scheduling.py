@@ -1,4 +1,4 @@
-"""Share a level's search out among warps, so that neither huge nor tiny nodes idle the device.
+"""Share a depth's search out among warps, so that neither huge nor tiny nodes idle the device.
 
 A *probe* tests one pair against one candidate feature. A node's candidates are divided into *parts*
 of a few thousand probes, and a warp searches each part. A huge node's pairs are first divided into
@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuforest_kernels.cuda.device import Device
-from gpuforest_kernels.cuda.jit import cuda, device_function, specialised
-from gpuforest_kernels.cuda.level import (
+from gpuforest_kernels.cuda.frontier import (
     FIRST_HISTOGRAM,
     FIRST_PART,
     KEY,
@@ -22,9 +21,10 @@ from gpuforest_kernels.cuda.level import (
     STRIDE,
     Case,
     Frontier,
-    Level,
+    Measured,
     limits_of,
 )
+from gpuforest_kernels.cuda.jit import cuda, device_function, specialised
 from gpuforest_kernels.cuda.measuring import set_limits
 from gpuforest_kernels.cuda.warps import thread_number
 from gpuforest_kernels.rules import random, scores
@@ -33,8 +33,8 @@ from gpuforest_kernels.tables import N_BINS, SQUARED_ERROR, Array, Batch, Task
 
 _PARTS, _SLICES, _HISTOGRAMS = range(3)
 _MOST_PARTS = 2048  # of a node, since one thread compares their results
-_PARTS_A_LEVEL = 1 << 20  # beyond one for each node
-_SLICE_GROWTH = 8  # a level with work enough for the device has slices this many times as long
+_PARTS_A_DEPTH = 1 << 20  # beyond one for each node
+_SLICE_GROWTH = 8  # a depth with work enough for the device has slices this many times as long
 
 
 class Tuning(NamedTuple):
@@ -62,7 +62,7 @@ def schedule(
     device: Device,
     case: Case,
     tuning: Tuning,
-    inputs: tuple[Task, Batch, Frontier, Level, Array],
+    inputs: tuple[Task, Batch, Frontier, Measured, Array],
     depth: int,
     max_features: int,
 ) -> Work:
@@ -71,7 +71,7 @@ def schedule(
     n_nodes, n_pairs = len(front.tree), len(front.pairs)
     n_probes, least = n_pairs * max_features, tuning.slice_pairs
     tuning = tuning._replace(
-        part_probes=max(tuning.part_probes, n_probes // _PARTS_A_LEVEL),
+        part_probes=max(tuning.part_probes, n_probes // _PARTS_A_DEPTH),
         slice_pairs=min(max(n_probes // tuning.busy_warps, least), _SLICE_GROWTH * least),
     )
     part_node = xp.empty(n_nodes + n_probes // tuning.part_probes, xp.int32)
@@ -92,7 +92,7 @@ def divide_work(case: Case) -> Any:
         task: Task,
         batch: Batch,
         front: Frontier,
-        level: Level,
+        measured: Measured,
         roots: Array,
         depth: int,
         tuning: Tuning,
@@ -103,8 +103,8 @@ def divide_work(case: Case) -> Any:
         number = thread_number()
         if number >= len(front.tree):
             return
-        facts, tree, key = level.facts[number], front.tree[number], front.key[number]
-        is_mixed = set_limits(case, task, batch, front, level, roots, number)
+        facts, tree, key = measured.facts[number], front.tree[number], front.key[number]
+        is_mixed = set_limits(case, task, batch, front, measured, roots, number)
         has_room = scores.has_room(limits_of(facts), task.min_split)
         if not (is_mixed and has_room and depth < batch.max_depth[tree]):
             return

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuforest_kernels.cuda.frontier import L2, TERMS, WEIGHT, Case, is_regression
 from gpuforest_kernels.cuda.integers import add_product, count_bits, f32, u32
 from gpuforest_kernels.cuda.jit import cuda, device_function
-from gpuforest_kernels.cuda.level import L2, TERMS, WEIGHT, Case, is_regression
 from gpuforest_kernels.cuda.warps import LOWEST, ballot, lane_number, warp_max
 from gpuforest_kernels.rules import scores
 from gpuforest_kernels.rules.primitives import (
@@ -73,28 +73,28 @@ def chosen(choice: int) -> tuple[int, int, bool]:
 
 
 @device_function
-def add_terms(case: Case, left: int, right: int, total: int, amount: int) -> tuple[int, int]:
-    """Add a class or output to each side's sum, where `amount` of its `total` goes right.
+def add_terms(case: Case, left: int, right: int, total: int, statistic: int) -> tuple[int, int]:
+    """Add a class or output to each side's sum, where `statistic` of its `total` goes right.
 
     For classes, a class that stays left adds nothing: see `_left_terms`. One output is kept as its
-    amount, and several as the bits of their float64 terms.
+    statistic, and several as the bits of their float64 terms.
     """
     if case.criterion == GINI:
-        return add_product(amount, total, left), add_product(amount, amount, right)
+        return add_product(statistic, total, left), add_product(statistic, statistic, right)
     if case.criterion == ENTROPY:
-        lost = scores.x_log2_x(total) - scores.x_log2_x(total - amount)
-        return left + lost, right + scores.x_log2_x(amount)
+        lost = scores.x_log2_x(total) - scores.x_log2_x(total - statistic)
+        return left + lost, right + scores.x_log2_x(statistic)
     if not case.several_outputs:
-        return amount, amount
+        return statistic, statistic
     return (
-        bits_of_float64(float64_of_bits(left) + scores.target_term(total - amount)),
-        bits_of_float64(float64_of_bits(right) + scores.target_term(amount)),
+        bits_of_float64(float64_of_bits(left) + scores.target_term(total - statistic)),
+        bits_of_float64(float64_of_bits(right) + scores.target_term(statistic)),
     )
 
 
 @device_function
 def _left_terms(case: Case, terms: int, left: int, right: int) -> int:
-    """From the node's `terms`. Gini's (total - amount)^2 is expanded, to save a subtraction."""
+    """From the node's `terms`. Gini's (total - statistic)^2 is expanded, to save a subtraction."""
     return terms - 2 * left + right if case.criterion == GINI else terms - left
 
 

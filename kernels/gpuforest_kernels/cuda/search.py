@@ -6,6 +6,21 @@ import numpy as np
 
 from gpuforest_kernels.cuda.categories import keep_order
 from gpuforest_kernels.cuda.columns import Columns, column_at, is_constant
+from gpuforest_kernels.cuda.frontier import (
+    FIRST_PART,
+    HAS_SPLIT,
+    N_PARTS,
+    N_SLICED,
+    N_TOTALS,
+    OFFSET,
+    STRIDE,
+    Case,
+    Frontier,
+    Measured,
+    Samples,
+    node_at,
+    pairs_of,
+)
 from gpuforest_kernels.cuda.histograms import (
     Histogram,
     add_pairs,
@@ -16,21 +31,6 @@ from gpuforest_kernels.cuda.histograms import (
 )
 from gpuforest_kernels.cuda.integers import add32, bits_below, top_bit, u32
 from gpuforest_kernels.cuda.jit import cuda, device_function, has_files, specialised
-from gpuforest_kernels.cuda.level import (
-    FIRST_PART,
-    HAS_SPLIT,
-    N_PARTS,
-    N_SLICED,
-    N_TOTALS,
-    OFFSET,
-    STRIDE,
-    Case,
-    Frontier,
-    Level,
-    Samples,
-    node_at,
-    pairs_of,
-)
 from gpuforest_kernels.cuda.scheduling import Work
 from gpuforest_kernels.cuda.scoring import (
     N_BEST_FIELDS,
@@ -70,13 +70,18 @@ def fill_histograms(case: Case) -> Any:
     shape, n_places = shared_sizes(case)
 
     def fill_histograms(
-        columns: Columns, batch: Batch, samples: Samples, front: Frontier, level: Level, work: Work
+        columns: Columns,
+        batch: Batch,
+        samples: Samples,
+        front: Frontier,
+        measured: Measured,
+        work: Work,
     ) -> None:
         planes, places = cuda.shared.array(shape, np.uint32), cuda.shared.array(n_places, np.uint8)
         histogram = Histogram(planes, places, cuda.shared.array(1, np.int64), work.histograms)
         candidate = quotient(i64(cuda.blockIdx.x), len(work.slices))
         number, first, stop = work.slices[cuda.blockIdx.x - candidate * len(work.slices)]
-        node = node_at(case, samples, front, level, number)
+        node = node_at(case, samples, front, measured, number)
         if candidate >= node.facts[N_SLICED]:
             return
         n_features = len(columns.binned.location)
@@ -107,10 +112,10 @@ def _own_node(work: Work) -> int:
 
 @device_function
 def _candidates(
-    first_usable: bool, batch: Batch, front: Frontier, level: Level, work: Work
+    first_usable: bool, batch: Batch, front: Frontier, measured: Measured, work: Work
 ) -> tuple[int, int]:
     """The range of them that this block is to search."""
-    facts, tree = level.facts[_own_node(work)], u32(front.tree[_own_node(work)])
+    facts, tree = measured.facts[_own_node(work)], u32(front.tree[_own_node(work)])
     part, n_candidates = cuda.blockIdx.x - facts[FIRST_PART], batch.max_features[tree]
     if first_usable:
         return u32(n_candidates), u32(0 if part or facts[HAS_SPLIT] else batch.n_usable[tree])
@@ -140,11 +145,11 @@ def search(case: Case) -> Any:
         batch: Batch,
         samples: Samples,
         front: Frontier,
-        level: Level,
+        measured: Measured,
         work: Work,
         proposals: Proposals,
     ) -> None:
-        first, stop = _candidates(first_usable, batch, front, level, work)
+        first, stop = _candidates(first_usable, batch, front, measured, work)
         if first >= stop:
             return
         best = cuda.shared.array((N_BEST_FIELDS, WARP), np.int64)
@@ -166,7 +171,7 @@ def search(case: Case) -> Any:
             end = min(stop, _next_group(first, first_usable))
             cuda.syncwarp()  # no lane still reads the last group's features
             number = _own_node(work)  # read anew, so as not to hold registers
-            node = node_at(case, samples, front, level, number)
+            node = node_at(case, samples, front, measured, number)
             candidate, varies = add32(first, lane_number()), False
             if candidate < end:
                 feature = candidate_feature(
@@ -189,7 +194,7 @@ def search(case: Case) -> Any:
                 )
             first = _next_group(first, first_usable)
 
-        facts, part = level.facts[_own_node(work)], u32(cuda.blockIdx.x)
+        facts, part = measured.facts[_own_node(work)], u32(cuda.blockIdx.x)
         if floor > NO_FLOOR:
             propose(case, facts, best, floor, proposals, part)
         if lane_number() == 0:

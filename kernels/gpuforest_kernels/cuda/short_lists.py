@@ -13,6 +13,19 @@ that running sums give the right side of the split under each row:
 from typing import NamedTuple
 
 from gpuforest_kernels.cuda.columns import Columns, column_at, first_stored, stored_bin, stored_rows
+from gpuforest_kernels.cuda.frontier import (
+    KEY,
+    N_SAMPLES,
+    N_TOTALS,
+    Case,
+    Node,
+    count_and_weight,
+    is_regression,
+    limits_of,
+    row_of,
+    total_of,
+    word_and_mask,
+)
 from gpuforest_kernels.cuda.integers import (
     add32,
     bits_below,
@@ -22,19 +35,6 @@ from gpuforest_kernels.cuda.integers import (
     u64,
 )
 from gpuforest_kernels.cuda.jit import cuda, device_function
-from gpuforest_kernels.cuda.level import (
-    KEY,
-    N_SAMPLES,
-    N_TOTALS,
-    Case,
-    Node,
-    draws_and_weight,
-    is_regression,
-    limits_of,
-    row_of,
-    total_of,
-    word_and_mask,
-)
 from gpuforest_kernels.cuda.scoring import (
     NO_FLOOR,
     NOT_DRAWN,
@@ -190,10 +190,10 @@ def _sorted_row(
         is_set = number & (1 << digit) != 0
         ones = u32(ballot(is_set) & equal)
         higher, equal = (higher, ones) if is_set else (u32(higher | ones), u32(equal ^ ones))
-    rank = count_bits(higher | (equal & bits_below(lane_number())))
+    sorted_position = count_bits(higher | (equal & bits_below(lane_number())))
     cuda.syncwarp()  # no lane still reads the last tile
     packed = u64(row_of(word, bit)) << u64(32) | u32(pair << 8 | number)
-    lists.tile[u32(lane_number() - place.position + rank)] = packed
+    lists.tile[u32(lane_number() - place.position + sorted_position)] = packed
     cuda.syncwarp()  # each lane reads what another has written
     own = lists.tile[lane_number()]
     return u32(own >> u64(32)), u32(node.first_pair + (u32(own) >> 8)), u32(own & u64(255))
@@ -207,9 +207,9 @@ def _sides(
     left, right = 0, 0
     if is_regression(case):
         for output in range(node.facts[N_TOTALS] if case.several_outputs else 1):
-            amount = node.scaled[u32(node.first_output + output), row]
-            amount = running_sum(amount, place.position, True)
-            left, right = add_terms(case, left, right, total_of(node, output), amount)
+            statistic = node.scaled[u32(node.first_output + output), row]
+            statistic = running_sum(statistic, place.position, True)
+            left, right = add_terms(case, left, right, total_of(node, output), statistic)
         return left, right
     # A row that goes right changes only the terms of its own class.
     run = u32(node.runs_through[pair] - 1)
@@ -234,10 +234,10 @@ def _search_tile(
 ) -> tuple[float, int]:
     """Returns the new floor, and the first lane of each list that has a missing value."""
     row, pair, number = _sorted_row(case, columns, node, lists, place)
-    draws, own_weight = draws_and_weight(case, node, row)
+    count, own_weight = count_and_weight(case, node, row)
     left, right = _sides(case, node, place, row, pair, own_weight)
     weight = running_sum(own_weight, place.position, case.weighted and is_regression(case))
-    n_samples = running_sum(draws, place.position, False) if case.weighted else weight
+    n_samples = running_sum(count, place.position, False) if case.weighted else weight
 
     candidate, start = first_candidate + place.candidate, u32(lane_number() - place.position)
     highest, below = from_lane(number, start), from_lane(number, lane_number() + 1)
@@ -255,13 +255,13 @@ def _search_tile(
             drawn = random.random_threshold(node.facts[KEY], candidate, bounds[0], bounds[1])
             is_valid = is_drawn_split(bins, feature, i64(below), i64(number), drawn)
 
-    basis, guess = basis_of(case, node.facts, candidate, first_usable), NO_FLOOR
+    basis, estimated = basis_of(case, node.facts, candidate, first_usable), NO_FLOOR
     if is_valid:
-        guess = estimate(case, node.facts, basis, left, right, weight)
-    if ballot(is_valid & (guess >= floor)):
-        floor = max(floor, floor_under(warp_max(guess)))
-        if guess >= floor:
+        estimated = estimate(case, node.facts, basis, left, right, weight)
+    if ballot(is_valid & (estimated >= floor)):
+        floor = max(floor, floor_under(warp_max(estimated)))
+        if estimated >= floor:
             choice = choice_of(candidate, False, i64(number), basis.weight - weight > weight)
-            split = Split(guess, left, right, weight, choice, drawn)
+            split = Split(estimated, left, right, weight, choice, drawn)
             keep_if_better(case, node.facts, best, floor, split)
     return floor, ballot(place.in_use & (place.position == 0) & (number == MISSING))

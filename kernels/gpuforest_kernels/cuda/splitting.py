@@ -1,20 +1,12 @@
-"""Take each node's best split, record the level's nodes, and hand their rows to the children."""
+"""Take each node's best split, record the depth's nodes, and hand their rows to the children."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest_kernels.cuda.categories import ABSENT, order_categories
+from gpuforest_kernels.cuda.categories import order_categories
 from gpuforest_kernels.cuda.columns import Columns, column_at, first_stored, stored_bin, stored_rows
-from gpuforest_kernels.cuda.histograms import Histogram, shared_sizes
-from gpuforest_kernels.cuda.integers import (
-    i32,
-    top_bit,
-    u32,
-    u64,
-)
-from gpuforest_kernels.cuda.jit import cuda, device_function, kernel, specialised
-from gpuforest_kernels.cuda.level import (
+from gpuforest_kernels.cuda.frontier import (
     FIRST_PART,
     FIRST_TOTAL,
     FULL_WEIGHT,
@@ -25,19 +17,28 @@ from gpuforest_kernels.cuda.level import (
     WEIGHT,
     Case,
     Frontier,
-    Level,
+    Measured,
     Samples,
     is_regression,
     limits_of,
     node_at,
     scale_of,
 )
+from gpuforest_kernels.cuda.histograms import Histogram, shared_sizes
+from gpuforest_kernels.cuda.integers import (
+    i32,
+    top_bit,
+    u32,
+    u64,
+)
+from gpuforest_kernels.cuda.jit import cuda, device_function, kernel, specialised
 from gpuforest_kernels.cuda.measuring import is_spare_warp, own_pair
 from gpuforest_kernels.cuda.scoring import Proposals, chosen
 from gpuforest_kernels.cuda.search import MAX_REGISTERS, candidate_feature
 from gpuforest_kernels.cuda.warps import WARP, ballot, lane_number, raise_both, thread_number
 from gpuforest_kernels.nodes import Nodes
 from gpuforest_kernels.rules import random, scores
+from gpuforest_kernels.rules.categories import ABSENT
 from gpuforest_kernels.rules.primitives import as_float64, div, i64, mul
 from gpuforest_kernels.rules.routing import bin_goes_left
 from gpuforest_kernels.rules.thresholds import split_threshold
@@ -47,7 +48,7 @@ SECOND = 1 << 32  # two counts share an int64, so that one running sum serves bo
 
 
 class Splits(NamedTuple):
-    """What is known of a level's splits until their thresholds are."""
+    """What is known of a depth's splits until their thresholds are."""
 
     choice: Array  # int64 (nodes): see `scoring.choice_of`
     gap: Array  # int32 (nodes, 2): the highest bin on the left; 255 less the lowest on the right
@@ -58,12 +59,12 @@ class Splits(NamedTuple):
 
 
 @device_function
-def _target_sums(level: Level, facts: Array) -> tuple[float, float]:
+def _target_sums(measured: Measured, facts: Array) -> tuple[float, float]:
     """A regression node's terms, and its sum of squares."""
     terms, squares = 0.0, 0.0
     for at in range(facts[FIRST_TOTAL], facts[FIRST_TOTAL] + facts[N_TOTALS]):
-        terms += scores.target_term(level.totals[0, at])
-        squares += as_float64(level.totals[1, at])
+        terms += scores.target_term(measured.totals[0, at])
+        squares += as_float64(measured.totals[1, at])
     return terms, squares
 
 
@@ -75,7 +76,7 @@ def choose_splits(case: Case) -> Any:
         min_decrease: float,
         n_features: int,
         batch: Batch,
-        level: Level,
+        measured: Measured,
         roots: Array,
         proposals: Proposals,
         nodes: Nodes,
@@ -84,14 +85,14 @@ def choose_splits(case: Case) -> Any:
         number = thread_number()
         if number >= len(nodes.tree):
             return
-        facts, tree, best, score = level.facts[number], nodes.tree[number], -1, -np.inf
+        facts, tree, best, score = measured.facts[number], nodes.tree[number], -1, -np.inf
         for part in range(facts[FIRST_PART], facts[FIRST_PART] + facts[N_PARTS]):
             if proposals.score[u32(part)] > score:
                 best, score = part, proposals.score[u32(part)]
 
         weight, n_outputs = facts[WEIGHT], facts[N_TOTALS]
         if is_regression(case):
-            (terms, squares), scale = _target_sums(level, facts), scale_of(facts)
+            (terms, squares), scale = _target_sums(measured, facts), scale_of(facts)
             nodes.impurity[number] = scores.target_impurity(
                 squares, terms, weight, scale, n_outputs
             )
@@ -133,7 +134,7 @@ def choose_categories(case: Case) -> Any:
         columns: Columns,
         samples: Samples,
         front: Frontier,
-        level: Level,
+        measured: Measured,
         sliced: Array,
         nodes: Nodes,
         splits: Splits,
@@ -145,7 +146,7 @@ def choose_categories(case: Case) -> Any:
         planes, places = cuda.shared.array(shape, np.uint32), cuda.shared.array(n_places, np.uint8)
         histogram = Histogram(planes, places, cuda.shared.array(n_places, np.int64), sliced)
         candidate, first_right, missing_left = chosen(splits.choice[number])
-        node = node_at(case, samples, front, level, number)
+        node = node_at(case, samples, front, measured, number)
         column = column_at(columns, feature, case.rare)
         order_categories(case, columns, column, node, histogram, u32(candidate))
         for word in range(nodes.left_categories.shape[1]):
@@ -225,7 +226,7 @@ def finish_nodes(case: Case) -> Any:
         task: Task,
         bins: Bins,
         front: Frontier,
-        level: Level,
+        measured: Measured,
         origin: Array,
         splits: Splits,
         nodes: Nodes,
@@ -236,16 +237,16 @@ def finish_nodes(case: Case) -> Any:
             return
         if number == 0:
             children.start[len(children.tree)] = len(children.pairs)
-        facts, feature = level.facts[number], i64(nodes.feature[number])
+        facts, feature = measured.facts[number], i64(nodes.feature[number])
         first_value, earlier_splits = _counts(splits, 0, number)
         for which in range(nodes.n_values[number]):
             at = facts[FIRST_TOTAL] + which
             if is_regression(case):
-                total, scale, index = level.totals[0, at], scale_of(facts), i64(which)
+                total, scale, index = measured.totals[0, at], scale_of(facts), i64(which)
                 value = scores.mean_target(total, facts[WEIGHT], origin[at], scale)
             else:
-                index = i64(front.label[level.run_start[at]])
-                value = div(level.totals[0, at], facts[WEIGHT])
+                index = i64(front.label[measured.run_start[at]])
+                value = div(measured.totals[0, at], facts[WEIGHT])
             nodes.value_column[first_value + which] = task.columns[index]
             nodes.value[first_value + which] = value
         if feature == LEAF:

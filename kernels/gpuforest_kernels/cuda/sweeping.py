@@ -2,10 +2,21 @@
 
 from gpuforest_kernels.cuda.categories import order_categories
 from gpuforest_kernels.cuda.columns import Columns, column_at
+from gpuforest_kernels.cuda.frontier import (
+    KEY,
+    N_SAMPLES,
+    N_TOTALS,
+    WEIGHT,
+    Case,
+    Node,
+    is_regression,
+    limits_of,
+    total_of,
+)
 from gpuforest_kernels.cuda.histograms import (
-    AMOUNT,
     LANE_BINS,
     SAMPLES,
+    STATISTIC,
     Histogram,
     add_total,
     clear,
@@ -26,17 +37,6 @@ from gpuforest_kernels.cuda.integers import (
     u32,
 )
 from gpuforest_kernels.cuda.jit import cuda, device_function
-from gpuforest_kernels.cuda.level import (
-    KEY,
-    N_SAMPLES,
-    N_TOTALS,
-    WEIGHT,
-    Case,
-    Node,
-    is_regression,
-    limits_of,
-    total_of,
-)
 from gpuforest_kernels.cuda.scoring import (
     NO_FLOOR,
     NOT_DRAWN,
@@ -97,11 +97,15 @@ def search_histogram(
                 or default > 0
             ):
                 total = total_of(node, which)
-                amount = sum_of_higher_bins(case, planes, AMOUNT, total, default, missing_left)
+                statistic = sum_of_higher_bins(
+                    case, planes, STATISTIC, total, default, missing_left
+                )
                 for i in range(_lane_bins(case)):
-                    amount = add(amount, read(case, planes, AMOUNT, i), is_wide(case, AMOUNT))
-                    write(case, planes, AMOUNT, i, 0)
-                    left[i], right[i] = add_terms(case, left[i], right[i], total, amount)
+                    statistic = add(
+                        statistic, read(case, planes, STATISTIC, i), is_wide(case, STATISTIC)
+                    )
+                    write(case, planes, STATISTIC, i, 0)
+                    left[i], right[i] = add_terms(case, left[i], right[i], total, statistic)
             which = u32(which + 1)
         sweep = candidate, default, missing_left
         floor, has_missing = _score_bins(
@@ -160,13 +164,13 @@ def _score_bins(
         n_samples = add(n_samples, read(case, planes, SAMPLES, i), False)
         if own == 0:
             continue
-        guess = estimate(case, facts, basis, left[i], right[i], weight)
-        if guess >= floor:
+        estimated = estimate(case, facts, basis, left[i], right[i], weight)
+        if estimated >= floor:
             number = own_bin(i)
             is_tried = (not case.random_thresholds) | (number == drawn_bin) | (number == MISSING)
             if is_tried & scores.allowed(limits_of(facts), n_samples, weight) & (weight < heaviest):
-                floor = max(floor, floor_under(guess))
-                marked, top = u32((marked if top >= floor else 0) | 1 << i), max(top, guess)
+                floor = max(floor, floor_under(estimated))
+                marked, top = u32((marked if top >= floor else 0) | 1 << i), max(top, estimated)
 
     if ballot(marked != 0):
         # Copies in memory free the registers for exact scores.
@@ -178,11 +182,11 @@ def _score_bins(
         while marked and top >= floor:
             at = top_bit(marked)
             marked, weight = u32(marked & bits_below(at)), moved[at]
-            guess = estimate(case, facts, basis, lefts[at], rights[at], weight)
-            if guess >= floor:
+            estimated = estimate(case, facts, basis, lefts[at], rights[at], weight)
+            if estimated >= floor:
                 goes_left = missing_left if missing else basis.weight - weight > weight
                 choice = choice_of(candidate, missing_left, i64(own_bin(at)), goes_left)
-                split = Split(guess, lefts[at], rights[at], weight, choice, drawn)
+                split = Split(estimated, lefts[at], rights[at], weight, choice, drawn)
                 keep_if_better(case, facts, best, floor, split)
     return floor, missing > 0
 

@@ -1,4 +1,4 @@
-"""The arithmetic that decides what a tree looks like, written once for all backends.
+"""The formulas that decide what a tree looks like, written once for all backends.
 
 A `@rule` compiles into CPU and CUDA kernels, where it takes scalars. Unless its docstring says
 "scalars only", it also runs as plain Python on NumPy and CuPy arrays, which is why rules choose

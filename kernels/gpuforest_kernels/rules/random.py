@@ -23,7 +23,8 @@ from gpuforest_kernels.tables import Array
 
 # What a key is used for: counters of a tree's seed, and of a node's key.
 ROOT, ROWS, FEATURES = range(3)
-LEFT, RIGHT, OFFSET, STRIDE, THRESHOLD, CATEGORIES = range(6)
+LEFT = 0  # and the right child has LEFT + 1
+OFFSET, STRIDE, THRESHOLD, CATEGORIES = range(2, 6)
 
 _MASK = 2**63 - 1
 _GOLDEN, _MIX_1, _MIX_2 = 0x1E3779B97F4A7C15, 0x3F58476D1CE4E5B9, 0x14D049BB133111EB

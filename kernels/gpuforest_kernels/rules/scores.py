@@ -10,9 +10,9 @@ parent's. A row's weight is its bootstrap count, times its integer weight if it 
   that sums of weight * target stay under 2^62. A node takes its root's `Scale`, unless that has
   become too coarse for it. So a node of light rows or close targets loses no precision.
 
-Each class or output of a side adds a *term*. A split's *score* is its gain plus a constant of the
-node, and comes from both sides' terms and weights. Floats appear only there, in one fixed sequence
-of IEEE operations, with outputs added in order.
+Each class or output of a side adds a *term*. A split's *score* is its proxy gain: the gain plus a
+constant of the node. It comes from both sides' terms and weights. Floats appear only there, in one
+fixed sequence of IEEE operations, with outputs added in order.
 """
 
 from typing import Any, NamedTuple

@@ -18,7 +18,7 @@ from gpuforest_kernels.rules import scores
 from gpuforest_kernels.rules.primitives import float64_of_bits, i64
 from gpuforest_kernels.tables import SQUARED_ERROR, Array
 
-# The columns of `Level.facts`. Floats are kept as their bits.
+# The columns of `Measured.facts`. Floats are kept as their bits.
 (
     N_SAMPLES,  # the first five are the node's `scores.Limits`
     WEIGHT,
@@ -58,7 +58,7 @@ class Case(NamedTuple):
 class Samples(NamedTuple):
     """What each row counts for in each tree."""
 
-    draws: Array  # int32 (trees, rows)
+    bootstrap_counts: Array  # int32 (trees, rows)
     weights: Array  # as `Task.weights`
     weighting: Array  # as `Batch.weighting`
     scaled: Array  # int64 (trees * outputs, rows): see `scores.scaled_target`; empty for classes
@@ -76,7 +76,7 @@ class Frontier(NamedTuple):
     label: Array  # int32 (pairs); 0 for regression
 
 
-class Level(NamedTuple):
+class Measured(NamedTuple):
     """What is known of a frontier's nodes before they are searched."""
 
     facts: Array  # int64 (nodes, N_FACTS)
@@ -88,15 +88,15 @@ class Level(NamedTuple):
 class Node(NamedTuple):
     """One node, as a thread or a warp sees it."""
 
-    facts: Array  # its row of `Level.facts`
+    facts: Array  # its row of `Measured.facts`
     first_pair: int
     stop_pair: int
     first_total: int
-    pairs: Array  # these four are the whole level's
+    pairs: Array  # these four are the whole frontier's
     runs_through: Array
     run_start: Array
     totals: Array
-    draws: Array  # its tree's, by row
+    bootstrap_counts: Array  # its tree's, by row
     weights: Array
     weight_shift: int
     scaled: Array  # the whole batch's
@@ -109,8 +109,8 @@ def is_regression(case: Case) -> bool:
 
 
 @device_function
-def node_at(case: Case, samples: Samples, front: Frontier, level: Level, number: int) -> Node:
-    tree, facts = u32(front.tree[u32(number)]), level.facts[u32(number)]
+def node_at(case: Case, samples: Samples, front: Frontier, measured: Measured, number: int) -> Node:
+    tree, facts = u32(front.tree[u32(number)]), measured.facts[u32(number)]
     shifts = case.weighted and not is_regression(case)
     return Node(
         facts,
@@ -118,10 +118,10 @@ def node_at(case: Case, samples: Samples, front: Frontier, level: Level, number:
         u32(front.start[u32(number + 1)]),
         u32(facts[FIRST_TOTAL]),
         front.pairs,
-        level.runs_through,
-        level.run_start,
-        level.totals,
-        samples.draws[tree],
+        measured.runs_through,
+        measured.run_start,
+        measured.totals,
+        samples.bootstrap_counts[tree],
         samples.weights[u32(samples.weighting[tree] if case.weighted else 0)],
         u32(scores.weight_shift(facts[FULL_WEIGHT]) if shifts else 0),
         samples.scaled,
@@ -141,15 +141,15 @@ def row_of(word: int, bit: int) -> int:
 
 
 @device_function
-def draws_and_weight(case: Case, node: Node, row: int) -> tuple[int, int]:
+def count_and_weight(case: Case, node: Node, row: int) -> tuple[int, int]:
     """How often a row was drawn, and its weight as the node's search counts it."""
-    draws = i64(u32(node.draws[u32(row)]))
+    count = i64(u32(node.bootstrap_counts[u32(row)]))
     if not case.weighted:
-        return draws, draws
-    weight = draws * node.weights[u32(row)]
+        return count, count
+    weight = count * node.weights[u32(row)]
     if is_regression(case):
-        return draws, weight
-    return draws, scores.shifted_weight(weight, i64(node.weight_shift))
+        return count, weight
+    return count, scores.shifted_weight(weight, i64(node.weight_shift))
 
 
 @device_function

@@ -11,8 +11,9 @@ import numpy as np
 from gpuforest_kernels.cpu.bitmaps import bin_of_item
 from gpuforest_kernels.cpu.jit import LOW_HALF, inlined, prefetch, u
 from gpuforest_kernels.cpu.splits import Node, Settings
-from gpuforest_kernels.rules.primitives import Float, div
-from gpuforest_kernels.rules.random import random_category_key, random_threshold
+from gpuforest_kernels.rules.categories import category_key, category_place
+from gpuforest_kernels.rules.primitives import Float
+from gpuforest_kernels.rules.random import random_threshold
 from gpuforest_kernels.tables import MISSING, N_BINS, Array, Bins
 
 
@@ -21,14 +22,12 @@ class Categories(NamedTuple):
 
     weight: Array  # int64
     pivot: Array  # int64
-    key: Array  # float64
-    present: Array  # int64: a list
+    key: Array  # int64
     place: Array  # int64: in the order of splitting, or -1 if the node does not hold it
 
 
 def allocate() -> Categories:
-    weight, pivot, present, place = np.empty((4, N_BINS), "i8")
-    return Categories(weight, pivot, np.empty(N_BINS), present, place)
+    return Categories(*np.empty((4, N_BINS), "i8"))
 
 
 @inlined
@@ -41,30 +40,30 @@ def _order_categories(
     default: int,
     space: Categories,
 ) -> int:
-    """Number the categories by their mean of the node's largest class or output, or at random."""
-    weight, pivots, key, present, place = space
+    """Number the categories as `rules.categories` says. The default bin has what the items lack."""
+    weight, pivots, key, place = space
     for category in range(N_BINS):
         weight[category], pivots[category], place[category] = 0, 0, -1
-    pivot, pivot_left = statistics.pivot(node)
-    weight_left, n_present = node.limits.weight, 0
+    pivot, pivot_rest = statistics.pivot(node)
+    weight_rest = node.limits.weight
     for item in items:
         own_weight, own_pivot = statistics.share_of(node, item & LOW_HALF, pivot)
         weight[u(bin_of_item(item))] += own_weight
         pivots[u(bin_of_item(item))] += own_pivot
-        weight_left, pivot_left = weight_left - own_weight, pivot_left - own_pivot
+        weight_rest, pivot_rest = weight_rest - own_weight, pivot_rest - own_pivot
     if default >= 0:
-        weight[default], pivots[default] = weight_left, pivot_left
+        weight[default], pivots[default] = weight_rest, pivot_rest
 
-    for category in range(MISSING):
+    n_categories = MISSING
+    while n_categories and not weight[n_categories - 1]:
+        n_categories -= 1
+    for category in range(n_categories):
+        key[category] = category_key(
+            at_random, node.key, candidate, category, pivots[category], weight[category]
+        )
+    for category in range(n_categories):
         if weight[category]:
-            own = div(pivots[category], weight[category])
-            own = random_category_key(node.key, candidate, category) if at_random else own
-            present[n_present], key[n_present], n_present = category, own, n_present + 1
-    for i in range(n_present):
-        n_before = 0
-        for j in range(n_present):
-            n_before += (key[u(j)] < key[u(i)]) | (key[u(j)] == key[u(i)]) & (j < i)
-        place[present[i]] = n_before
+            place[category] = category_place(key, n_categories, category)
     place[MISSING] = MISSING
     for i in range(len(items)):
         items[u(i)] = place[u(bin_of_item(items[u(i)]))] << 32 | items[u(i)] & LOW_HALF
@@ -72,7 +71,7 @@ def _order_categories(
 
 
 @inlined
-def ask_for_edges(bins: Bins, feature: int, items: Array) -> None:
+def prefetch_edges(bins: Bins, feature: int, items: Array) -> None:
     """Start to load what `draw_threshold` is likely to read."""
     prefetch(bins.high, bins.start[feature])
     for item in items[:8]:
@@ -114,7 +113,7 @@ def keep_one_split(items: Array, default: int, above: int) -> int:
 
 
 @inlined
-def recode_categories(
+def rebin_categories(
     categories: Any,
     statistics: Any,
     bins: Bins,
