@@ -11,7 +11,7 @@ from gpuforest_kernels.rules.random import random_bits
 from gpuforest_kernels.tables import Array
 
 _LARGE = 16  # rows in a leaf, on average and for each neighbour that is wanted
-_COMPARISON_COST = 0.5  # of two rows' leaves, for each tree and in steps of a tally
+_STEPS_A_TRY = 2  # of the tally and for each tree, to earn the direct search one comparison
 
 
 class Leaves(NamedTuple):
@@ -70,14 +70,14 @@ def find_nearest(leaves: Leaves, rows: Array, tally: Tally, nearest: Array, shar
     A tally takes a step for each member of each of the row's leaves. Where classes separate
     cleanly, a leaf holds much of a class, and the tallies would take quadratic time. But there the
     best neighbours are also easy to find. So a row with large leaves first tries a direct search,
-    for about as long as its tally would take.
+    for about a quarter of the time that its tally would take.
     """
     for row in rows:
         best, share_of = nearest[row], shares[row]
         n_trees, n_members = _list_trees(leaves, row, tally.trees)
         if n_members > _LARGE * len(best) * n_trees:
             _sort(tally.trees[:n_trees])
-            n_tries = n_members / (_COMPARISON_COST * len(tally.trees))
+            n_tries = n_members / (_STEPS_A_TRY * len(tally.trees))
             if _search_directly(leaves, row, tally, n_trees, n_tries, best, share_of):
                 continue
             for place in range(len(best)):
