@@ -28,6 +28,7 @@ sums value * reach over the leaves below each branch, and credits the branch's f
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -119,7 +120,8 @@ def shapley_values(
             result[first:stop], credits[own] = credits[own].T, 0
         return stop - first
 
-    for n_done in threads.map(explain, range(0, n_rows(matrix), step)):
+    blocks = range(0, n_rows(matrix), step)
+    for n_done in threads.map(explain, blocks) if len(blocks) > 1 else [explain(0)]:
         advance(n_done)
     return [
         _as_sparse(result, features[own], forest.n_features)
@@ -175,8 +177,14 @@ def _quadrature(sizes: np.ndarray) -> Quadrature:
     most = sizes.max(initial=1)
     points, weights = np.zeros((2, most + 1, most))
     for n in sizes:
-        points[n, :n], weights[n, :n] = roots_sh_legendre(n)
+        points[n, :n], weights[n, :n] = _gauss_legendre(int(n))
     return Quadrature(points, weights)
+
+
+@cache
+def _gauss_legendre(n_points: int) -> tuple[np.ndarray, np.ndarray]:
+    """On [0, 1]. Finding the points takes longer than explaining a small forest."""
+    return roots_sh_legendre(n_points)
 
 
 def _require_room(n_rows: int, n_entries_a_row: int) -> None:
