@@ -65,11 +65,13 @@ def as_counts(
     gene_symbols: str | None = None,
     scale: str | None = None,
     wanted: pd.Index | None = None,
+    needs_names: bool = True,
 ) -> GeneMatrix:
     """The matrix that was asked for, or else the best, read as proportional to counts.
 
     One whose scale is proved is better than one whose scale is not. After that, the best has the
     most genes with values, or the most of those `wanted`, whose spelling it also takes.
+    Without `needs_names`, genes may be only numbered, as when no other data must match them.
     """
     if scale is not None and scale not in UNDO:
         raise ValueError(f"scale must be one of {', '.join(UNDO)}, not {scale!r}.")
@@ -86,7 +88,7 @@ def as_counts(
         if unproved and n_genes < ranked[0][0] / 50:  # too few to be worth a proof
             break
         try:
-            found = _surveyed(found, scale, hint, gene_symbols)
+            found = _surveyed(found, scale, hint, needs_names and gene_symbols is None)
         except ScaleError as error:
             faults.append(f"{found.source} cannot be used: {error}")
             continue
@@ -140,9 +142,9 @@ def _most_genes_first(
 
 
 def _surveyed(
-    found: GeneMatrix, stated: str | None, hint: str | None, gene_symbols: str | None
+    found: GeneMatrix, stated: str | None, hint: str | None, needs_names: bool
 ) -> GeneMatrix:
-    if gene_symbols is None and is_numbered(found.genes):
+    if needs_names and is_numbered(found.genes):
         raise ScaleError("its genes are numbered, and have no names in var")
     result = survey(_gene_blocks(found), found.matrix.shape, stated, hint)
     why = "whose values are too high to be logarithms"

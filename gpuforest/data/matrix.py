@@ -91,11 +91,19 @@ class GeneMatrix:
 
     def cells(self, chosen: np.ndarray) -> sp.csr_array:
         """All `genes`, in memory, for the cells in the mask `chosen`."""
-        parts, start = [], 0
-        for block in self.blocks(self.genes):
-            parts.append(block[chosen[start : start + block.shape[0]]])
-            start += block.shape[0]
-        return sp.vstack(parts, format="csr")
+        return sp.vstack(list(self.blocks_of(chosen)), format="csr")
+
+    def blocks_of(
+        self, chosen: np.ndarray, task: str = "", show: int = 0
+    ) -> Iterator[sp.csr_array]:
+        """As `blocks` of all `genes`, with only the cells in the mask `chosen`."""
+        picker, first = self._picker(self.genes), 0
+        with progress(self.n_cells, task, "cell", show) as bar:
+            for block in row_blocks(self.matrix):
+                (own,) = np.nonzero(chosen[first : first + block.shape[0]])
+                yield self._picked(block[own], first + own, picker)
+                first += block.shape[0]
+                bar.update(block.shape[0])
 
     def sample(self, genes: pd.Index) -> sp.csr_array:
         """The cells that the survey kept, by `genes`."""

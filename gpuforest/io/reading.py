@@ -47,7 +47,24 @@ def read_cells(
     genes_in
         "rows" or "columns", for a table in which no expected name shows it.
     genome
-        For a 10x .h5 file with several.
+        The genome to read from a 10x .h5 file that has several.
+
+    Returns
+    -------
+    AnnData
+        Cells by genes, with the values as the file has them. The file is never changed.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from pathlib import Path
+    >>> import gpuforest
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = Path(folder, "counts.csv")
+    ...     _ = path.write_text("gene,cell1,cell2\\nCD3E,4,0\\nMS4A1,0,7\\nLYZ,1,0\\n")
+    ...     cells = gpuforest.read_cells(path, genes_in="rows")
+    >>> list(cells.obs_names), list(cells.var_names)
+    (['cell1', 'cell2'], ['CD3E', 'MS4A1', 'LYZ'])
     """
     path = Path(path)
     name = path.name.lower()

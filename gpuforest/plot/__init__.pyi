@@ -6,6 +6,8 @@ from .forests import importances as importances
 from .forests import margins as margins
 from .forests import spread as spread
 from .page import report as report
+from .rankings import marker_panels as marker_panels
+from .rankings import responses as responses
 from .results import confusion as confusion
 from .results import learning_curve as learning_curve
 from .results import scores as scores

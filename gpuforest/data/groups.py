@@ -1,0 +1,73 @@
+"""Groups of cells, such as clusters, conditions or samples, from a column of obs."""
+
+import warnings
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gpuforest.data.labels import is_label, obs_column
+from gpuforest.io.names import examples
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+_FEW_GROUPS = 20  # so many are believed, however few the cells
+
+
+def groups_of(
+    adata: "AnnData", column: str, what: str, may_be_none: bool = False
+) -> pd.Categorical:
+    """Each cell's group, or missing. Labels keep their type and their order, so 2 precedes 10.
+
+    `what` is a plural for messages. With `may_be_none`, "none" is a group, as for a treatment.
+    """
+    groups = pd.Categorical(obs_column(adata, column)).remove_unused_categories()
+    labels = pd.Series(groups.categories)
+    is_group = is_label(labels) | (may_be_none & labels.astype(str).str.lower().eq("none"))
+    groups = groups.remove_categories(labels[~is_group])
+    n_groups, n_cells = len(groups.categories), int(groups.notna().sum())
+    if not n_groups:
+        raise ValueError(f"obs[{column!r}] has no labels.")
+    if n_groups > max(_FEW_GROUPS, n_cells / 2):
+        raise ValueError(
+            f"obs[{column!r}] has {n_groups:,} different values for {n_cells:,} cells, so it holds "
+            f"names or measurements, not {what}."
+        )
+    if n_cells < len(groups):
+        words = f", or one such as {examples(labels[~is_group])}" if not is_group.all() else ""
+        warnings.warn(
+            f"Leaving out {len(groups) - n_cells:,} of {len(groups):,} cells that have no label "
+            f"in obs[{column!r}]{words}.",
+            stacklevel=3,
+        )
+    return groups
+
+
+def numbers_of(groups: pd.Categorical, wanted: Iterable[Any] | None, column: str) -> np.ndarray:
+    """The codes of the groups that are `wanted`, or of all. 3 and "3" name the same group."""
+    if wanted is None:
+        return np.arange(len(groups.categories))
+    known = pd.Index([_as_text(label) for label in groups.categories])
+    names = pd.Index([wanted] if isinstance(wanted, str) else [_as_text(name) for name in wanted])
+    if names.empty:
+        raise ValueError(f"The list of values of obs[{column!r}] is empty.")
+    if len(unknown := names.difference(known)):
+        raise ValueError(
+            f"obs[{column!r}] has no cells of {examples(unknown)}. It has {examples(known, 30)}."
+        )
+    return np.flatnonzero(known.isin(names))
+
+
+def rank_in_group(codes: np.ndarray) -> np.ndarray:
+    """How many earlier entries have the same code: [5, 2, 5, 5, 2] gives [0, 0, 1, 2, 1]."""
+    order, sizes = np.argsort(codes, kind="stable"), np.bincount(codes)
+    rank = np.empty(len(codes), np.intp)
+    rank[order] = np.arange(len(codes)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return rank
+
+
+def _as_text(label: Any) -> str:
+    """A missing value turns a column's whole numbers into floats, which are still those numbers."""
+    return str(label).removesuffix(".0")

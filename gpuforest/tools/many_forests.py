@@ -1,0 +1,88 @@
+"""What the tools that grow classification forests on many small matrices have in common."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from gpuforest.distributed import growing_on
+from gpuforest.engine import backends, costs
+from gpuforest.engine.sampling import RowOrder
+from gpuforest.engine.summaries import Design, summarize_forests
+from gpuforest.engine.training import training_on
+from gpuforest.estimators.base import training_backend
+from gpuforest.model.forest import Forest
+from gpuforest.progress import progress
+from gpuforest_kernels.tables import MISSING, Backend, Matrix
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+def at_least(lowest: int) -> Interval:
+    return Interval(Integral, lowest, None, closed="left")
+
+
+CONSTRAINTS: dict[str, list[Any]] = {
+    "n_estimators": [at_least(1)],
+    "backend": [StrOptions({"auto", *backends.NAMES})],
+    "n_jobs": [at_least(1), Interval(Integral, None, 0, closed="neither"), None],
+    "random_state": [at_least(0)],
+    "verbose": ["verbose"],
+}
+
+
+class Forests(NamedTuple):
+    """Grows forests on one matrix after another, all on one backend and under one progress bar."""
+
+    backend: Backend
+    advance: Callable[[int], object]  # counts trees
+
+    def summaries(
+        self, matrix: Matrix, labels: np.ndarray, design: Design, items: Sequence[Any]
+    ) -> list[Any]:
+        order = RowOrder(np.ones(len(labels), bool), labels)
+        with training_on(self.backend, matrix, order, max_bins=MISSING, n_jobs=1) as trainer:
+            return list(summarize_forests(trainer, design, iter(items), len(items), self.advance))
+
+
+@contextmanager
+def growing(
+    job: costs.Job,
+    n_trees: int,
+    task: str,
+    backend: str,
+    n_jobs: int | None,
+    client: "Client | str | None",
+    verbose: int,
+) -> Iterator[Forests]:
+    with (
+        nullcontext() if client is None else growing_on(client),
+        progress(n_trees, task, "tree", verbose) as bar,
+    ):
+        yield Forests(training_backend.get()(backend, n_jobs, job), bar.update)
+
+
+def seed_of(*names: object) -> int:
+    """A seed from names, so that a group's result does not depend on which others there are."""
+    digest = hashlib.sha256(repr([str(name) for name in names]).encode()).digest()
+    return int.from_bytes(digest[:8]) >> 1
+
+
+def whole(parts: Iterator[Forest]) -> Forest:
+    """All of an item's trees, so that how they were grouped cannot change a sum."""
+    first, *others = parts
+    trees = [first.trees, *(part.trees for part in others)]
+    return Forest.of(trees, first.n_features, first.n_columns, first.criterion)
+
+
+def importance_shares(forest: Forest) -> tuple[np.ndarray, np.ndarray]:
+    """For each split, its feature and its share of its tree's decrease in impurity."""
+    decrease = forest.impurity_decrease()
+    (splits,) = np.nonzero(decrease)
+    tree, decrease = forest.tree_of_node[splits], decrease[splits]
+    return forest.feature[splits], decrease / np.bincount(tree, decrease)[tree]

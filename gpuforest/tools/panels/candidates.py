@@ -1,0 +1,71 @@
+"""Which genes could mark each cluster, judged by their average in every cluster."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+
+class Profiles(NamedTuple):
+    """Tables of clusters by the genes whose average is above zero in some cluster."""
+
+    average: str  # "median" or "mean"
+    genes: np.ndarray  # their numbers among all genes
+    averages: np.ndarray
+    scores: np.ndarray  # see `binary_scores`
+    high_score: float  # the mean of all scores plus two standard deviations
+
+    @classmethod
+    def of(cls, values: sp.csr_array, members: Sequence[np.ndarray], average: str) -> Self:
+        """`members` has the rows of each cluster."""
+        averages = np.array([AVERAGES[average](values[rows]) for rows in members])
+        (genes,) = np.nonzero(averages.any(axis=0))
+        scores = binary_scores(averages[:, genes])
+        high_score = scores.mean() + 2 * scores.std(ddof=1) if len(genes) else 1.0
+        return cls(average, genes, averages[:, genes], scores, float(high_score))
+
+    def candidates(self, cluster: int, fewest: int) -> np.ndarray:
+        """The columns with a high score in a cluster, or else with the `fewest` highest.
+
+        With few clusters, two standard deviations above the mean is more than any gene can score.
+        """
+        scores = self.scores[cluster]
+        lowest = min([self.high_score, *np.sort(scores)[-fewest:][:1]])
+        return np.flatnonzero((scores >= lowest) & (scores > 0))
+
+    def on_target(self, cluster: int, genes: np.ndarray) -> float:
+        """The median over some genes of the cluster's share of their summed averages."""
+        averages = self.averages[:, np.searchsorted(self.genes, genes)]
+        return float(np.median(averages[cluster] / averages.sum(axis=0))) if len(genes) else np.nan
+
+
+def medians(values: sp.csr_array) -> np.ndarray:
+    """Of each column. Only those that are at least half full can have one above zero."""
+    found, n_values = np.zeros(values.shape[1]), np.bincount(values.indices)
+    if len(common := np.flatnonzero(2 * n_values >= values.shape[0])):
+        found[common] = np.median(values[:, common].toarray(), axis=0)
+    return found
+
+
+def means(values: sp.csr_array) -> np.ndarray:
+    return np.bincount(values.indices, values.data, values.shape[1]) / max(values.shape[0], 1)
+
+
+AVERAGES = {"median": medians, "mean": means}
+
+
+def binary_scores(averages: np.ndarray) -> np.ndarray:
+    """For each cluster and gene, the mean over the other clusters of max(0, 1 - theirs / its own).
+
+    Only lower averages add to that, so a running sum in rising order gives it for all clusters
+    at once. With the averages 0, 1 and 4, the last scores (2 - (0 + 1) / 4) / 2 = 0.875.
+    """
+    order = np.argsort(averages, axis=0, kind="stable")
+    rising = np.take_along_axis(averages, order, axis=0)
+    n_lower, sum_lower = np.arange(len(rising))[:, None], np.cumsum(rising, axis=0) - rising
+    with np.errstate(invalid="ignore"):
+        totals = np.where(rising > 0, n_lower - sum_lower / rising, 0)
+    scores = np.empty(averages.shape)
+    np.put_along_axis(scores, order, totals / (len(rising) - 1), axis=0)
+    return scores.round(12)  # so that equal averages score alike

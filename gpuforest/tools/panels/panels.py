@@ -1,0 +1,205 @@
+"""`marker_panels`: from clustered cells to NS-Forest's table."""
+
+import math
+import warnings
+from collections.abc import Iterable
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
+
+from gpuforest.data.choice import require_anndata
+from gpuforest.data.expression import Expression
+from gpuforest.data.groups import groups_of, numbers_of
+from gpuforest.data.labels import rank_within_type
+from gpuforest.docstrings import shared_parameters
+from gpuforest.engine import costs
+from gpuforest.engine.plan import ANY_DEPTH
+from gpuforest.io.names import examples
+from gpuforest.tools.many_forests import CONSTRAINTS, at_least, growing, seed_of
+from gpuforest.tools.panels.candidates import AVERAGES
+from gpuforest.tools.panels.shortlists import N_IMPORTANT, Shortlist, Training
+from gpuforest.tools.panels.thresholds import Gene, Panel, best_panel, f_score
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+    from distributed import Client
+
+_N_BINARY_GENES = 10
+_FOLD_TREES = 0.1  # the size of a fold's forests, as a share of `n_estimators`
+_CONSTRAINTS = CONSTRAINTS | {
+    "beta": [Interval(Real, 0, None, closed="neither")],
+    "max_markers": [Interval(Integral, 1, N_IMPORTANT, closed="both")],
+    "average": [StrOptions(set(AVERAGES))],
+    "n_folds": [at_least(2)],
+    "max_cells": [at_least(10)],
+}
+
+
+@shared_parameters()
+def marker_panels(
+    adata: "AnnData",
+    groupby: str,
+    *,
+    clusters: Iterable[Any] | None = None,
+    beta: float = 0.5,
+    max_markers: int = 6,
+    average: str = "median",
+    n_estimators: int = 1000,
+    n_folds: int = 5,
+    max_cells: int = 1000,
+    layer: str | None = None,
+    use_raw: bool | None = None,
+    gene_symbols: str | None = None,
+    scale: str | None = None,
+    backend: str = "auto",
+    n_jobs: int | None = -1,
+    client: "Client | str | None" = None,
+    random_state: int = 0,
+    verbose: int = 1,
+) -> pd.DataFrame:
+    """Find the fewest genes that define each cluster, as NS-Forest does.
+
+    A cell matches a panel if it is above the threshold of every marker in it.
+
+    Parameters
+    ----------
+    adata
+        Cells by genes, in memory or backed. Counts are first turned into log1p of counts per
+        10,000, and logarithms are used as they are.
+    groupby
+        The column of `obs` with the clusters. Cells without a label are left out.
+    clusters
+        The clusters that need a panel, by default all. Each is still compared with all others.
+    beta
+        Of the F-score. Below 1, precision counts for more than recall.
+    max_markers
+        How many genes are tried in every combination, and so the most in a panel.
+    average
+        How a gene's level in a cluster is taken: "median", or "mean" for shallow and spatial data.
+        A cluster in which no gene's median is raised gets means in any case, with a warning.
+    n_estimators
+        The trees in each cluster's forest. The forests of the folds have a tenth as many.
+    n_folds
+        For the held-out F-score, the whole search is repeated without each of so many folds.
+    max_cells
+        Genes are chosen on a sample of at most so many cells of each cluster. Thresholds and
+        scores come from all cells.
+    {layer} {use_raw} {gene_symbols} {scale} {backend} {n_jobs} {client} {random_state} {verbose}
+
+    Returns
+    -------
+    DataFrame
+        A row for each cluster, with NS-Forest's columns: `clusterName`, `clusterSize`, `f_score`,
+        `precision`, `recall`, `TN`, `FP`, `FN`, `TP`, `marker_count`, `NSForest_markers` (the
+        panel), `binary_genes` (the ten best candidates) and `onTarget`. Then come `thresholds`,
+        one for each marker, and `f_score_held_out`, the score to expect on new cells.
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> import scanpy as sc
+    >>> cells = sc.datasets.pbmc68k_reduced()
+    >>> panels = gpuforest.marker_panels(cells, "bulk_labels", clusters=["CD19+ B"])
+    >>> panels.loc[0, "NSForest_markers"]
+    ['CD79A']
+    """
+    validate_parameter_constraints(_CONSTRAINTS, locals(), "marker_panels")
+    require_anndata(adata, "data")
+    labels = groups_of(adata, groupby, "clusters")
+    names, wanted = labels.categories, numbers_of(labels, clusters, groupby)
+    if len(names) < 2:
+        raise ValueError(f"At least two clusters are needed; obs[{groupby!r}] has {list(names)}.")
+    expression = Expression.of(adata, layer, use_raw, gene_symbols, scale)
+
+    # From here on, cells are those with a label. Each fold has its share of every cluster.
+    has_label = labels.notna()
+    codes = labels.codes[has_label]
+    rank = rank_within_type(codes, np.random.default_rng(random_state))
+    folds, in_sample, is_read = rank % n_folds, rank < max_cells, has_label.copy()
+    is_read[has_label] = in_sample
+    sample = expression.read(is_read, verbose=verbose)
+
+    # The search with all cells comes first: no cell is in the fold -1.
+    trees = {-1: n_estimators} | dict.fromkeys(
+        range(n_folds), math.ceil(n_estimators * _FOLD_TREES)
+    )
+    n_trees, shortlists = len(wanted) * sum(trees.values()), {}
+    job = costs.of_growing(0, min(sample.shape[0], 5 * max_cells), 0.3, 8, ANY_DEPTH, n_trees)
+    with growing(job, n_trees, "Ranking genes", backend, n_jobs, client, verbose) as forests:
+        for fold in trees:
+            kept = np.where(folds == fold, -1, codes)[in_sample]
+            members = [np.flatnonzero(kept == cluster) for cluster in range(len(names))]
+            training = Training(sample, members, average, max_cells)
+            for cluster in wanted:
+                seed = seed_of(random_state, names[cluster], fold)
+                shortlists[cluster, fold] = training.shortlist(
+                    forests, cluster, max_markers, trees[fold], seed
+                )
+
+    tried = np.unique(np.concatenate([own.genes[:max_markers] for own in shortlists.values()]))
+    columns = sample[:, tried] if in_sample.all() else expression.read(has_label, tried, verbose)
+    columns, rows = columns.tocsc(), []
+    for cluster in wanted:
+        own = {fold: shortlists[cluster, fold].genes[:max_markers] for fold in trees}
+        genes = {
+            gene: Gene.of(columns, np.searchsorted(tried, gene))
+            for gene in np.unique(np.concatenate(list(own.values())))
+        }
+        is_member, matched = codes == cluster, np.zeros(len(codes), bool)
+        panels = {
+            fold: best_panel([genes[gene] for gene in own[fold]], is_member, folds != fold, beta)
+            for fold in trees
+        }
+        for fold in range(n_folds):
+            matched |= panels[fold].passes & (folds == fold)
+        held_out = _scores(matched, is_member, beta)["f_score"] if is_member.sum() > 1 else np.nan
+        rows.append(
+            {"clusterName": names[cluster], "clusterSize": is_member.sum()}
+            | _scores(panels[-1].passes, is_member, beta)
+            | _genes(panels[-1], shortlists[cluster, -1], cluster, expression.genes)
+            | {"f_score_held_out": held_out}
+        )
+    table = pd.DataFrame(rows)
+    _warn(table, [shortlists[cluster, -1].profiles.average != average for cluster in wanted])
+    return table
+
+
+def _scores(passes: np.ndarray, is_member: np.ndarray, beta: float) -> dict[str, Any]:
+    tn, fp, fn, tp = np.bincount(2 * is_member + passes, minlength=4)
+    return {
+        "f_score": f_score(tp, fp, fn, beta),
+        "precision": tp / max(tp + fp, 1),
+        "recall": tp / (tp + fn),
+        **{"TN": tn, "FP": fp, "FN": fn, "TP": tp},
+    }
+
+
+def _genes(panel: Panel, shortlist: Shortlist, cluster: int, names: pd.Index) -> dict[str, Any]:
+    markers = shortlist.genes[panel.markers]
+    return {
+        "marker_count": len(markers),
+        "NSForest_markers": list(names[markers]),
+        "binary_genes": list(names[shortlist.genes[:_N_BINARY_GENES]]),
+        "onTarget": shortlist.profiles.on_target(cluster, markers),
+        "thresholds": panel.thresholds.tolist(),
+    }
+
+
+def _warn(table: pd.DataFrame, took_means: list[bool]) -> None:
+    names, is_empty = table["clusterName"], table["marker_count"] == 0
+    if len(some := names[~is_empty & np.array(took_means)]):
+        warnings.warn(
+            f"In {len(some):,} of {len(names):,} clusters, such as {examples(some)}, no gene has a "
+            'raised median, so means were used. For shallow data, pass average="mean" '
+            "(--average mean).",
+            stacklevel=3,
+        )
+    if len(some := names[is_empty]):
+        warnings.warn(
+            f"{len(some):,} of {len(names):,} clusters, such as {examples(some)}, have no panel: "
+            "no gene is higher in them than in another cluster.",
+            stacklevel=3,
+        )

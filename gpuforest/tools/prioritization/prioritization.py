@@ -1,0 +1,233 @@
+"""`prioritize_cell_types`: from cells in several conditions to a ranking of their types."""
+
+import warnings
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from scipy.stats import false_discovery_control
+from sklearn.utils._param_validation import validate_parameter_constraints
+
+from gpuforest.data.choice import require_anndata
+from gpuforest.data.expression import Expression
+from gpuforest.data.groups import groups_of, numbers_of
+from gpuforest.docstrings import shared_parameters
+from gpuforest.engine import costs
+from gpuforest.engine.plan import ANY_DEPTH
+from gpuforest.io.names import examples
+from gpuforest.tools.many_forests import CONSTRAINTS, Forests, at_least, growing, seed_of
+from gpuforest.tools.prioritization.cells import populations
+from gpuforest.tools.prioritization.genes import leading_genes, variable_genes
+from gpuforest.tools.prioritization.study import Study
+from gpuforest.tools.prioritization.validation import GENES_A_SPLIT, Folds, cross_validate
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+    from distributed import Client
+
+_NULL_SUBSAMPLES = 10  # at most, for each permutation
+_CONSTRAINTS = CONSTRAINTS | {
+    "n_permutations": [at_least(0)],
+    "n_genes": [at_least(0)],
+    "n_subsamples": [at_least(2)],
+    "subsample_size": [at_least(3)],
+    "n_folds": [at_least(2)],
+}
+
+
+class Settings(NamedTuple):
+    n_subsamples: int
+    subsample_size: int
+    n_folds: int
+    n_permutations: int
+
+    @property
+    def n_null_subsamples(self) -> int:
+        return min(self.n_subsamples, _NULL_SUBSAMPLES)
+
+    def folds_for(self, study: Study) -> int:
+        return min(self.n_folds, self.subsample_size, int(study.n_samples.min()))
+
+    def n_forests(self, study: Study) -> int:
+        n_draws = self.n_subsamples + self.n_permutations * self.n_null_subsamples
+        return n_draws * self.folds_for(study)
+
+
+@shared_parameters()
+def prioritize_cell_types(
+    adata: "AnnData",
+    groupby: str,
+    condition: str,
+    *,
+    sample_key: str | None = None,
+    conditions: Iterable[Any] | None = None,
+    cell_types: Iterable[Any] | None = None,
+    n_permutations: int = 0,
+    n_genes: int = 10,
+    n_subsamples: int = 50,
+    subsample_size: int = 20,
+    n_folds: int = 3,
+    n_estimators: int = 100,
+    layer: str | None = None,
+    use_raw: bool | None = None,
+    gene_symbols: str | None = None,
+    scale: str | None = None,
+    backend: str = "auto",
+    n_jobs: int | None = -1,
+    client: "Client | str | None" = None,
+    random_state: int = 0,
+    verbose: int = 1,
+) -> pd.DataFrame:
+    """Rank cell types by how strongly they respond to a condition, as Augur does.
+
+    In each type, forests try to tell the conditions apart. They all get equally few cells, so a
+    common type has no advantage over a rare one.
+
+    Parameters
+    ----------
+    adata
+        Cells by genes, in memory or backed. Counts are first turned into log1p of counts per
+        10,000, and logarithms are used as they are.
+    groupby
+        The column of `obs` with the cell types.
+    condition
+        The column of `obs` with two or more conditions.
+    sample_key
+        The column of `obs` with the donors or animals. Folds then hold out whole samples, so that
+        differences between those are not taken for a response. A sample may be in one condition
+        or in several. Each condition needs at least two.
+    conditions
+        The conditions to compare, by default all.
+    cell_types
+        The types to score, by default all. A type's score does not depend on the others.
+    n_permutations
+        How often the conditions are shuffled for a p-value, or 0 for none. With `sample_key`,
+        whole samples are relabelled. Each takes a fifth of the time of a run without any.
+    n_genes
+        How many genes to list for each type.
+    n_subsamples
+        How often cells are drawn from each type, with a random half of the genes.
+    subsample_size
+        The cells of each condition in a draw. A type with fewer is left out, with a warning.
+    n_folds
+        Of each draw's cross-validation. A type with fewer samples in a condition gets fewer.
+    n_estimators
+        The trees in each forest.
+    {layer} {use_raw} {gene_symbols} {scale} {backend} {n_jobs} {client} {random_state} {verbose}
+
+    Returns
+    -------
+    DataFrame
+        A row for each `cell_type`, the most responsive first. `auc` is the mean held-out ROC AUC,
+        from 0.5 for no response to 1, and `auc_std` is its standard deviation between draws.
+        `n_cells` counts the type's cells, and `n_samples` its samples if there are any.
+        Permutations add `auc_shuffled`, `p_value` and Benjamini and Hochberg's `p_adjusted`.
+        `genes`, `importances` and `highest_in` are lists: the genes that the forests relied on
+        most, their shares of all importance, and the condition in which each is highest.
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> import scanpy as sc
+    >>> cells = sc.datasets.pbmc68k_reduced()
+    >>> ranking = gpuforest.prioritize_cell_types(
+    ...     cells, "bulk_labels", "phase", conditions=["G1", "S"], cell_types=["Dendritic"]
+    ... )
+    >>> ranking[["cell_type", "auc"]].round(1)
+       cell_type  auc
+    0  Dendritic  0.6
+    """
+    validate_parameter_constraints(_CONSTRAINTS, locals(), "prioritize_cell_types")
+    require_anndata(adata, "data")
+    columns = [groupby, condition, *([] if sample_key is None else [sample_key])]
+    types = groups_of(adata, groupby, "cell types")
+    arms = groups_of(adata, condition, "conditions", may_be_none=True)
+    samples = None if sample_key is None else groups_of(adata, sample_key, "samples")
+    if len(set(columns)) < len(columns):
+        raise ValueError(
+            f"Types, conditions and samples each need a column of their own: {columns}."
+        )
+    types = types.set_categories(types.categories[numbers_of(types, cell_types, groupby)])
+    arms = arms.set_categories(arms.categories[numbers_of(arms, conditions, condition)])
+    if len(arms.categories) < 2:
+        raise ValueError(
+            f"Two conditions or more are needed; obs[{condition!r}] gives {list(arms.categories)}."
+        )
+    found = populations(types, arms, samples, subsample_size, random_state)
+
+    expression = Expression.of(adata, layer, use_raw, gene_symbols, scale)
+    is_read = np.zeros(adata.n_obs, bool)
+    is_read[np.concatenate([population.cells for population in found])] = True
+    values, row_of_cell = expression.read(is_read, verbose=verbose), np.cumsum(is_read) - 1
+
+    settings = Settings(n_subsamples, subsample_size, n_folds, n_permutations)
+    design, rows = Folds(n_estimators, len(arms.categories)), []
+    n_trees = n_estimators * sum(settings.n_forests(population.study) for population in found)
+    n_cells = subsample_size * design.n_columns
+    job = costs.of_growing(0, n_cells, 0.1, GENES_A_SPLIT, ANY_DEPTH, n_trees)
+    with growing(job, n_trees, "Comparing conditions", backend, n_jobs, client, verbose) as forests:
+        for name, cells, study, n_all in found:
+            own = values[row_of_cell[cells]]
+            genes = variable_genes(own)
+            if not len(genes):
+                raise ValueError(f"No gene varies between the cells of the type {name!r}.")
+            own, rng = own[:, genes], np.random.default_rng(seed_of(random_state, name))
+            draws = study.draws(n_subsamples, subsample_size, settings.folds_for(study), rng)
+            aucs, importances = cross_validate(forests, design, own, draws, rng)
+            row = {"cell_type": name, "auc": aucs.mean(), "auc_std": aucs.std(ddof=1)}
+            row["n_cells"] = n_all
+            if samples is not None:
+                row["n_samples"] = len(np.unique(study.unit_samples))
+            if n_permutations:
+                row |= _permutation_test(forests, design, own, study, settings, aucs.mean(), rng)
+            names = expression.genes[genes], study.conditions, arms.categories
+            rows.append(row | leading_genes(importances, n_genes, own, *names))
+    return _ranked(pd.DataFrame(rows))
+
+
+def _permutation_test(
+    forests: Forests,
+    design: Folds,
+    values: sp.csr_array,
+    study: Study,
+    settings: Settings,
+    auc: float,
+    rng: np.random.Generator,
+) -> dict[str, float]:
+    """All draws of one permutation share its labels, as those of the real study do.
+
+    With few samples, permutations repeat. Each way to group the samples is scored once, and the
+    real one scores `auc`, so that two against two donors cannot seem significant by luck.
+    """
+    shuffled = [study.shuffled(rng) for _ in range(settings.n_permutations)]
+    distinct = {other.partition: other for other in shuffled}
+    distinct.pop(study.partition, None)
+    shape = settings.n_null_subsamples, settings.subsample_size, settings.folds_for(study)
+    draws = [draw for other in distinct.values() for draw in other.draws(*shape, rng)]
+    forests.advance((len(shuffled) - len(distinct)) * shape[0] * shape[2] * design.n_trees)
+    scores = {study.partition: auc}
+    if draws:
+        aucs = cross_validate(forests, design, values, draws, rng)[0]
+        scores |= zip(distinct, aucs.reshape(len(distinct), -1).mean(axis=1), strict=True)
+    null = np.array([scores[other.partition] for other in shuffled])
+    n_real = sum(other.partition == study.partition for other in shuffled)
+    return {
+        "auc_shuffled": null.mean(),
+        "p_value": (1 + np.count_nonzero(null >= auc)) / (1 + len(null)),
+        "p_adjusted": np.nan,  # it depends on the other types
+        "lowest_p": (1 + n_real) / (1 + len(null)) if n_real else 0,
+    }
+
+
+def _ranked(table: pd.DataFrame) -> pd.DataFrame:
+    if "p_value" in table:
+        table["p_adjusted"] = false_discovery_control(table["p_value"])
+        if len(some := table["cell_type"][table.pop("lowest_p") > 0.05]):
+            warnings.warn(
+                f"In {len(some):,} of {len(table):,} cell types, such as {examples(some)}, the "
+                "samples can be relabelled in so few ways that no response could reach p < 0.05.",
+                stacklevel=3,
+            )
+    return table.sort_values("auc", ascending=False, kind="stable", ignore_index=True)
