@@ -41,7 +41,7 @@ from gpuforest.cli.options import INPUT, check_outputs, check_suffix, take
     default="median",
     help="Of a gene in a cluster. The mean suits shallow and spatial data.",
 )
-@click.option("--trees", "n_estimators", type=click.IntRange(1), default=1000, help="A cluster.")
+@click.option("--trees", "n_estimators", type=click.IntRange(1), default=1000, help="At most.")
 @click.option("--folds", "n_folds", type=click.IntRange(2), default=5, help="To hold out in turn.")
 @click.option(
     "--max-cells", type=click.IntRange(10), default=1000, help="Of a cluster, to choose genes on."

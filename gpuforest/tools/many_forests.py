@@ -17,6 +17,8 @@ from gpuforest.engine.training import training_on
 from gpuforest.estimators.base import training_backend
 from gpuforest.model.forest import Forest
 from gpuforest.progress import progress
+from gpuforest.tools.small_trees import SmallTreeBackend
+from gpuforest_kernels.cpu import CpuBackend
 from gpuforest_kernels.tables import MISSING, Backend, Matrix
 
 if TYPE_CHECKING:
@@ -42,12 +44,16 @@ class Forests(NamedTuple):
     backend: Backend
     advance: Callable[[int], object]  # counts trees
 
-    def summaries(
-        self, matrix: Matrix, labels: np.ndarray, design: Design, items: Sequence[Any]
-    ) -> list[Any]:
+    @contextmanager
+    def on(
+        self, matrix: Matrix, labels: np.ndarray, design: Design
+    ) -> Iterator[Callable[[Sequence[Any]], list[Any]]]:
+        """Bin a matrix, and yield a function from some of the design's items to their summaries."""
         order = RowOrder(np.ones(len(labels), bool), labels)
         with training_on(self.backend, matrix, order, max_bins=MISSING, n_jobs=1) as trainer:
-            return list(summarize_forests(trainer, design, iter(items), len(items), self.advance))
+            yield lambda items: list(
+                summarize_forests(trainer, design, iter(items), len(items), self.advance)
+            )
 
 
 @contextmanager
@@ -64,7 +70,10 @@ def growing(
         nullcontext() if client is None else growing_on(client),
         progress(n_trees, task, "tree", verbose) as bar,
     ):
-        yield Forests(training_backend.get()(backend, n_jobs, job), bar.update)
+        chosen = training_backend.get()(backend, n_jobs, job)
+        if type(chosen) is CpuBackend:
+            chosen = SmallTreeBackend(chosen.n_threads)
+        yield Forests(chosen, bar.update)
 
 
 def seed_of(*names: object) -> int:

@@ -6,22 +6,25 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy.sparse as sp
 
+_COMMON_SHARE = 0.3
+
 
 class Profiles(NamedTuple):
-    """Tables of clusters by the genes whose average is above zero in some cluster."""
+    """Tables of clusters by the genes that are common in some cluster."""
 
     average: str  # "median" or "mean"
     genes: np.ndarray  # their numbers among all genes
     averages: np.ndarray
-    scores: np.ndarray  # see `binary_scores`
+    scores: np.ndarray  # `binary_scores`, or 0 where a gene is not common
     high_score: float  # the mean of all scores plus two standard deviations
 
     @classmethod
     def of(cls, values: sp.csr_array, members: Sequence[np.ndarray], average: str) -> Self:
         """`members` has the rows of each cluster."""
-        averages = np.array([AVERAGES[average](values[rows]) for rows in members])
-        (genes,) = np.nonzero(averages.any(axis=0))
-        scores = binary_scores(averages[:, genes])
+        found = (AVERAGES[average](values[rows]) for rows in members)
+        averages, is_common = map(np.array, zip(*found, strict=True))
+        (genes,) = np.nonzero(is_common.any(axis=0))
+        scores = binary_scores(averages[:, genes]) * is_common[:, genes]
         high_score = scores.mean() + 2 * scores.std(ddof=1) if len(genes) else 1.0
         return cls(average, genes, averages[:, genes], scores, float(high_score))
 
@@ -40,16 +43,23 @@ class Profiles(NamedTuple):
         return float(np.median(averages[cluster] / averages.sum(axis=0))) if len(genes) else np.nan
 
 
-def medians(values: sp.csr_array) -> np.ndarray:
-    """Of each column. Only those that are at least half full can have one above zero."""
+def medians(values: sp.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """Of each column, and whether it is above zero, which takes a column at least half full."""
     found, n_values = np.zeros(values.shape[1]), np.bincount(values.indices)
     if len(common := np.flatnonzero(2 * n_values >= values.shape[0])):
         found[common] = np.median(values[:, common].toarray(), axis=0)
-    return found
+    return found, found > 0
 
 
-def means(values: sp.csr_array) -> np.ndarray:
-    return np.bincount(values.indices, values.data, values.shape[1]) / max(values.shape[0], 1)
+def means(values: sp.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """Of each column, and whether it has a good share of the values that the fullest one has.
+
+    By its mean alone, a gene that is seen in one cell would have a perfect binary score.
+    """
+    n_cells, n_genes = values.shape
+    n_values = np.bincount(values.indices, minlength=n_genes)
+    totals = np.bincount(values.indices, values.data, n_genes)
+    return totals / max(n_cells, 1), n_values > _COMMON_SHARE * n_values.max()
 
 
 AVERAGES = {"median": medians, "mean": means}

@@ -20,7 +20,8 @@ from gpuforest.engine.plan import ANY_DEPTH
 from gpuforest.io.names import examples
 from gpuforest.tools.many_forests import CONSTRAINTS, at_least, growing, seed_of
 from gpuforest.tools.panels.candidates import AVERAGES
-from gpuforest.tools.panels.shortlists import N_IMPORTANT, Shortlist, Training
+from gpuforest.tools.panels.ranking import N_IMPORTANT
+from gpuforest.tools.panels.shortlists import Shortlist, Training
 from gpuforest.tools.panels.thresholds import Gene, Panel, best_panel, f_score
 
 if TYPE_CHECKING:
@@ -81,7 +82,8 @@ def marker_panels(
         How a gene's level in a cluster is taken: "median", or "mean" for shallow and spatial data.
         A cluster in which no gene's median is raised gets means in any case, with a warning.
     n_estimators
-        The trees in each cluster's forest. The forests of the folds have a tenth as many.
+        The most trees in a cluster's forest, which stops growing once its choice of genes is
+        settled. The forests of the folds have at most a tenth as many.
     n_folds
         For the held-out F-score, the whole search is repeated without each of so many folds.
     max_cells

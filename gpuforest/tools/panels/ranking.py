@@ -14,6 +14,8 @@ from gpuforest.model.forest import Forest
 from gpuforest.tools.many_forests import Forests, importance_shares, whole
 
 _RUN_TREES = 50  # at most, in an item. A forest is several items, so that a cluster can share it
+_FIRST_TREES = 100
+N_IMPORTANT = 15  # genes on a shortlist
 
 
 class OneAgainstRest(NamedTuple):
@@ -34,10 +36,32 @@ class OneAgainstRest(NamedTuple):
         return np.bincount(*importance_shares(whole(parts)), self.n_genes)
 
 
-def importances(
-    forests: Forests, values: sp.csr_array, is_member: np.ndarray, n_trees: int, seed: int
+def shortlisted(
+    forests: Forests,
+    values: sp.csr_array,
+    is_member: np.ndarray,
+    scores: np.ndarray,
+    n_tried: int,
+    most_trees: int,
+    seed: int,
 ) -> np.ndarray:
-    """Each column's share of the decrease in impurity, summed over the trees."""
-    design = OneAgainstRest(math.gcd(n_trees, _RUN_TREES), *values.shape, seed)
-    firsts = range(0, n_trees, design.n_trees)
-    return np.sum(forests.summaries(as_matrix(values, 1), is_member, design, firsts), axis=0)
+    """The most important columns, by falling binary score and then by falling importance.
+
+    Only the first `n_tried` can be in the panel. So the forest doubles until each of its halves
+    alone would pick the same ones, or until it has `most_trees`.
+    """
+
+    def shortlist(runs: list[np.ndarray]) -> np.ndarray:
+        important = np.argsort(-np.sum(runs, axis=0), kind="stable")[:N_IMPORTANT]
+        return important[np.argsort(-scores[important], kind="stable")]
+
+    design = OneAgainstRest(math.gcd(most_trees, _RUN_TREES), *values.shape, seed)
+    runs: list[np.ndarray] = []
+    with forests.on(as_matrix(values, 1), is_member, design) as importances_of:
+        while (n_grown := len(runs) * design.n_trees) < most_trees:
+            if runs and len({frozenset(shortlist(runs[i::2])[:n_tried]) for i in (0, 1)}) == 1:
+                break
+            stop = min(max(2 * n_grown, _FIRST_TREES), most_trees)
+            runs += importances_of(range(n_grown, stop, design.n_trees))
+    forests.advance(most_trees - n_grown)
+    return shortlist(runs)

@@ -9,9 +9,8 @@ import scipy.sparse as sp
 
 from gpuforest.tools.many_forests import Forests
 from gpuforest.tools.panels.candidates import Profiles
-from gpuforest.tools.panels.ranking import importances
+from gpuforest.tools.panels.ranking import N_IMPORTANT, shortlisted
 
-N_IMPORTANT = 15  # genes on a shortlist
 _OTHERS_FOR_A_MEMBER = 4  # a forest sees at most this many times `max_cells` of other clusters
 
 
@@ -38,25 +37,22 @@ class Training:
         return Profiles.of(self.values, self.members, "mean")
 
     def shortlist(
-        self, forests: Forests, cluster: int, fewest: int, n_trees: int, seed: int
+        self, forests: Forests, cluster: int, n_tried: int, most_trees: int, seed: int
     ) -> Shortlist:
-        """It has the `fewest` genes, if so many are higher in the cluster than in some other."""
-        profiles = self.profiles
-        if not profiles.scores[cluster].any():
-            profiles = self.by_means
-        candidates = profiles.candidates(cluster, fewest)
-        # The forest picks the most important candidates and breaks ties. It may have nothing to do.
-        n_scores = len(np.unique(profiles.scores[cluster, candidates]))
-        if len(candidates) > min(N_IMPORTANT, n_scores):
-            rows = np.concatenate([self.members[cluster], self._others(cluster, seed)])
-            values = self.values[rows][:, profiles.genes[candidates]]
-            is_member = np.arange(len(rows)) < len(self.members[cluster])
-            found = importances(forests, values, is_member, n_trees, seed)
-            candidates = candidates[np.argsort(-found, kind="stable")[:N_IMPORTANT]]
-        else:
-            forests.advance(n_trees)
-        order = np.argsort(-profiles.scores[cluster, candidates], kind="stable")
-        return Shortlist(profiles.genes[candidates[order]], profiles)
+        """It has `n_tried` genes or more, if so many are higher in the cluster than in another."""
+        profiles = self.profiles if self.profiles.scores[cluster].any() else self.by_means
+        candidates = profiles.candidates(cluster, n_tried)
+        genes, scores = profiles.genes[candidates], profiles.scores[cluster, candidates]
+        if len(np.unique(scores)) == len(genes) <= N_IMPORTANT:  # no forest could change the order
+            forests.advance(most_trees)
+            return Shortlist(genes[np.argsort(-scores)], profiles)
+        rows = np.concatenate([self.members[cluster], self._others(cluster, seed)])
+        values, is_member = (
+            self.values[rows][:, genes],
+            np.arange(len(rows)) < len(self.members[cluster]),
+        )
+        order = shortlisted(forests, values, is_member, scores, n_tried, most_trees, seed)
+        return Shortlist(genes[order], profiles)
 
     def _others(self, cluster: int, seed: int) -> np.ndarray:
         rows = np.concatenate(self.members[:cluster] + self.members[cluster + 1 :])

@@ -209,7 +209,7 @@ def _permutation_test(
     forests.advance((len(shuffled) - len(distinct)) * shape[0] * shape[2] * design.n_trees)
     scores = {study.partition: auc}
     if draws:
-        aucs = cross_validate(forests, design, values, draws, rng)[0]
+        aucs = cross_validate(forests, design._replace(ranks_genes=False), values, draws, rng)[0]
         scores |= zip(distinct, aucs.reshape(len(distinct), -1).mean(axis=1), strict=True)
     null = np.array([scores[other.partition] for other in shuffled])
     n_real = sum(other.partition == study.partition for other in shuffled)

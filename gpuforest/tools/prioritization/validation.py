@@ -39,6 +39,7 @@ class Folds(NamedTuple):
 
     n_trees: int
     n_columns: int  # conditions
+    ranks_genes: bool = True
 
     def plan(self, folds: list[Fold]) -> Plan:
         seeds = np.concatenate([tree_seeds(fold.seed, 0, self.n_trees) for fold in folds])
@@ -54,7 +55,8 @@ class Folds(NamedTuple):
     def summarize(self, fold: Fold, parts: Iterator[Forest]) -> Outcome:
         forest = whole(parts)
         votes = prediction.total(backends.host(1), forest, fold.held_out)
-        return Outcome(roc_auc(fold.truth, votes), *importance_shares(forest))
+        splits = importance_shares(forest) if self.ranks_genes else (np.empty(0, int), np.empty(0))
+        return Outcome(roc_auc(fold.truth, votes), *splits)
 
 
 def cross_validate(
@@ -80,7 +82,8 @@ def cross_validate(
         matrix = as_matrix(sp.vstack(blocks, format="csr"), 1)
         numbers, folds = zip(*_folds(stack, matrix, rng), strict=True)
         labels = np.concatenate([draw.conditions for draw in stack])
-        outcomes = forests.summaries(matrix, labels, design, folds)
+        with forests.on(matrix, labels, design) as summaries_of:
+            outcomes = summaries_of(folds)
         for number, outcome in zip(numbers, outcomes, strict=True):
             np.add.at(importances, genes[number][outcome.columns], outcome.importances)
         scores = np.array([outcome.auc for outcome in outcomes])
