@@ -50,7 +50,7 @@ def numbers_of(groups: pd.Categorical, wanted: Iterable[Any] | None, column: str
     if wanted is None:
         return np.arange(len(groups.categories))
     known = pd.Index([_as_text(label) for label in groups.categories])
-    names = pd.Index([wanted] if isinstance(wanted, str) else [_as_text(name) for name in wanted])
+    names = pd.Index([_as_text(name) for name in ([wanted] if np.isscalar(wanted) else wanted)])
     if names.empty:
         raise ValueError(f"The list of values of obs[{column!r}] is empty.")
     if len(unknown := names.difference(known)):

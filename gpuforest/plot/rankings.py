@@ -1,7 +1,7 @@
 """Figures with a row for each cell type: its marker panel, or its response to a condition."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -82,7 +82,7 @@ def responses(ranking: pd.DataFrame, *, n_genes: int = 3, ax: "Axes | None" = No
     low, high = (np.clip(auc + sign * table["auc_std"].to_numpy(), 0, 1) for sign in (-1, 1))
     ax.axvline(0.5, color=GREY, lw=1, ls="--")
     ax.hlines(rows, low, high, color=BLUE)
-    dots = {"color": BLUE, "clip_on": False, "zorder": 3}
+    dots: dict[str, Any] = {"color": BLUE, "clip_on": False, "zorder": 3}
     if "p_adjusted" in table:
         is_sure = table["p_adjusted"].to_numpy() <= 0.05
         ax.plot(auc[is_sure], rows[is_sure], "o", label="Adjusted p ≤ 0.05", **dots)

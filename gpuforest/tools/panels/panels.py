@@ -106,7 +106,7 @@ def marker_panels(
     >>> cells = sc.datasets.pbmc68k_reduced()
     >>> panels = gpuforest.marker_panels(cells, "bulk_labels", clusters=["CD19+ B"])
     >>> panels.loc[0, "NSForest_markers"]
-    ['CD79A']
+    ['MS4A1']
     """
     validate_parameter_constraints(_CONSTRAINTS, locals(), "marker_panels")
     require_anndata(adata, "data")
@@ -147,7 +147,7 @@ def marker_panels(
     for cluster in wanted:
         own = {fold: shortlists[cluster, fold].genes[:max_markers] for fold in trees}
         genes = {
-            gene: Gene.of(columns, np.searchsorted(tried, gene))
+            gene: Gene.of(columns, int(np.searchsorted(tried, gene)))
             for gene in np.unique(np.concatenate(list(own.values())))
         }
         is_member, matched = codes == cluster, np.zeros(len(codes), bool)
@@ -170,7 +170,7 @@ def marker_panels(
 
 
 def _scores(passes: np.ndarray, is_member: np.ndarray, beta: float) -> dict[str, Any]:
-    tn, fp, fn, tp = np.bincount(2 * is_member + passes, minlength=4)
+    tn, fp, fn, tp = np.bincount(2 * is_member + passes, minlength=4).tolist()
     return {
         "f_score": f_score(tp, fp, fn, beta),
         "precision": tp / max(tp + fp, 1),

@@ -55,7 +55,7 @@ def shortlisted(
         important = np.argsort(-np.sum(runs, axis=0), kind="stable")[:N_IMPORTANT]
         return important[np.argsort(-scores[important], kind="stable")]
 
-    design = OneAgainstRest(math.gcd(most_trees, _RUN_TREES), *values.shape, seed)
+    design = OneAgainstRest(math.gcd(most_trees, _RUN_TREES), len(is_member), len(scores), seed)
     runs: list[np.ndarray] = []
     with forests.on(as_matrix(values, 1), is_member, design) as importances_of:
         while (n_grown := len(runs) * design.n_trees) < most_trees:

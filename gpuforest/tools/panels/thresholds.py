@@ -1,7 +1,7 @@
 """From a cluster's shortlist of genes to its panel: a threshold for each, and the best subset."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -68,10 +68,8 @@ def threshold_of(gene: Gene, is_member: np.ndarray, is_training: np.ndarray) -> 
     return float(values[gap] + values[gap + 1]) / 2
 
 
-def f_score(
-    true_positive: np.ndarray, false_positive: np.ndarray, false_negative: np.ndarray, beta: float
-) -> np.ndarray:
-    """The cluster must have cells."""
+def f_score(true_positive: Any, false_positive: Any, false_negative: Any, beta: float) -> Any:
+    """Of counts, or of arrays of them. The cluster must have cells."""
     found = (1 + beta**2) * true_positive
     return found / (found + false_positive + beta**2 * false_negative)
 

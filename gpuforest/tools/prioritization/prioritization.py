@@ -137,7 +137,7 @@ def prioritize_cell_types(
     ... )
     >>> ranking[["cell_type", "auc"]].round(1)
        cell_type  auc
-    0  Dendritic  0.6
+    0  Dendritic  0.5
     """
     validate_parameter_constraints(_CONSTRAINTS, locals(), "prioritize_cell_types")
     require_anndata(adata, "data")

@@ -1,0 +1,36 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpuforest.data.groups import groups_of, numbers_of, rank_in_group
+
+anndata = pytest.importorskip("anndata")
+
+
+def cells_with(labels):
+    return anndata.AnnData(obs=pd.DataFrame({"group": labels}).rename(index=str))
+
+
+@given(st.lists(st.integers(0, 5), min_size=1))
+def test_rank_in_group(codes):
+    expected = [codes[:place].count(code) for place, code in enumerate(codes)]
+    assert list(rank_in_group(np.array(codes))) == expected
+
+
+def test_a_categorys_order_is_kept_and_unused_ones_are_dropped():
+    labels = pd.Categorical(["b", "a", "b"], ["c", "b", "a"])
+    assert list(groups_of(cells_with(labels), "group", "groups").categories) == ["b", "a"]
+
+
+def test_none_can_be_a_treatment():
+    cells = cells_with(["None", "LPS", "unknown"])
+    with pytest.warns(UserWarning, match="1 of 3 cells .* such as 'unknown'"):
+        assert list(groups_of(cells, "group", "arms", may_be_none=True).codes) == [1, 0, -1]
+
+
+def test_numbers_are_found_however_they_are_written():
+    groups = pd.Categorical([2.0, 10.0, 0.5])
+    assert list(numbers_of(groups, ["10", 0.5], "group")) == [0, 2]
+    assert list(numbers_of(groups, 2, "group")) == [1]
