@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def _check(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
-    if path is not None and path.suffix.lower() not in (".png", ".pdf", ".svg"):
+    if path is not None and Path(path).suffix.lower() not in (".png", ".pdf", ".svg"):
         raise click.BadParameter(f"{path} must end in .png, .pdf or .svg.")
     return path
 

@@ -27,6 +27,8 @@ def groups_of(
     labels = pd.Series(groups.categories)
     is_group = is_label(labels) | (may_be_none & labels.astype(str).str.lower().eq("none"))
     groups = groups.remove_categories(labels[~is_group])
+    if groups.categories.dtype.kind == "f" and (groups.categories % 1 == 0).all():
+        groups = groups.rename_categories(int)  # a missing value makes floats of whole numbers
     n_groups, n_cells = len(groups.categories), int(groups.notna().sum())
     if not n_groups:
         raise ValueError(f"obs[{column!r}] has no labels.")
@@ -69,5 +71,5 @@ def rank_in_group(codes: np.ndarray) -> np.ndarray:
 
 
 def _as_text(label: Any) -> str:
-    """A missing value turns a column's whole numbers into floats, which are still those numbers."""
+    """Among doses such as 0.5 and 2.0, the second is also called 2."""
     return str(label).removesuffix(".0")

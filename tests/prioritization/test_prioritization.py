@@ -7,6 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 import gpuforest
+from benchmarks.prioritization import main as benchmark
 from gpuforest.cli import main
 from tests.prioritization.simulate import RESPONDING, nested, paired, study
 
@@ -135,3 +136,10 @@ def test_the_command_reads_from_disk_and_draws(tmp_path, monkeypatch):
     np.testing.assert_allclose(pd.read_csv("ranking.csv")["auc"], expected()["auc"], rtol=1e-3)
     assert list(pd.read_csv("genes.tsv", sep="\t")["gene"]) == expected()["genes"].sum()
     assert "strong (120)" in (tmp_path / "ranking.svg").read_text()
+
+
+def test_the_benchmark_runs_beside_scikit_learn(tmp_path):
+    study({"strong": 1.5}, paired(2)).write_h5ad(tmp_path / "cells.h5ad")
+    line = [str(tmp_path / "cells.h5ad"), "--groupby", "type", "--subsamples", "2"]
+    scores = CliRunner().invoke(benchmark, line, catch_exceptions=False).output.splitlines()[1]
+    assert min(map(float, scores.split()[1:3])) > 0.95

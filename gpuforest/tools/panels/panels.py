@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 
 from gpuforest.data.choice import require_anndata
@@ -21,7 +22,7 @@ from gpuforest.io.names import examples
 from gpuforest.tools.many_forests import CONSTRAINTS, at_least, growing, seed_of
 from gpuforest.tools.panels.candidates import AVERAGES
 from gpuforest.tools.panels.ranking import N_IMPORTANT
-from gpuforest.tools.panels.shortlists import Shortlist, Training
+from gpuforest.tools.panels.shortlists import OTHERS_FOR_A_MEMBER, Shortlist, Training
 from gpuforest.tools.panels.thresholds import Gene, Panel, best_panel, f_score
 
 if TYPE_CHECKING:
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     from distributed import Client
 
 _N_BINARY_GENES = 10
+_NO_FOLD = -1  # no cell is in it, so the search that holds it out has them all
+_DENSITY, _GENES_A_SPLIT = 0.3, 8  # usual among candidates, to judge whether a GPU would repay
 _FOLD_TREES = 0.1  # the size of a fold's forests, as a share of `n_estimators`
 _CONSTRAINTS = CONSTRAINTS | {
     "beta": [Interval(Real, 0, None, closed="neither")],
@@ -124,49 +127,67 @@ def marker_panels(
     is_read[has_label] = in_sample
     sample = expression.read(is_read, verbose=verbose)
 
-    # The search with all cells comes first: no cell is in the fold -1.
-    trees = {-1: n_estimators} | dict.fromkeys(
-        range(n_folds), math.ceil(n_estimators * _FOLD_TREES)
-    )
-    n_trees, shortlists = len(wanted) * sum(trees.values()), {}
-    job = costs.of_growing(0, min(sample.shape[0], 5 * max_cells), 0.3, 8, ANY_DEPTH, n_trees)
+    fold_trees = math.ceil(n_estimators * _FOLD_TREES)
+    trees = {_NO_FOLD: n_estimators} | dict.fromkeys(range(n_folds), fold_trees)
+    n_trees = len(wanted) * sum(trees.values())
+    n_forest_cells = min(sample.shape[0], (1 + OTHERS_FOR_A_MEMBER) * max_cells)
+    job = costs.of_growing(0, n_forest_cells, _DENSITY, _GENES_A_SPLIT, ANY_DEPTH, n_trees)
+    shortlists: dict[int, dict[int, Shortlist]] = {cluster: {} for cluster in wanted}
     with growing(job, n_trees, "Ranking genes", backend, n_jobs, client, verbose) as forests:
-        for fold in trees:
+        for fold, most_trees in trees.items():
             kept = np.where(folds == fold, -1, codes)[in_sample]
             members = [np.flatnonzero(kept == cluster) for cluster in range(len(names))]
             training = Training(sample, members, average, max_cells)
-            for cluster in wanted:
+            for cluster, by_fold in shortlists.items():
                 seed = seed_of(random_state, names[cluster], fold)
-                shortlists[cluster, fold] = training.shortlist(
-                    forests, cluster, max_markers, trees[fold], seed
-                )
+                by_fold[fold] = training.shortlist(forests, cluster, max_markers, most_trees, seed)
 
-    tried = np.unique(np.concatenate([own.genes[:max_markers] for own in shortlists.values()]))
-    columns = sample[:, tried] if in_sample.all() else expression.read(has_label, tried, verbose)
-    columns, rows = columns.tocsc(), []
-    for cluster in wanted:
-        own = {fold: shortlists[cluster, fold].genes[:max_markers] for fold in trees}
-        genes = {
-            gene: Gene.of(columns, int(np.searchsorted(tried, gene)))
-            for gene in np.unique(np.concatenate(list(own.values())))
+    # Thresholds and scores come from all cells, of which only the genes to be tried are read.
+    lists = [own.genes[:max_markers] for by_fold in shortlists.values() for own in by_fold.values()]
+    tried, rows = np.unique(np.concatenate(lists)), []
+    values = sample[:, tried] if in_sample.all() else expression.read(has_label, tried, verbose)
+    values = values.tocsc()
+    for cluster, by_fold in shortlists.items():
+        columns = {
+            fold: tried.searchsorted(own.genes[:max_markers]) for fold, own in by_fold.items()
         }
-        is_member, matched = codes == cluster, np.zeros(len(codes), bool)
-        panels = {
-            fold: best_panel([genes[gene] for gene in own[fold]], is_member, folds != fold, beta)
-            for fold in trees
-        }
-        for fold in range(n_folds):
-            matched |= panels[fold].passes & (folds == fold)
-        held_out = _scores(matched, is_member, beta)["f_score"] if is_member.sum() > 1 else np.nan
+        is_member = codes == cluster
+        panel, held_out = _validated(values, columns, is_member, folds, beta)
         rows.append(
             {"clusterName": names[cluster], "clusterSize": is_member.sum()}
-            | _scores(panels[-1].passes, is_member, beta)
-            | _genes(panels[-1], shortlists[cluster, -1], cluster, expression.genes)
+            | _scores(panel.passes, is_member, beta)
+            | _genes(panel, by_fold[_NO_FOLD], cluster, expression.genes)
             | {"f_score_held_out": held_out}
         )
     table = pd.DataFrame(rows)
-    _warn(table, [shortlists[cluster, -1].profiles.average != average for cluster in wanted])
+    _warn(table, [by_fold[_NO_FOLD].profiles.average != average for by_fold in shortlists.values()])
     return table
+
+
+def _validated(
+    values: sp.csc_array,
+    columns: dict[int, np.ndarray],
+    is_member: np.ndarray,
+    folds: np.ndarray,
+    beta: float,
+) -> tuple[Panel, float]:
+    """A cluster's panel, and the F-score if each cell is judged by the panel made without its fold.
+
+    `columns` has, for each fold that was held out, the columns of `values` to try.
+    """
+    genes = {column: Gene.of(values, column) for column in set().union(*columns.values())}
+    passes = np.zeros(len(folds), bool)
+
+    def panel_without(fold: int) -> Panel:
+        return best_panel(
+            [genes[column] for column in columns[fold]], is_member, folds != fold, beta
+        )
+
+    if is_member.sum() < 2:
+        return panel_without(_NO_FOLD), np.nan
+    for fold in columns.keys() - {_NO_FOLD}:
+        passes |= panel_without(fold).passes & (folds == fold)
+    return panel_without(_NO_FOLD), _scores(passes, is_member, beta)["f_score"]
 
 
 def _scores(passes: np.ndarray, is_member: np.ndarray, beta: float) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from gpuforest.tools.many_forests import Forests
 from gpuforest.tools.panels.candidates import Profiles
 from gpuforest.tools.panels.ranking import N_IMPORTANT, shortlisted
 
-_OTHERS_FOR_A_MEMBER = 4  # a forest sees at most this many times `max_cells` of other clusters
+OTHERS_FOR_A_MEMBER = 4  # a forest sees at most this many times `max_cells` of other clusters
 
 
 class Shortlist(NamedTuple):
@@ -56,5 +56,5 @@ class Training:
 
     def _others(self, cluster: int, seed: int) -> np.ndarray:
         rows = np.concatenate(self.members[:cluster] + self.members[cluster + 1 :])
-        most = _OTHERS_FOR_A_MEMBER * self.max_cells
+        most = OTHERS_FOR_A_MEMBER * self.max_cells
         return np.sort(np.random.default_rng(seed).permutation(rows)[:most])

@@ -14,6 +14,7 @@ from gpuforest.tools.prioritization.study import Study
 
 _POOL_DRAWS = 50  # of a type and condition, as many cells are read as so many draws take
 _OUTSIDE_LARGEST = 0.25  # the share of a draw that samples other than the largest must supply
+_NAMED = 5  # types in a message
 
 
 class Population(NamedTuple):
@@ -49,9 +50,12 @@ def populations(
         found.append(Population(name, cells[kept], study, len(cells)))
 
     if faults:
-        some = "; ".join(f"{str(name)!r} has {faults[name]}" for name in list(faults)[:5])
+        some = "; ".join(f"{str(name)!r} has {faults[name]}" for name in list(faults)[:_NAMED])
+        some += f"; and {len(faults) - _NAMED:,} more" if len(faults) > _NAMED else ""
         need = f"Each condition needs {size} cells (subsample_size, --subsample-size)"
         need += "." if samples is None else ", from more than one sample."
+        if len(names) > 2:
+            need += " To compare fewer conditions, name them with conditions= (--compare)."
         if not found:
             raise ValueError(f"No cell type can be scored: {some}. {need}")
         count = f"{len(faults):,} of {len(types.categories):,}"
@@ -62,9 +66,9 @@ def populations(
 def _check_replicates(study: Study, names: pd.Index) -> None:
     if len(single := names[study.n_samples < 2]):
         raise ValueError(
-            f"To hold out whole samples, each condition needs at least two, and {examples(single)} "
-            "has fewer. Without sample_key (--sample-key) the cells can be compared, but a "
-            "difference between the samples will then look like a response."
+            f"To hold out whole samples, each condition needs at least two, and there are fewer "
+            f"in {examples(single)}. Without sample_key (--sample-key) the cells can be compared, "
+            "but a difference between the samples will then look like a response."
         )
 
 

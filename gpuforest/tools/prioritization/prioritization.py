@@ -2,11 +2,10 @@
 
 import warnings
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 from scipy.stats import false_discovery_control
 from sklearn.utils._param_validation import validate_parameter_constraints
 
@@ -17,17 +16,16 @@ from gpuforest.docstrings import shared_parameters
 from gpuforest.engine import costs
 from gpuforest.engine.plan import ANY_DEPTH
 from gpuforest.io.names import examples
-from gpuforest.tools.many_forests import CONSTRAINTS, Forests, at_least, growing, seed_of
+from gpuforest.tools.many_forests import CONSTRAINTS, at_least, growing, seed_of
 from gpuforest.tools.prioritization.cells import populations
 from gpuforest.tools.prioritization.genes import leading_genes, variable_genes
-from gpuforest.tools.prioritization.study import Study
+from gpuforest.tools.prioritization.permutations import Settings, permutation_test
 from gpuforest.tools.prioritization.validation import GENES_A_SPLIT, Folds, cross_validate
 
 if TYPE_CHECKING:
     from anndata import AnnData
     from distributed import Client
 
-_NULL_SUBSAMPLES = 10  # at most, for each permutation
 _CONSTRAINTS = CONSTRAINTS | {
     "n_permutations": [at_least(0)],
     "n_genes": [at_least(0)],
@@ -35,24 +33,6 @@ _CONSTRAINTS = CONSTRAINTS | {
     "subsample_size": [at_least(3)],
     "n_folds": [at_least(2)],
 }
-
-
-class Settings(NamedTuple):
-    n_subsamples: int
-    subsample_size: int
-    n_folds: int
-    n_permutations: int
-
-    @property
-    def n_null_subsamples(self) -> int:
-        return min(self.n_subsamples, _NULL_SUBSAMPLES)
-
-    def folds_for(self, study: Study) -> int:
-        return min(self.n_folds, self.subsample_size, int(study.n_samples.min()))
-
-    def n_forests(self, study: Study) -> int:
-        n_draws = self.n_subsamples + self.n_permutations * self.n_null_subsamples
-        return n_draws * self.folds_for(study)
 
 
 @shared_parameters()
@@ -181,44 +161,10 @@ def prioritize_cell_types(
             if samples is not None:
                 row["n_samples"] = len(np.unique(study.unit_samples))
             if n_permutations:
-                row |= _permutation_test(forests, design, own, study, settings, aucs.mean(), rng)
+                row |= permutation_test(forests, design, own, study, settings, aucs.mean(), rng)
             names = expression.genes[genes], study.conditions, arms.categories
             rows.append(row | leading_genes(importances, n_genes, own, *names))
     return _ranked(pd.DataFrame(rows))
-
-
-def _permutation_test(
-    forests: Forests,
-    design: Folds,
-    values: sp.csr_array,
-    study: Study,
-    settings: Settings,
-    auc: float,
-    rng: np.random.Generator,
-) -> dict[str, float]:
-    """All draws of one permutation share its labels, as those of the real study do.
-
-    With few samples, permutations repeat. Each way to group the samples is scored once, and the
-    real one scores `auc`, so that two against two donors cannot seem significant by luck.
-    """
-    shuffled = [study.shuffled(rng) for _ in range(settings.n_permutations)]
-    distinct = {other.partition: other for other in shuffled}
-    distinct.pop(study.partition, None)
-    shape = settings.n_null_subsamples, settings.subsample_size, settings.folds_for(study)
-    draws = [draw for other in distinct.values() for draw in other.draws(*shape, rng)]
-    forests.advance((len(shuffled) - len(distinct)) * shape[0] * shape[2] * design.n_trees)
-    scores = {study.partition: auc}
-    if draws:
-        aucs = cross_validate(forests, design._replace(ranks_genes=False), values, draws, rng)[0]
-        scores |= zip(distinct, aucs.reshape(len(distinct), -1).mean(axis=1), strict=True)
-    null = np.array([scores[other.partition] for other in shuffled])
-    n_real = sum(other.partition == study.partition for other in shuffled)
-    return {
-        "auc_shuffled": null.mean(),
-        "p_value": (1 + np.count_nonzero(null >= auc)) / (1 + len(null)),
-        "p_adjusted": np.nan,  # it depends on the other types
-        "lowest_p": (1 + n_real) / (1 + len(null)) if n_real else 0,
-    }
 
 
 def _ranked(table: pd.DataFrame) -> pd.DataFrame:
