@@ -38,7 +38,7 @@ CONSTRAINTS: dict[str, list[Any]] = {
 }
 
 
-class Forests(NamedTuple):
+class ForestRunner(NamedTuple):
     """Grows forests on one matrix after another, all on one backend and under one progress bar."""
 
     backend: Backend
@@ -65,7 +65,7 @@ def growing(
     n_jobs: int | None,
     client: "Client | str | None",
     verbose: int,
-) -> Iterator[Forests]:
+) -> Iterator[ForestRunner]:
     with (
         nullcontext() if client is None else growing_on(client),
         progress(n_trees, task, "tree", verbose) as bar,
@@ -73,7 +73,7 @@ def growing(
         chosen = training_backend.get()(backend, n_jobs, job)
         if type(chosen) is CpuBackend:
             chosen = SmallTreeBackend(chosen.n_threads)
-        yield Forests(chosen, bar.update)
+        yield ForestRunner(chosen, bar.update)
 
 
 def seed_of(*names: object) -> int:

@@ -137,10 +137,10 @@ def marker_panels(
         for fold, most_trees in trees.items():
             kept = np.where(folds == fold, -1, codes)[in_sample]
             members = [np.flatnonzero(kept == cluster) for cluster in range(len(names))]
-            training = Training(sample, members, average, max_cells)
+            training = Training(sample, members, average, max_cells, max_markers)
             for cluster, by_fold in shortlists.items():
                 seed = seed_of(random_state, names[cluster], fold)
-                by_fold[fold] = training.shortlist(forests, cluster, max_markers, most_trees, seed)
+                by_fold[fold] = training.shortlist(forests, cluster, most_trees, seed)
 
     # Thresholds and scores come from all cells, of which only the genes to be tried are read.
     lists = [own.genes[:max_markers] for by_fold in shortlists.values() for own in by_fold.values()]

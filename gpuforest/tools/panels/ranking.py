@@ -11,7 +11,7 @@ from gpuforest.engine.matrices import as_matrix
 from gpuforest.engine.plan import Plan
 from gpuforest.engine.sampling import Bags, tree_seeds
 from gpuforest.model.forest import Forest
-from gpuforest.tools.many_forests import Forests, importance_shares, whole
+from gpuforest.tools.many_forests import ForestRunner, importance_shares, whole
 
 _RUN_TREES = 50  # at most, in an item. A forest is several items, so that a cluster can share it
 _FIRST_TREES = 100
@@ -37,7 +37,7 @@ class OneAgainstRest(NamedTuple):
 
 
 def shortlisted(
-    forests: Forests,
+    forests: ForestRunner,
     values: sp.csr_array,
     is_member: np.ndarray,
     scores: np.ndarray,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from gpuforest.tools.many_forests import Forests
+from gpuforest.tools.many_forests import ForestRunner
 from gpuforest.tools.panels.candidates import Profiles
 from gpuforest.tools.panels.ranking import N_IMPORTANT, shortlisted
 
@@ -27,34 +27,36 @@ class Training:
     members: list[np.ndarray]  # each cluster's rows of those
     average: str
     max_cells: int
-
-    @cached_property
-    def profiles(self) -> Profiles:
-        return Profiles.of(self.values, self.members, self.average)
-
-    @cached_property
-    def by_means(self) -> Profiles:
-        return Profiles.of(self.values, self.members, "mean")
+    n_tried: int  # a shortlist has at least so many genes, if so many are raised in the cluster
 
     def shortlist(
-        self, forests: Forests, cluster: int, n_tried: int, most_trees: int, seed: int
+        self, forests: ForestRunner, cluster: int, most_trees: int, seed: int
     ) -> Shortlist:
-        """It has `n_tried` genes or more, if so many are higher in the cluster than in another."""
-        profiles = self.profiles if self.profiles.scores[cluster].any() else self.by_means
-        candidates = profiles.candidates(cluster, n_tried)
-        genes, scores = profiles.genes[candidates], profiles.scores[cluster, candidates]
+        profiles, genes, scores = self._candidates(cluster)
         if len(np.unique(scores)) == len(genes) <= N_IMPORTANT:  # no forest could change the order
             forests.advance(most_trees)
             return Shortlist(genes[np.argsort(-scores)], profiles)
         rows = np.concatenate([self.members[cluster], self._others(cluster, seed)])
-        values, is_member = (
-            self.values[rows][:, genes],
-            np.arange(len(rows)) < len(self.members[cluster]),
-        )
-        order = shortlisted(forests, values, is_member, scores, n_tried, most_trees, seed)
+        is_member = np.arange(len(rows)) < len(self.members[cluster])
+        values = self.values[rows][:, genes]
+        order = shortlisted(forests, values, is_member, scores, self.n_tried, most_trees, seed)
         return Shortlist(genes[order], profiles)
+
+    def _candidates(self, cluster: int) -> tuple[Profiles, np.ndarray, np.ndarray]:
+        """The profiles that a cluster is judged by, and its candidates' numbers and scores."""
+        profiles = self._profiles if self._profiles.scores[cluster].any() else self._by_means
+        columns = profiles.candidates(cluster, self.n_tried)
+        return profiles, profiles.genes[columns], profiles.scores[cluster, columns]
 
     def _others(self, cluster: int, seed: int) -> np.ndarray:
         rows = np.concatenate(self.members[:cluster] + self.members[cluster + 1 :])
         most = OTHERS_FOR_A_MEMBER * self.max_cells
         return np.sort(np.random.default_rng(seed).permutation(rows)[:most])
+
+    @cached_property
+    def _profiles(self) -> Profiles:
+        return Profiles.of(self.values, self.members, self.average)
+
+    @cached_property
+    def _by_means(self) -> Profiles:
+        return Profiles.of(self.values, self.members, "mean")

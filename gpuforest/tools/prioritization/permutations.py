@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from gpuforest.tools.many_forests import Forests
+from gpuforest.tools.many_forests import ForestRunner
 from gpuforest.tools.prioritization.study import Study
 from gpuforest.tools.prioritization.validation import Folds, cross_validate
 
@@ -33,7 +33,7 @@ class Settings(NamedTuple):
 
 
 def permutation_test(
-    forests: Forests,
+    forests: ForestRunner,
     design: Folds,
     values: sp.csr_array,
     study: Study,

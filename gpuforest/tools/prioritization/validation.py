@@ -12,7 +12,7 @@ from gpuforest.engine.matrices import as_matrix, some_rows
 from gpuforest.engine.plan import Plan
 from gpuforest.engine.sampling import Bags, tree_seeds
 from gpuforest.model.forest import Forest
-from gpuforest.tools.many_forests import Forests, importance_shares, whole
+from gpuforest.tools.many_forests import ForestRunner, importance_shares, whole
 from gpuforest.tools.prioritization.study import Draw
 from gpuforest_kernels.tables import Matrix
 
@@ -60,7 +60,7 @@ class Folds(NamedTuple):
 
 
 def cross_validate(
-    forests: Forests,
+    forests: ForestRunner,
     design: Folds,
     values: sp.csr_array,
     draws: Sequence[Draw],
