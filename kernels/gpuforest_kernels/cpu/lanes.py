@@ -326,23 +326,6 @@ def store(context: Any, array: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
-def store_where(context: Any, array: Any, index: Any, value: Any, mask: Any) -> Any:
-    """Store the lanes that a mask selects side by side, and return their number.
-
-    The rest of the eight elements get values that mean nothing.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
-        vector, mask = operands[2:]
-        name = f"llvm.experimental.vector.compress.v{LANES}i64"
-        packed = call(builder, name, vector.type, vector, mask, vector)
-        builder.store(packed, _pointer(context, builder, array, operands, LANES), align=8)
-        return builder.zext(builder.ctpop(builder.bitcast(mask, ir.IntType(LANES))), ir.IntType(64))
-
-    return int64(array, int64, INTS, MASK), generate
-
-
-@intrinsic
 def load_pairs(context: Any, array: Any, index: Any) -> Any:
     """Of eight adjacent pairs, the first members and the second members."""
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest_kernels.cpu.jit import inlined, kernel, lowest_bit, prefetch, u
+from gpuforest_kernels.cpu.jit import LOW_HALF, inlined, kernel, lowest_bit, prefetch, u
 from gpuforest_kernels.cpu.lanes import (
     LANES,
     Lanes,
@@ -18,11 +18,11 @@ from gpuforest_kernels.cpu.lanes import (
     lane_bits,
     lane_numbers,
     load,
+    set_lanes,
     store,
-    store_where,
 )
 from gpuforest_kernels.rules.matrices import is_dense
-from gpuforest_kernels.rules.primitives import float32_of_bits, select
+from gpuforest_kernels.rules.primitives import float32_of_bits, popcount, select
 from gpuforest_kernels.rules.routing import add_leaf_values, feature_of, goes_left, is_skipped
 from gpuforest_kernels.tables import FEATURE, FLAG_BITS, NEXT_SPLIT, Array, Matrix, Trees
 
@@ -41,7 +41,7 @@ class Walk(NamedTuple):
     values: Array  # float32 (rows * features): a sparse matrix's current rows, else zeros
     moving: Array  # a list of split * _PAIRS + pair, for the pairs that have not reached a leaf
     root: Array  # for each of those, its tree's first split
-    arrived: Array  # a list of ~result * _PAIRS + pair, for the others
+    arrived: Array  # the positions in that list of those that have just reached one
     result: Array  # by pair: its leaf, as a node of its tree or else among the leaves of all trees
 
 
@@ -124,21 +124,22 @@ def _descend(
     trees: Trees, values: Array, n_features: int, tile: Tile, n_moving: int, walk: Walk
 ) -> None:
     """Move all pairs down a step, take those that have reached a leaf off the list, and so on."""
-    moving, n_arrived = walk.moving, 0
+    moving, root, arrived = walk.moving, walk.root, walk.arrived
     while n_moving:
         store(moving, n_moving, moving[0])  # spare lanes must read something that exists
         for at in range(0, n_moving, LANES):
             store(moving, at, _step(trees, values, n_features, tile, walk, at))
-        n_before, n_moving = n_moving, 0
-        for at in range(0, n_before, LANES):
-            entries, is_used = load(moving, at), lane_numbers() < n_before - at
-            n_arrived += store_where(walk.arrived, n_arrived, entries, is_used & (entries < 0))
-            store_where(walk.root, n_moving, load(walk.root, at), is_used & (entries >= 0))
-            n_moving += store_where(moving, n_moving, entries, is_used & (entries >= 0))
+        n_arrived = 0
+        for at in range(0, n_moving, LANES):
+            lanes = lane_bits(load(moving, at) < 0) & (1 << min(n_moving - at, LANES)) - 1
+            store(arrived, n_arrived, set_lanes(lanes) + at)
+            n_arrived += popcount(lanes)
+        for i in range(n_arrived - 1, -1, -1):  # the last entry of the list fills each gap
+            gap, n_moving = u(arrived[u(i)]), n_moving - 1
+            walk.result[u(moving[gap] & _PAIRS - 1)] = ~(moving[gap] >> _PAIR_BITS)
+            moving[gap], root[gap] = moving[u(n_moving)], root[u(n_moving)]
         for entry in moving[:n_moving]:
             prefetch(trees.splits, 3 * (entry >> _PAIR_BITS))
-    for entry in walk.arrived[:n_arrived]:
-        walk.result[u(entry & _PAIRS - 1)] = ~(entry >> _PAIR_BITS)
 
 
 @inlined
@@ -150,7 +151,8 @@ def _step(trees: Trees, values: Array, n_features: int, tile: Tile, walk: Walk, 
     entries, root, row_mask = load(walk.moving, at), load(walk.root, at), (1 << walk.row_bits) - 1
     split, pair = entries >> _PAIR_BITS, entries & _PAIRS - 1
     flags, threshold_bits = gather_two(trees.splits, 3 * split + FEATURE)
-    value = gather(values, (pair & row_mask) * n_features + (flags >> FLAG_BITS))
+    row_start = (pair & row_mask) * (n_features & LOW_HALF)  # AVX2 multiplies only 32 bits quickly
+    value = gather(values, row_start + (flags >> FLAG_BITS))
     threshold = float32_of_bits(threshold_bits)
     right = select(value > threshold, 1, 0)
     has_nan = lane_bits((value > threshold) == (value <= threshold))
