@@ -53,7 +53,7 @@ from gpuforest.cli.options import INPUT, check_outputs, check_suffix, take
 def panels(
     data: Path, groupby: str, output: Path, plot: Path | None, force: bool, **rest: Any
 ) -> None:
-    """Find the fewest genes that define each cluster, as NS-Forest does.
+    """Find the fewest genes that define each cluster (NS-Forest).
 
     DATA is an .h5ad, zarr, loom or 10x .h5 file, a 10x or Parse folder, or a table.
     """

@@ -52,7 +52,7 @@ def _count(flag: str, name: str, lowest: int, default: int, description: str) ->
 def prioritize(
     data: Path, output: Path, gene_table: Path | None, plot: Path | None, force: bool, **rest: Any
 ) -> None:
-    """Rank cell types by their response to a condition, as Augur does.
+    """Rank cell types by their response to a condition (Augur).
 
     DATA is an .h5ad, zarr or loom file, a Parse folder, or a table.
     """
