@@ -13,8 +13,9 @@ from gpuforest.data.labels import UNASSIGNED
 from gpuforest.files import StrPath, replacing
 from gpuforest.plot import cell_types, results
 from gpuforest.tools.annotation.curve import LearningCurve
-from gpuforest.tools.annotation.evaluation import annotation_info, evaluate
+from gpuforest.tools.annotation.evaluation import evaluate
 from gpuforest.tools.annotation.model import CellTypeModel
+from gpuforest.tools.annotation.results import annotation_info
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -6,7 +6,8 @@ import numpy as np
 
 from gpuforest.plot.style import BLUE, GREY, ORANGE, axes, literal, room_for
 from gpuforest.tools.annotation.curve import LearningCurve
-from gpuforest.tools.annotation.evaluation import Evaluation, annotation_info
+from gpuforest.tools.annotation.evaluation import Evaluation
+from gpuforest.tools.annotation.results import annotation_info
 
 if TYPE_CHECKING:
     from anndata import AnnData

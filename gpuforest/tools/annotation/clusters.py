@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from gpuforest.data.choice import as_counts
 from gpuforest.data.labels import UNASSIGNED, obs_column
 from gpuforest.data.matrix import log_normalise
-from gpuforest.tools.annotation.evaluation import annotation_info
+from gpuforest.tools.annotation.parameters import documented
+from gpuforest.tools.annotation.query import Reading
+from gpuforest.tools.annotation.results import annotated_counts, annotation_info
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -18,10 +19,28 @@ FEWEST_CELLS = 20
 MOST_COMPARED = 2_000  # assigned cells that the clusters are compared with
 
 
+@documented
 def smooth_labels(adata: "AnnData", by: str, *, key: str = "gpuforest") -> None:
-    """Write obs["gpuforest_majority"]: the commonest `gpuforest_label` in each cluster of obs[by].
+    """Give all cells of a cluster its commonest label, in obs["gpuforest_majority"].
 
     A tie goes to the label with the higher total score. A cell in no cluster keeps its own label.
+
+    Parameters
+    ----------
+    adata
+        Cells that `annotate` has labelled.
+    by
+        The column of obs with their clusters.
+    {key}
+
+    Examples
+    --------
+    >>> import gpuforest, scanpy
+    >>> cells = scanpy.datasets.pbmc68k_reduced()
+    >>> query = gpuforest.annotate(cells[1::2], reference=cells[::2], labels="bulk_labels", copy=True)
+    >>> gpuforest.smooth_labels(query, "louvain")
+    >>> query.obs["gpuforest_majority"].iloc[0]
+    'Dendritic'
     """
     annotation_info(adata, key)
     cluster, _ = pd.factorize(obs_column(adata, by))
@@ -36,6 +55,7 @@ def smooth_labels(adata: "AnnData", by: str, *, key: str = "gpuforest") -> None:
     adata.obs[f"{key}_majority"] = majority.remove_unused_categories()
 
 
+@documented
 def cluster_unassigned(
     adata: "AnnData",
     *,
@@ -50,9 +70,35 @@ def cluster_unassigned(
 ) -> pd.DataFrame:
     """Cluster the unassigned cells with scanpy's Leiden, to find types that the reference lacks.
 
-    Writes obs["gpuforest_cluster"], which is missing for assigned cells. Returns each cluster's
-    `n_genes` best markers, by a Wilcoxon test against the other clusters and the assigned cells.
-    With under 20 unassigned cells there are no clusters, and the table is empty.
+    Writes obs["gpuforest_cluster"], which is missing for the other cells. With under 20 unassigned
+    cells there are no clusters. The matrix is read as it was for the annotation, unless an option
+    here says otherwise.
+
+    Parameters
+    ----------
+    adata
+        Cells that `annotate` has labelled.
+    {key}
+    resolution
+        Leiden's. A higher one gives more clusters.
+    n_genes
+        How many markers to list for each cluster.
+    {layer} {use_raw} {gene_symbols} {scale} {random_state}
+
+    Returns
+    -------
+    DataFrame
+        Each cluster's best markers, by a Wilcoxon test against the other clusters and the cells
+        that have a label.
+
+    Examples
+    --------
+    >>> import gpuforest, scanpy
+    >>> cells = scanpy.datasets.pbmc68k_reduced()
+    >>> no_b_cells = cells[cells.obs["bulk_labels"] != "CD19+ B"]
+    >>> gpuforest.annotate(cells, reference=no_b_cells, labels="bulk_labels")
+    >>> "CD79A" in set(gpuforest.cluster_unassigned(cells)["gene"])
+    True
     """
     import scanpy as sc
 
@@ -67,12 +113,7 @@ def cluster_unassigned(
         rng = np.random.default_rng(random_state)
         chosen = unassigned.copy()
         chosen[rng.permutation(np.flatnonzero(~unassigned))[:MOST_COMPARED]] = True
-        expression = as_counts(adata, "query", layer, use_raw, gene_symbols, scale)
-        if (
-            expression.scale.rivals
-            and annotation_info(adata, key)["scale"] in expression.scale.rivals
-        ):
-            expression = expression.on_scale(adata.uns[key]["scale"], "as in the annotation")
+        expression = annotated_counts(adata, key, Reading(layer, use_raw, gene_symbols, scale))
         values = sp.csr_matrix(log_normalise(expression.cells(chosen)))
         cells = sc.AnnData(values, var=pd.DataFrame(index=expression.genes))
         cluster[unassigned] = _leiden(cells[unassigned[chosen]].copy(), resolution, random_state)

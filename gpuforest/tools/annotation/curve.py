@@ -1,7 +1,7 @@
 """How accuracy grows with the size of the reference."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,8 +13,10 @@ from gpuforest.data.labels import rank_within_type
 from gpuforest.progress import progress
 from gpuforest.tools.annotation.annotation import annotate
 from gpuforest.tools.annotation.evaluation import evaluate
+from gpuforest.tools.annotation.labelling import labelled_references
 from gpuforest.tools.annotation.matching import require_scale
-from gpuforest.tools.annotation.training import labelled_references
+from gpuforest.tools.annotation.parameters import N_MARKERS, documented
+from gpuforest.tools.annotation.query import Reading
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -24,15 +26,24 @@ TEST_SHARE, MOST_TEST_CELLS, MOST_TRAINING_CELLS = 0.25, 5_000, 20_000
 
 @dataclass(frozen=True)
 class LearningCurve:
-    """Measured accuracies, and the power law `ceiling - gap * cells ** -rate` through them."""
+    """Measured accuracies, and the power law `ceiling - gap * cells ** -rate` through them.
 
-    points: pd.DataFrame  # cells, repeat, accuracy, macro_f1
+    Attributes
+    ----------
+    points : DataFrame
+        The `cells`, `repeat`, `accuracy` and `macro_f1` of each model.
+    ceiling, gap, rate : float
+        The law's parameters.
+    """
+
+    points: pd.DataFrame
     ceiling: float
     gap: float
     rate: float
 
     @classmethod
     def fit(cls, points: pd.DataFrame) -> Self:
+        """The law that comes nearest to `points`, a table of `cells` and `accuracy`."""
         cells, accuracy = points["cells"].to_numpy(float), points["accuracy"].to_numpy()
         fewest = cells.min()  # measured from here, all three unknowns are of the order of one
         weight = np.sqrt(cells / cells.max())  # small references are noisy, and far from the law
@@ -44,7 +55,7 @@ class LearningCurve:
         return cls(points, float(ceiling), float(gap * fewest**rate), float(rate))
 
     def accuracy(self, cells: Any) -> Any:
-        """The accuracy that the law expects from a reference of so many cells."""
+        """The accuracy that the law expects from a reference of so many `cells`."""
         return self.ceiling - self.gap * np.asarray(cells, float) ** -self.rate
 
     def cells_needed(self, accuracy: float) -> int:
@@ -58,31 +69,63 @@ class LearningCurve:
         return max(math.ceil(cells), int(self.points["cells"].min()))
 
 
+@documented
 def learning_curve(
     reference: "AnnData",
     labels: str,
     *,
     sizes: Sequence[int] | None = None,
     repeats: int = 3,
+    classifier: Any = None,
+    linear: bool = True,
+    n_markers: int | None = N_MARKERS,
+    hierarchy: bool | Mapping[str, Any] = False,
     layer: str | None = None,
     use_raw: bool | None = None,
     gene_symbols: str | None = None,
     scale: str | None = None,
     random_state: int = 0,
+    backend: str | None = None,
+    n_jobs: int | None = None,
     verbose: bool = True,
-    **options: Any,
 ) -> LearningCurve:
     """Train on random subsets of a reference, and test on cells that are in none of them.
 
     Each repeat holds out a quarter of every type, up to 5,000 cells. A subset has the types in
-    their natural proportions, with at least two cells of each. `sizes` defaults to six, up to all
-    the other cells or 20,000. The remaining arguments are those of `train`.
+    their natural proportions, with at least two cells of each.
+
+    Parameters
+    ----------
+    reference
+        An AnnData, in memory or backed.
+    labels
+        The column of obs with the cell types.
+    sizes
+        The numbers of cells to train on. By default six, up to all the other cells or 20,000.
+    repeats
+        How many times to draw the subsets and the test cells.
+    {classifier} {linear} {n_markers}
+    hierarchy
+        As in `train`. It has no bearing on the accuracy.
+    {layer} {use_raw} {gene_symbols} {scale} {random_state} {backend} {n_jobs} {verbose}
+
+    Returns
+    -------
+    LearningCurve
+        The measured `points`, and the law through them, which `cells_needed` inverts.
+
+    Examples
+    --------
+    >>> import gpuforest, scanpy
+    >>> cells = scanpy.datasets.pbmc68k_reduced()
+    >>> curve = gpuforest.learning_curve(cells, "bulk_labels", sizes=[30, 60, 120], repeats=1)
+    >>> list(curve.points["cells"])
+    [30, 60, 120]
     """
     from anndata import AnnData
 
-    ((expression, types),) = labelled_references(
-        reference, labels, layer, use_raw, gene_symbols, scale
-    )
+    reading = Reading(layer, use_raw, gene_symbols, scale)
+    ((expression, types, _),) = labelled_references(reference, labels, reading)
     require_scale(expression)
     (usable,) = np.nonzero(types.notna())
     codes = types.codes[usable]
@@ -104,8 +147,9 @@ def learning_curve(
         obs = pd.DataFrame({"type": types[chosen]}, np.flatnonzero(chosen).astype(str))
         return AnnData(expression.cells(chosen), obs, pd.DataFrame(index=expression.genes))
 
-    options |= {"hierarchy": False, "verbose": False, "random_state": random_state}
-    options |= {"scale": "counts", "reference_scale": "counts"}
+    options: dict[str, Any] = {"classifier": classifier, "linear": linear, "n_markers": n_markers}
+    options |= {"hierarchy": hierarchy, "backend": backend, "n_jobs": n_jobs, "verbose": False}
+    options |= {"random_state": random_state, "scale": "counts", "reference_scale": "counts"}
     rng, points = np.random.default_rng(random_state), []
     with progress(repeats * len(steps), "Learning curve", "model", verbose) as bar:
         for repeat in range(repeats):
@@ -116,7 +160,7 @@ def learning_curve(
             training = cells(pool[: steps[-1]])
             for size in steps:
                 subset = training[usable[pool[:size]].astype(str)]
-                annotate(test, reference=subset, labels="type", **options)
+                annotate(test, reference=subset, labels="type", strictness=0, **options)
                 result = evaluate(test, "type")
                 points.append((size, repeat, result.accuracy, result.macro_f1))
                 bar.update()

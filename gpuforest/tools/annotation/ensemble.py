@@ -1,103 +1,70 @@
-"""A forest and a linear model that vote together on one set of genes."""
+"""The members of a model on one set of marker genes."""
 
-import copy
-import warnings
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import scipy.sparse as sp
-from sklearn.model_selection import KFold, cross_val_predict
 
-from gpuforest.budget import slices
-from gpuforest.data.blocks import Streamed
 from gpuforest.model.archive import Serializable, State, require
-from gpuforest.tools.annotation.linear import LinearVoter
-from gpuforest.tools.annotation.state import positions
+from gpuforest.tools.annotation import members
+from gpuforest.tools.annotation.features import Features, MarkerCounts
+from gpuforest.tools.annotation.members import LinearMember
 
 
 @dataclass(frozen=True)
-class Ensemble(Serializable):
-    """Class probabilities from the `columns` of a matrix of log-normalised marker genes."""
+class MarkerEnsemble(Serializable):
+    """A forest and any number of linear models, with the features that they all take."""
 
-    columns: np.ndarray
+    features: Features
     forest: Any
-    linear: LinearVoter | None
+    linear: list[LinearMember]
 
     @classmethod
     def fit(
         cls,
-        columns: np.ndarray,
-        values: sp.csr_array | Streamed,
+        features: Features,
+        cells: MarkerCounts,
         codes: np.ndarray,
-        sample: np.ndarray,
-        sample_values: sp.csr_array,
         forest: Any,
         linear: bool,
-    ) -> tuple[Self, np.ndarray]:
-        """Fit `forest` on all the cells, and the linear model on the rows in `sample`.
-
-        `values` and `sample_values`, which is those rows in memory, have only the `columns`.
-        Also returns the sample's probabilities, in which no tree votes on a cell that it was grown
-        on. They are NaN for a cell that every tree drew.
-        """
-        held_out = _fit_and_hold_out(forest, values, codes)[sample]
+        rng: np.random.Generator,
+    ) -> Self:
+        """Fit `forest`, a classifier, in place. `codes` has the cells' types, and lacks none."""
+        forest = members.grow_forest(forest, cells.counts, codes, rng)
         if not linear:
-            return cls(columns, forest, None), held_out
-        dense = sample_values.toarray()
-        voter = LinearVoter.fit(dense, codes[sample])
-        blocks = slices(len(dense), dense.shape[1], 1 / 4)
-        votes = np.concatenate([voter.predict_proba(dense[rows]) for rows in blocks])
-        return cls(columns, forest, voter), (held_out + votes) / 2
+            return cls(features, forest, [])
+        values = features.of(cells)
+        fits = members.fit_discriminant, members.fit_logistic
+        return cls(features, forest, [fit(values, codes) for fit in fits])
 
     @property
-    def n_classes(self) -> int:
-        return len(self.forest.classes_)
+    def names(self) -> list[str]:
+        return ["forest", *(member.name for member in self.linear)]
 
     @property
     def importances(self) -> np.ndarray:
         """The forest's, or equal ones for a classifier that has none, such as a stack."""
-        equal = np.full(len(self.columns), 1 / len(self.columns))
-        return getattr(self.forest, "feature_importances_", equal)
+        n_markers = self.forest.n_features_in_
+        return getattr(self.forest, "feature_importances_", np.full(n_markers, 1 / n_markers))
 
-    def predict_proba(self, values: np.ndarray, hardware: dict[str, Any]) -> np.ndarray:
-        """`values` is dense, with NaN for unknown genes; `hardware` has `backend` and `n_jobs`."""
-        values = values.take(self.columns, axis=1)
-        settings = {name: value for name, value in hardware.items() if hasattr(self.forest, name)}
-        votes = copy.copy(self.forest).set_params(**settings).predict_proba(values)
-        if self.linear is None:
-            return votes
-        return (votes + self.linear.predict_proba(values, votes)) / 2
+    def predict_proba(self, cells: MarkerCounts, hardware: dict[str, Any]) -> np.ndarray:
+        """(members, cells, types), in the order of `names`."""
+        values = self.features.of(cells)
+        votes = members.on_hardware(self.forest, hardware).predict_proba(values)
+        return np.array([votes, *(member.predict_proba(values, votes) for member in self.linear)])
 
     def _state(self) -> State:
         return dict(vars(self))
 
     @classmethod
     def _from_state(cls, state: State) -> Self:
-        self = cls(positions(state["columns"]), state["forest"], state["linear"])
+        self = cls(**state)
+        require(isinstance(self.features, Features), "an ensemble has no features")
         require(hasattr(self.forest, "predict_proba"), "an ensemble has no classifier")
-        require(self.forest.n_features_in_ == len(self.columns), "a forest has other genes")
-        if self.linear is not None:
-            shape = (len(self.columns), self.n_classes)
-            require(self.linear.weights.shape == shape, "a linear model has other genes or types")
+        shape = len(self.forest.classes_), len(self.features.abundance)
+        require(self.forest.n_features_in_ == shape[1], "a forest has other genes")
+        require(isinstance(self.linear, list), "the linear models are no list")
+        for member in self.linear:
+            require(isinstance(member, LinearMember), "a linear model is missing")
+            require(member.centroids.shape == shape, "a linear model has other genes or types")
         return self
-
-
-def _fit_and_hold_out(
-    forest: Any, values: sp.csr_array | Streamed, codes: np.ndarray
-) -> np.ndarray:
-    """Fit in place. Return out-of-bag votes, or cross-validated ones if trees see every cell."""
-    params = forest.get_params()
-    subsamples = any(params.get(p) for p in ("bootstrap", "max_samples", "max_samples_per_class"))
-    with warnings.catch_warnings():
-        # These are about very rare types, which stay out of the thresholds.
-        warnings.filterwarnings("ignore", "No row was out of bag|.*[Nn]umber of (unique )?classes")
-        if "oob_score" in params and subsamples:
-            forest.set_params(oob_score=True).fit(values, codes)
-            return vars(forest).pop("oob_decision_function_")  # a model keeps nothing of any cell
-        if isinstance(values, Streamed):  # folds are taken by indexing
-            values = values.read(0, values.n_rows)
-        folds = KFold(min(5, len(codes)), shuffle=True, random_state=0)
-        held_out = cross_val_predict(forest, values, codes, cv=folds, method="predict_proba")
-        forest.fit(values, codes)
-        return held_out

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,8 @@ from sklearn.metrics import precision_recall_fscore_support
 
 from gpuforest.data.labels import UNASSIGNED, obs_column, true_types
 from gpuforest.io.names import examples
+from gpuforest.tools.annotation.parameters import documented
+from gpuforest.tools.annotation.results import annotation_info
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -67,13 +69,7 @@ class Evaluation:
         ) + others * bool(self.other_types)
 
 
-def annotation_info(adata: "AnnData", key: str) -> dict[str, Any]:
-    """uns[key], or an error if `annotate` has not written it."""
-    if key not in adata.uns or f"{key}_label" not in adata.obs:
-        raise ValueError(f"There is no annotation under the key {key!r}: run annotate first.")
-    return adata.uns[key]
-
-
+@documented
 def evaluate(
     adata: "AnnData",
     labels: str,
@@ -89,10 +85,22 @@ def evaluate(
         Cells that `annotate` has labelled.
     labels
         The column of obs with their true types.
-    key
-        The prefix of the annotation.
+    {key}
     mapping
         From true labels to the model's names for them. Labels that it omits stay as they are.
+
+    Returns
+    -------
+    Evaluation
+        It prints as a summary, and has `accuracy`, `macro_f1` and the tables behind them.
+
+    Examples
+    --------
+    >>> import gpuforest, scanpy
+    >>> cells = scanpy.datasets.pbmc68k_reduced()
+    >>> query = gpuforest.annotate(cells[1::2], reference=cells[::2], labels="bulk_labels", copy=True)
+    >>> gpuforest.evaluate(query, "bulk_labels").accuracy > 0.7
+    True
     """
     info, types = annotation_info(adata, key), true_types(adata, labels)
     truth, best, label = (

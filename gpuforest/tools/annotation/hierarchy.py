@@ -90,12 +90,6 @@ class Hierarchy(Serializable):
             under[group] = [name for child in children for name in under.setdefault(child, [child])]
         return under
 
-    def branches(self, group: str, types: Sequence[str]) -> list[np.ndarray]:
-        """For each child of a group, the positions in `types` of the types under it."""
-        position = {name: i for i, name in enumerate(types)}
-        under = (self.types_under[child] for child in self.children[group])
-        return [np.array([position[name] for name in names]) for names in under]
-
     def __str__(self) -> str:
         def lines(group: str, indent: str) -> Iterator[str]:
             for child in self.children.get(group, []):

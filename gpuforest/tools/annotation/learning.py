@@ -1,8 +1,8 @@
-"""Learning a ReferenceModel from one labelled matrix."""
+"""Learning a ReferenceModel from one labelled matrix, stage by stage."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -10,40 +10,33 @@ import scipy.sparse as sp
 from sklearn.base import clone
 
 from gpuforest.data.labels import rank_within_type
-from gpuforest.data.matrix import GeneMatrix, log_normalise
-from gpuforest.data.spool import spooled
-from gpuforest.estimators.forests import ExtraTreesClassifier
-from gpuforest.tools.annotation.ensemble import Ensemble
+from gpuforest.data.matrix import GeneMatrix
+from gpuforest.estimators.forests import RandomForestClassifier
+from gpuforest.progress import progress
+from gpuforest.tools.annotation import folds
+from gpuforest.tools.annotation.blend import Blend
+from gpuforest.tools.annotation.ensemble import MarkerEnsemble
+from gpuforest.tools.annotation.features import Features, MarkerCounts, as_molecules
 from gpuforest.tools.annotation.hierarchy import Hierarchy
-from gpuforest.tools.annotation.likeness import Likeness
-from gpuforest.tools.annotation.markers import Profiles
-from gpuforest.tools.annotation.reference import ReferenceModel, branch_of, branch_votes
+from gpuforest.tools.annotation.profiles import Profiles, ProfileSums
+from gpuforest.tools.annotation.reference import ReferenceModel
+from gpuforest.tools.annotation.similarity import Evidence, MarkerEvidence
 
-FLAT_TREES, NODE_TREES = 200, 50
-TREE_CELLS = 200, 2_000  # the bounds on what one tree draws of one type
-SAMPLE_ENTRIES = 2**26  # of the dense sample behind the linear models and the thresholds
-NODE_CELLS = 500  # of each type
-
-
-class Cutoff(NamedTuple):
-    """A threshold that would stop a given share of the reference's own held-out cells."""
-
-    share: float
-    at_most: float  # or a very clean reference would set one that no other experiment meets
-
-    def among(self, scores: np.ndarray) -> float:
-        scores = scores[~np.isnan(scores)]
-        return min(float(np.quantile(scores, self.share)) if len(scores) else np.inf, self.at_most)
+N_TREES, N_FOLDS = 100, 3
+SAMPLE_ENTRIES, SAMPLE_CELLS = 2**25, 5_000  # cells times markers, and cells of one type
+BLEND_CELLS = 2_000  # held-out cells that are enough to fit the blend's few weights
 
 
-VOTES = Cutoff(0.002, 0.8)
-SCORE = Cutoff(0.01, 0.8)
-LIKENESS = Cutoff(0.02, -3.0)
-KINSHIP = Cutoff(0.005, -4.0)
+class Labelled(NamedTuple):
+    """A reference, checked."""
+
+    expression: GeneMatrix
+    types: pd.Categorical  # missing for a cell that is left out
+    batches: pd.Categorical | None = None
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Settings:
     """The choices that `train` offers, which are described there."""
 
     classifier: Any
@@ -54,20 +47,11 @@ class Recipe:
     hardware: dict[str, Any]
     verbose: bool
 
-    def forest(self, n_trees: int, codes: np.ndarray) -> Any:
+    def forest(self) -> Any:
         """A classifier that has not been fitted."""
-        if self.classifier is None:
-            forest = ExtraTreesClassifier(
-                n_trees,
-                bootstrap=False,
-                max_samples=0.8,
-                # More in a large atlas, so that each cell is drawn by several trees.
-                max_samples_per_class=int(np.clip(np.bincount(codes).max() // 20, *TREE_CELLS)),
-                class_weight="balanced",
-                verbose=int(self.verbose),
-            )
-        else:
-            forest = clone(self.classifier)
+        forest = (
+            RandomForestClassifier(N_TREES) if self.classifier is None else clone(self.classifier)
+        )
         for path, value in forest.get_params().items():  # a stack's members have theirs too
             name = path.rpartition("__")[2]
             if name == "random_state" and value is None:
@@ -77,132 +61,170 @@ class Recipe:
         return forest
 
 
-def learn(
-    expression: GeneMatrix, labels: pd.Categorical, genes: pd.Index, recipe: Recipe
-) -> ReferenceModel:
-    """Two passes over the matrix: one for the types' profiles, and one for the marker genes."""
+class Markers(NamedTuple):
+    """The marker genes that some of the cells chose, and those cells' profiles on them."""
+
+    genes: np.ndarray
+    profiles: Profiles
+
+    @classmethod
+    def choose(cls, profiles: Profiles, n_markers: int | None) -> Self:
+        genes = profiles.markers(n_markers)
+        return cls(genes, profiles.on(genes))
+
+
+class Sample(NamedTuple):
+    """The cells that are held in memory to train on: all, unless the reference is large."""
+
+    counts: sp.csr_array  # (cells, genes), with values only for the markers of some fold
+    depth: np.ndarray
+    codes: np.ndarray
+    folds: np.ndarray
+
+    def cells(self, chosen: np.ndarray, markers: Markers) -> MarkerCounts:
+        counts = self.counts[chosen][:, markers.genes].toarray()
+        return MarkerCounts(counts, self.depth[chosen], np.ones(len(markers.genes), bool))
+
+    def ensemble(self, chosen: np.ndarray, markers: Markers, settings: Settings) -> MarkerEnsemble:
+        features = Features("sqrt", markers.profiles.share.mean(axis=0))
+        rng = np.random.default_rng(settings.random_state)
+        cells, codes = self.cells(chosen, markers), self.codes[chosen]
+        return MarkerEnsemble.fit(features, cells, codes, settings.forest(), settings.linear, rng)
+
+
+def learn(reference: Labelled, genes: pd.Index, settings: Settings) -> ReferenceModel:
+    """Two passes over the matrix: one for the types' profiles, and one for a sample of cells.
+
+    Each fold chooses its markers again without its own cells, or those would score too well.
+    """
+    expression, labels, batches = reference
     types, codes = list(labels.categories), labels.codes.astype(np.intp)
+    sizes, rng = np.bincount(codes[codes >= 0]), np.random.default_rng(settings.random_state)
+    if batches is None:
+        fold, confined = folds.by_cell(codes, N_FOLDS, rng), np.arange(0)
+    else:
+        fold, confined = folds.by_batch(codes, batches.codes, N_FOLDS, rng)
+
     # A gene that the reference never has may not have been measured, and is no part of a total.
     genes = genes[expression.n_cells_with(genes) > 0]
-    blocks = expression.blocks(genes, "Finding markers", recipe.verbose)
-    profiles = Profiles.of(blocks, codes, len(genes))
+    blocks = expression.blocks(genes, "Finding markers", settings.verbose)
+    sums = ProfileSums.of(blocks, codes, fold, len(genes))
+    profiles = sums.profiles()
     if len(genes) < 2 or not profiles.mean.any():
         raise ValueError("The reference has only zeros in the genes that are used.")
+    markers = Markers.choose(profiles, settings.n_markers)
+    by_fold = [Markers.choose(sums.profiles(f), settings.n_markers) for f in range(fold.max() + 1)]
+    del sums
 
-    singly = list(np.arange(len(types))[:, None])
-    flat_genes = profiles.markers(singly, recipe.n_markers)
-    centroids = profiles.mean[:, flat_genes].astype(np.float32)
-    hierarchy = _hierarchy(recipe.hierarchy, types, centroids)
-    node_genes = {
-        group: profiles.markers(hierarchy.branches(group, types), recipe.n_markers)
-        for group in hierarchy.children
-        if len(hierarchy.children) > 1  # else the root's ensemble would be the flat one again
-    }
-    markers = np.unique(np.concatenate([flat_genes, *node_genes.values()]))
-    columns = np.searchsorted(markers, flat_genes)
+    chosen = _sampled_cells(codes, fold, SAMPLE_ENTRIES // len(markers.genes), rng)
+    needed = np.unique(np.concatenate([each.genes for each in (markers, *by_fold)]))
+    counts, depth = _read_sample(expression, genes, chosen, needed, settings.verbose)
+    sample = Sample(counts, depth, codes[chosen], fold[chosen])
 
-    (cells,) = np.nonzero(codes >= 0)
-    codes = codes[cells]
-    sizes = np.bincount(codes)
-    rank = rank_within_type(codes, np.random.default_rng(recipe.random_state))
-    cells_a_type = _largest_cap(sizes, SAMPLE_ENTRIES // len(markers))
-    (sample,) = np.nonzero(rank < cells_a_type)
-    sampled: list[sp.csr_array] = []
-
-    def flat_blocks() -> Iterator[sp.csr_array]:
-        """The labelled cells by `columns`. On the way, `sampled` gets the sample by `markers`."""
-        start = 0
-        for counts in expression.blocks(genes, "Reading markers", recipe.verbose):
-            block = log_normalise(counts)[:, markers]
-            rows = np.arange(start, start := start + block.shape[0])
-            sampled.append(block[np.isin(rows, cells[sample])])
-            yield block[labels.codes[rows] >= 0][:, columns]
-
-    with spooled(flat_blocks(), len(columns)) as all_values:
-        values = sp.vstack(sampled, format="csr")
-        sampled.clear()
-        forest = recipe.forest(FLAT_TREES, codes)
-        flat, held_out = Ensemble.fit(
-            columns, all_values, codes, sample, values[:, columns], forest, recipe.linear
-        )
-    codes, rank = codes[sample], rank[sample]
-    right = (held_out.argmax(axis=1) == codes) & ~np.isnan(held_out[:, 0])
-    examples = right if right.any() else ~right
-    likeness, z_scores = Likeness.fit(
-        centroids, sizes, values[examples][:, columns].toarray(), codes[examples]
+    n_blended = len(by_fold) if batches is not None else _folds_for_blend(sample.folds)
+    with progress(n_blended + 1, "Training", "fit", settings.verbose) as bar:
+        ensemble = sample.ensemble(np.ones(len(depth), bool), markers, settings)
+        held_out, truth = [np.empty((len(ensemble.names), 0, len(types)))], [codes[:0]]
+        for number, own in enumerate(by_fold[:n_blended]):
+            bar.update()
+            if (inside := sample.folds == number).any():
+                others = sample.ensemble(~inside, own, settings)
+                held_out.append(others.predict_proba(sample.cells(inside, own), {}))
+                truth.append(sample.codes[inside])
+    blend = Blend.fit(
+        ensemble.names, np.concatenate(held_out, axis=1), np.concatenate(truth), sizes
     )
 
-    nodes, least_votes = {}, {}
-    few = rank < NODE_CELLS
-    values, codes = values[few], codes[few]
-    for group, chosen in node_genes.items():
-        nodes[group], least_votes[group] = _learn_node(
-            values,
-            codes,
-            np.searchsorted(markers, chosen),
-            hierarchy.branches(group, types),
-            recipe,
-        )
-
-    checks = expression.checks()
-    checks.append(f"Trained on {len(cells):,} cells of {len(types):,} types, {len(genes):,} genes.")
-    if n_left_out := len(labels) - len(cells):
-        checks.append(f"Left out {n_left_out:,} cells that have no label, or one of their own.")
-    if rare := [name for name, size in zip(types, sizes, strict=True) if size < 10]:
-        checks.append(f"These types have under ten cells, and may be missed: {', '.join(rare)}.")
+    means = markers.profiles.mean.astype(np.float32)
     return ReferenceModel(
         types=types,
         genes=list(genes),
         shares=profiles.share.mean(axis=0).astype(np.float32),
-        markers=markers,
-        flat=flat,
-        effects=profiles.effects(singly)[:, flat_genes].astype(np.float32),
-        hierarchy=hierarchy,
-        nodes=nodes,
-        likeness=likeness,
-        least_votes=least_votes,
-        least_score=SCORE.among(held_out[right].max(axis=1)),
-        least_likeness=LIKENESS.among(z_scores),
-        least_kinship=KINSHIP.among(z_scores),
-        checks=checks,
+        markers=markers.genes,
+        means=means,
+        effects=markers.profiles.effects().astype(np.float32),
+        ensemble=ensemble,
+        blend=blend,
+        evidence=_calibrated_evidence(sample, markers, by_fold),
+        hierarchy=_hierarchy(settings.hierarchy, types, means),
+        checks=[*expression.checks(), *_checks(reference, sizes, len(genes), confined)],
         depth=tuple(expression.surveyed.depth),
     )
 
 
-def _hierarchy(
-    choice: bool | Mapping[str, Any], types: list[str], centroids: np.ndarray
-) -> Hierarchy:
-    if not isinstance(choice, bool):
-        return Hierarchy.given(choice, types)
-    return Hierarchy.learn(types, centroids) if choice else Hierarchy.flat(types)
+def _sampled_cells(
+    codes: np.ndarray, fold: np.ndarray, budget: int, rng: np.random.Generator
+) -> np.ndarray:
+    """A mask of about `budget` cells at most, with equally many of each type in each fold.
 
-
-def _learn_node(
-    values: sp.csr_array,
-    codes: np.ndarray,
-    columns: np.ndarray,
-    branches: list[np.ndarray],
-    recipe: Recipe,
-) -> tuple[Ensemble, float]:
-    """A group's ensemble and its threshold.
-
-    The classes are the types and not the branches, so that a rare type is balanced too.
+    A type that has fewer gives all that it has.
     """
-    members = pd.Index(np.concatenate(branches))
-    inside = np.isin(codes, members)
-    branch = branch_of(branches, members.max() + 1)[codes[inside]]
-    local = members.get_indexer(codes[inside])
-    forest = recipe.forest(NODE_TREES, local)
-    values = values[inside][:, columns]
-    ensemble, held_out = Ensemble.fit(
-        columns, values, local, np.arange(len(local)), values, forest, recipe.linear
-    )
-    votes = branch_votes(held_out, branches)[np.arange(len(branch)), branch]
-    return ensemble, VOTES.among(votes)
+    n_folds = max(fold.max() + 1, 1)
+    strata = np.where(codes < 0, -1, codes * (n_folds + 1) + fold + 1)
+    sizes = np.bincount(strata[strata >= 0])
+    most = min(largest_cap(sizes[sizes > 0], budget), SAMPLE_CELLS // n_folds)
+    return (codes >= 0) & (rank_within_type(strata, rng) < most)
 
 
-def _largest_cap(sizes: np.ndarray, budget: int) -> int:
-    """The most cells of each type that keep the total within `budget`, and at least 20."""
+def largest_cap(sizes: np.ndarray, budget: int) -> int:
+    """The most to take of each of `sizes` that keeps the total within `budget`, and at least 10."""
     ordered = np.sort(sizes)
     caps = (budget - (np.cumsum(ordered) - ordered)) // np.arange(len(sizes), 0, -1)
-    return max(20, int(caps.max()))
+    return max(10, int(caps.max()))
+
+
+def _read_sample(
+    expression: GeneMatrix, genes: pd.Index, chosen: np.ndarray, needed: np.ndarray, verbose: bool
+) -> tuple[sp.csr_array, np.ndarray]:
+    """The molecules of the `chosen` cells in the columns `needed`, and their totals in all."""
+    keep = sp.csr_array((np.ones(len(needed)), (needed, needed)), shape=(len(genes), len(genes)))
+    parts, depths, start = [], [], 0
+    for block in expression.blocks(genes, "Reading markers", verbose):
+        molecules = as_molecules(block[chosen[start : (start := start + block.shape[0])]])
+        parts.append((molecules @ keep).astype(np.float32))
+        depths.append(molecules.sum(axis=1))
+    return sp.vstack(parts, format="csr"), np.concatenate(depths)
+
+
+def _folds_for_blend(fold: np.ndarray) -> int:
+    """Each costs a fit of every member, so no more are used than have `BLEND_CELLS` together."""
+    sizes = np.bincount(fold[fold != folds.NEVER])
+    return min(int(np.searchsorted(sizes.cumsum(), BLEND_CELLS)) + 1, len(sizes))
+
+
+def _calibrated_evidence(
+    sample: Sample, markers: Markers, by_fold: list[Markers]
+) -> MarkerEvidence:
+    """Each cell is measured against profiles that it is no part of, unless it is never held out."""
+    found = Evidence(*np.empty((2, len(sample.codes))))
+    for number, own in [(folds.NEVER, markers), *enumerate(by_fold)]:
+        inside = sample.folds == number
+        evidence = MarkerEvidence.of(own.profiles)
+        measured = evidence.evidence(sample.cells(inside, own), sample.codes[inside])
+        found.own[inside], found.foreign[inside] = measured
+    return MarkerEvidence.of(markers.profiles).calibrated(found, sample.codes)
+
+
+def _hierarchy(choice: bool | Mapping[str, Any], types: list[str], means: np.ndarray) -> Hierarchy:
+    if not isinstance(choice, bool):
+        return Hierarchy.given(choice, types)
+    return Hierarchy.learn(types, means) if choice else Hierarchy.flat(types)
+
+
+def _checks(
+    reference: Labelled, sizes: np.ndarray, n_genes: int, confined: np.ndarray
+) -> list[str]:
+    types = reference.types.categories
+    checks = [f"Trained on {sizes.sum():,} cells of {len(types):,} types, {n_genes:,} genes."]
+    if n_left_out := len(reference.types) - sizes.sum():
+        checks.append(f"Left out {n_left_out:,} cells that have no label, or one of their own.")
+    if len(rare := types[sizes < 10]):
+        checks.append(f"These types have under ten cells, and may be missed: {', '.join(rare)}.")
+    if reference.batches is not None:
+        checks.append("Whole batches were held out to fit the blend and the thresholds.")
+    if len(confined):
+        names = ", ".join(types[confined])
+        checks.append(
+            f"These types are in too few batches, so single cells were held out: {names}."
+        )
+    return checks

@@ -1,14 +1,12 @@
 """What a query and a reference can tell about each other, where their own values cannot."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from gpuforest.data.matrix import GeneMatrix
 from gpuforest.data.padding import Expected, without_padding
 from gpuforest.data.scale import ScaleError
-from gpuforest.tools.annotation.model import CellTypeModel
+from gpuforest.tools.annotation.voting import Committee
 
 _CLEARLY = 1.25  # times as close as any other base
 _AGREEING = 0.99  # of the labels, for the base not to matter
@@ -45,13 +43,15 @@ def like(matrix: GeneMatrix, shares: pd.Series, owner: str) -> GeneMatrix:
     return matrix
 
 
-def settled(query: GeneMatrix, model: CellTypeModel, hardware: dict[str, Any]) -> GeneMatrix:
+def settled(query: GeneMatrix, committee: Committee) -> GeneMatrix:
     """The query on a scale that is known, or on one whose rivals give the same labels."""
-    query = like(query, model.references[0].abundance, "the reference")
+    query = like(query, committee.references[0].abundance, "the reference")
     if query.scale.rivals:
-        known = model.genes.isin(query.genes)
+        genes = committee.genes
         own, *others = (
-            model.judge(query.on_scale(name, "").sample(model.genes), known, hardware)[1]
+            committee.predict_counts(
+                query.on_scale(name, "").sample(genes), genes.isin(query.genes)
+            ).label
             for name in (query.scale.name, *query.scale.rivals)
         )
         if all(np.mean(own == labels) >= _AGREEING for labels in others):

@@ -1,33 +1,63 @@
-"""The trained cell-type model: one or more references that vote together."""
+"""The trained cell-type model, as users hold it."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 
-from gpuforest.budget import slices
-from gpuforest.data.matrix import GeneMatrix
-from gpuforest.data.padding import Batches
+from gpuforest.data.choice import require_anndata
+from gpuforest.data.genes import GeneList, shared_genes
+from gpuforest.inspection.names import position
 from gpuforest.model.archive import Serializable, State, require
+from gpuforest.tools.annotation.explanation import Explanation, explain_cell
+from gpuforest.tools.annotation.hardware import blas_threads, hardware
 from gpuforest.tools.annotation.hierarchy import ROOT, Hierarchy
-from gpuforest.tools.annotation.reference import ReferenceModel, Verdict
+from gpuforest.tools.annotation.holding_out import held_out_predictions
+from gpuforest.tools.annotation.labelling import labelled_references
+from gpuforest.tools.annotation.learning import Settings
+from gpuforest.tools.annotation.matching import require_scale
+from gpuforest.tools.annotation.parameters import documented
+from gpuforest.tools.annotation.query import Reading, prepared, read_for
+from gpuforest.tools.annotation.reference import ReferenceModel
+from gpuforest.tools.annotation.rejection import STRICTNESS, Thresholds
 from gpuforest.tools.annotation.state import texts
+from gpuforest.tools.annotation.voting import Committee, union
 
+if TYPE_CHECKING:
+    from anndata import AnnData
 
-class Prediction(NamedTuple):
-    proba: np.ndarray  # (cells, classes) float32
-    label: pd.Categorical
+LARGEST_FOLD_CHANGE = 4  # in log2. A marker's rank gains nothing from more
 
 
 @dataclass(frozen=True, repr=False)
 class CellTypeModel(Serializable):
     """What `gpuforest.train` returns and `gpuforest.annotate` applies.
 
-    It holds forests and per-type summaries, and no cell of the reference. Keep it with
-    `model.save(path)` and open it with `gpuforest.load(path)`.
+    It holds trees, linear models and the means of the types, and no cell of the reference. Keep it
+    with `model.save(path)`, and open it with `gpuforest.load(path)`.
+
+    Parameters
+    ----------
+    references
+        What `train` learned from each reference.
+    params
+        The options that `train` was given.
+
+    Examples
+    --------
+    >>> import gpuforest, scanpy
+    >>> cells = scanpy.datasets.pbmc68k_reduced()
+    >>> model = gpuforest.train(cells[::2], "bulk_labels")
+    >>> query = cells[1::2].copy()
+    >>> model.predict_proba(query).shape
+    (350, 10)
+    >>> model.explain(query, 0).best
+    'Dendritic'
+    >>> markers = model.markers(3)
+    >>> "CD79A" in set(markers.loc[markers["type"] == "CD19+ B", "gene"])
+    True
     """
 
     references: list[ReferenceModel]
@@ -36,12 +66,12 @@ class CellTypeModel(Serializable):
     @cached_property
     def classes(self) -> pd.Index:
         """The cell types, in the order of the columns of obsm["gpuforest_proba"]."""
-        return _union(reference.types for reference in self.references)
+        return union(reference.types for reference in self.references)
 
     @cached_property
     def genes(self) -> pd.Index:
-        """The genes over which cells are normalised. The markers are a part of them."""
-        return _union(reference.genes for reference in self.references)
+        """The genes over which a cell's depth is counted. The markers are a part of them."""
+        return union(reference.genes for reference in self.references)
 
     @property
     def hierarchies(self) -> list[Hierarchy]:
@@ -50,7 +80,7 @@ class CellTypeModel(Serializable):
 
     @cached_property
     def groups(self) -> dict[str, list[str]]:
-        """The intermediate labels, and the cell types that each stands for."""
+        """The labels that are groups, and the cell types that each stands for."""
         members: dict[str, set[str]] = {}
         for hierarchy in self.hierarchies:
             for group in hierarchy.children.keys() - {ROOT}:
@@ -58,82 +88,161 @@ class CellTypeModel(Serializable):
         return {group: sorted(members[group]) for group in sorted(members)}
 
     def markers(self, n_genes: int | None = 10) -> pd.DataFrame:
-        """The `n_genes` that do most to decide each type, strongest first.
+        """The genes that mark each type: first those that are up in it, and then those that are down.
 
-        `direction` says whether the gene is "up" or "down" in the type, `effect` by how many
-        standard deviations, and `mean` is its log-normalised value there. `importance` is the
-        gene's share of the forest's decrease in impurity. Genes rank by effect² x importance, and
-        a type in several references gets the mean over those that chose the gene.
+        Parameters
+        ----------
+        n_genes
+            How many to list for each type, or None for all of the model's markers.
+
+        Returns
+        -------
+        DataFrame
+            A row for each `type` and `gene`, the strongest first. `direction` is "up" or "down",
+            `effect` says by how many standard deviations, and `log2_fold_change` by what factor.
+            Genes rank by the product of the two. `mean` is the gene's log-normalised value in the
+            type, and `importance` its share of the forest's decrease in impurity. A type that is in
+            several references gets the mean over those that chose the gene.
         """
         table = pd.concat(reference.marker_table() for reference in self.references)
         table = table.groupby(["type", "gene"], as_index=False).mean()
-        table.insert(2, "direction", np.where(table["effect"] > 0, "up", "down"))
-        strength = table["effect"] ** 2 * table["importance"]
-        table = table.iloc[np.lexsort([-strength, table["type"]])]
+        is_up = table["effect"] > 0
+        table.insert(2, "direction", np.where(is_up, "up", "down"))
+        fold_change = table["log2_fold_change"] * np.sign(table["effect"])
+        strength = table["effect"].abs() * fold_change.clip(0.01, LARGEST_FOLD_CHANGE)
+        table = table.iloc[np.lexsort([-strength, ~is_up, table["type"]])]
         return table.groupby("type").head(n_genes or len(table)).reset_index(drop=True)
 
-    def predict(
-        self, expression: GeneMatrix, batches: Batches, hardware: dict[str, Any], verbose: bool
-    ) -> Prediction:
-        """Judge every cell, a block at a time. `gpuforest.annotate` is the way in for users."""
-        labels = pd.Index([*self.classes, *self.groups, ROOT], dtype=object).unique()
-        known = [
-            self.genes.isin(expression.genes.difference(lacks)) for lacks in batches.unmeasured
-        ]
-        width = max(len(self.classes), *(len(reference.markers) for reference in self.references))
+    @documented
+    def explain(
+        self,
+        query: "AnnData",
+        cell: str | int,
+        *,
+        versus: str | None = None,
+        strictness: float = STRICTNESS,
+        layer: str | None = None,
+        use_raw: bool | None = None,
+        gene_symbols: str | None = None,
+        scale: str | None = None,
+    ) -> Explanation:
+        """The genes that speak for and against one cell's likeliest type, in all members.
 
-        proba = np.empty((expression.n_cells, len(self.classes)), np.float32)
-        codes, done = np.empty(len(proba), np.int32), 0
-        for block in expression.blocks(self.genes, "Annotating", verbose):
-            own = batches.of_cell[done : done + block.shape[0]]
-            for batch in np.unique(own):
-                (members,) = np.nonzero(own == batch)
-                for rows in (members[some] for some in slices(len(members), width, 1 / 2)):
-                    proba[done + rows], label = self.judge(block[rows], known[batch], hardware)
-                    codes[done + rows] = labels.get_indexer(label)
-            done += block.shape[0]
-        return Prediction(proba, pd.Categorical.from_codes(codes, labels))
+        Parameters
+        ----------
+        query
+            The AnnData that has the cell. It need not have been annotated.
+        cell
+            The cell's barcode, or its position.
+        versus
+            The type to weigh the likeliest one against. By default, the second likeliest.
+        {strictness} {layer} {use_raw} {gene_symbols} {scale}
 
-    def judge(
-        self, counts: sp.csr_array, known: np.ndarray, hardware: dict[str, Any]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Probabilities and labels of cells by `genes`, of which those `known` were measured."""
-        verdicts = [
-            reference.judge(counts[:, own], known[own], hardware)
-            for reference, own in zip(self.references, self._columns, strict=True)
-        ]
-        return self._combine(verdicts)
+        Returns
+        -------
+        Explanation
+            It prints as a summary, and its `genes` is the whole table.
+        """
+        require_anndata(query, "query")
+        chosen = np.zeros(query.n_obs, bool)
+        chosen[row := position(cell, query.obs_names)] = True
+        committee = committee_of(self, strictness, "cpu")
+        expression = read_for(committee, query, Reading(layer, use_raw, gene_symbols, scale))
+        ((_, counts, measured),) = committee.blocks(*prepared(committee, expression), chosen, False)
+        return explain_cell(committee, query.obs_names[row], counts, measured, versus)
 
-    @cached_property
-    def _columns(self) -> list[np.ndarray]:
-        return [self.genes.get_indexer(reference.genes) for reference in self.references]
+    @documented
+    def predict_proba(
+        self,
+        query: "AnnData",
+        *,
+        layer: str | None = None,
+        use_raw: bool | None = None,
+        gene_symbols: str | None = None,
+        scale: str | None = None,
+        backend: str | None = None,
+        n_jobs: int | None = None,
+        verbose: bool = True,
+    ) -> pd.DataFrame:
+        """The probability of each type, as from `annotate`, with nothing written to the query.
 
-    def _combine(self, verdicts: list[Verdict]) -> tuple[np.ndarray, np.ndarray]:
-        """A reference has a say only on its own types, and less the stranger a cell is to it."""
-        n_cells = len(verdicts[0].label)
-        proba, voters = np.zeros((n_cells, len(self.classes))), np.zeros(len(self.classes))
-        choices = []
-        for reference, verdict in zip(self.references, verdicts, strict=True):
-            own = self.classes.get_indexer(reference.types)
-            weight = 1 / (1 + (np.minimum(verdict.likeness, 0) / 2) ** 2)
-            proba[:, own] += weight[:, None] * verdict.proba
-            voters[own] += 1
-            choices.append(own[verdict.proba.argmax(axis=1)])
-        proba /= voters
-        proba = (proba / proba.sum(axis=1, keepdims=True)).astype(np.float32)
+        Parameters
+        ----------
+        {query} {layer} {use_raw} {gene_symbols} {scale} {backend} {n_jobs} {verbose}
 
-        # Of the references that chose the winner, the one with the narrowest label gives it.
-        best = proba.argmax(axis=1)
-        label, breadth = np.full(n_cells, ROOT, object), np.full(n_cells, np.inf)
-        for hierarchy, verdict, choice in zip(self.hierarchies, verdicts, choices, strict=True):
-            sizes = {name: len(types) for name, types in hierarchy.types_under.items()}
-            size = pd.Series(verdict.label).map(sizes | {ROOT: np.inf}).to_numpy()
-            narrower = (choice == best) & (size < breadth)
-            label[narrower], breadth[narrower] = verdict.label[narrower], size[narrower]
-        return proba, label
+        Returns
+        -------
+        DataFrame
+            Cells by types.
+        """
+        require_anndata(query, "query")
+        committee = committee_of(self, STRICTNESS, backend, n_jobs)
+        expression = read_for(committee, query, Reading(layer, use_raw, gene_symbols, scale))
+        with blas_threads(n_jobs):
+            prediction = committee.predict(*prepared(committee, expression), verbose=verbose)
+        return pd.DataFrame(prediction.proba, query.obs_names, self.classes)
+
+    @documented
+    def held_out_proba(
+        self,
+        reference: "AnnData",
+        labels: str,
+        *,
+        batch_key: str | None = None,
+        layer: str | None = None,
+        use_raw: bool | None = None,
+        gene_symbols: str | None = None,
+        scale: str | None = None,
+        backend: str | None = None,
+        n_jobs: int | None = None,
+        verbose: bool = True,
+    ) -> pd.DataFrame:
+        """As `predict_proba` for cells that the model was trained on, whose labels it has learned.
+
+        It is trained again with the same options, once without each of five folds of the cells.
+
+        Parameters
+        ----------
+        reference
+            The AnnData that the model was trained on, or one of them.
+        labels
+            The column of obs with the cell types.
+        batch_key
+            A column of obs with donors or batches, each of which is held out in place of a fold.
+        {layer} {use_raw} {gene_symbols} {scale} {backend} {n_jobs} {verbose}
+
+        Returns
+        -------
+        DataFrame
+            Cells by types. A row is NaN if the cell has no label, or its type has only two cells.
+        """
+        require_anndata(reference, "reference")
+        reading = Reading(layer, use_raw, gene_symbols, scale)
+        (labelled,) = labelled_references(reference, labels, reading, batch_key)
+        if len(unknown := labelled.types.categories.difference(self.classes)):
+            raise ValueError(f"The model was not trained on the types {list(unknown)}.")
+        require_scale(labelled.expression)
+        genes = shared_genes(labelled.expression.gene_list, GeneList("the model", self.genes))
+        ensemble, n_markers = self.references[0].ensemble, self.params["n_markers"]
+        settings = Settings(
+            classifier=None if self.params["classifier"] == "default" else ensemble.forest,
+            linear=bool(ensemble.linear),
+            n_markers=None if n_markers == "all" else int(n_markers),
+            hierarchy=False,
+            random_state=int(self.params["random_state"]),
+            hardware=hardware(backend or "auto", n_jobs or -1),
+            verbose=verbose,
+        )
+        proba = np.full((reference.n_obs, len(self.classes)), np.nan, np.float32)
+        for _, inside, committee, prediction in held_out_predictions(
+            labelled, genes, settings, Thresholds.at(STRICTNESS)
+        ):
+            proba[inside] = 0
+            proba[np.ix_(inside, self.classes.get_indexer(committee.classes))] = prediction.proba
+        return pd.DataFrame(proba, reference.obs_names, self.classes)
 
     def __repr__(self) -> str:
-        markers = _union(np.array(r.genes, object)[r.markers] for r in self.references)
+        markers = union(reference.marker_names for reference in self.references)
         return (
             f"CellTypeModel({len(self.classes)} types, {len(markers):,} markers of "
             f"{len(self.genes):,} genes, {len(self.references)} reference(s))"
@@ -152,5 +261,9 @@ class CellTypeModel(Serializable):
         return self
 
 
-def _union(lists: Any) -> pd.Index:
-    return pd.Index(sorted(set().union(*lists)), dtype=object)
+def committee_of(
+    model: CellTypeModel, strictness: float, backend: str | None = None, n_jobs: int | None = None
+) -> Committee:
+    """The model at work on this machine's hardware, and not on that of the one that trained it."""
+    chosen = hardware(backend or "auto", n_jobs or -1)
+    return Committee(model.references, chosen, Thresholds.at(strictness))

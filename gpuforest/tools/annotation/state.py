@@ -7,11 +7,19 @@ import numpy as np
 from gpuforest.model.archive import require
 
 
-def numbers(value: Any, *shape: int) -> np.ndarray:
+def numbers(value: Any, *shape: int, least: float = -1e12) -> np.ndarray:
     """A finite floating-point array of exactly this shape."""
     require(isinstance(value, np.ndarray) and value.dtype.kind == "f", "an array is not of floats")
     require(value.shape == shape, f"an array has shape {value.shape} in place of {shape}")
-    require((abs(value) < 1e12).all(), "an array has values that are out of range")
+    require(((least <= value) & (value < 1e12)).all(), "an array has values that are out of range")
+    return value
+
+
+def indices(value: Any, *shape: int, below: int) -> np.ndarray:
+    """An array of exactly this shape, of positions in a list of length `below`."""
+    require(isinstance(value, np.ndarray) and value.dtype.kind == "i", "indices are not integers")
+    require(value.shape == shape, f"an array has shape {value.shape} in place of {shape}")
+    require(((value >= 0) & (value < below)).all(), "an index is out of range")
     return value
 
 

@@ -1,0 +1,97 @@
+"""What a user should know about an annotation, in sentences."""
+
+import numpy as np
+import pandas as pd
+
+from gpuforest.data.matrix import GeneMatrix
+from gpuforest.data.padding import Batches
+from gpuforest.data.survey import Depth
+from gpuforest.tools.annotation.labelling import spelling_advice
+from gpuforest.tools.annotation.reference import ReferenceModel
+from gpuforest.tools.annotation.rejection import MATCHES, REASONS, STRICTNESS, Thresholds
+from gpuforest.tools.annotation.voting import Committee, Prediction
+
+FEWEST_CELLS = 20  # of a likeliest type, to warn of it
+MOST_NAMED = 5  # such types
+BULK_DEPTH = 2  # times the genes of a query's cell
+
+
+def gene_overlap(references: list[ReferenceModel], genes: pd.Index) -> pd.DataFrame:
+    """A row for each reference."""
+    rows = [
+        {
+            "query_genes": len(genes),
+            "model_genes": len(reference.genes),
+            "shared_genes": int(reference.abundance.index.isin(genes).sum()),
+            "markers": len(reference.markers),
+            "shared_markers": int(reference.marker_names.isin(genes).sum()),
+        }
+        for reference in references
+    ]
+    return pd.DataFrame(rows, [str(number) for number in range(len(rows))])
+
+
+def input_checks(
+    references: list[ReferenceModel], query: GeneMatrix, batches: Batches
+) -> list[str]:
+    """How the query and each reference were read, and how they compare."""
+    checks = [f"Query: {line}" for line in query.checks()]
+    for n_cells, lacking in zip(
+        np.bincount(batches.of_cell)[1:], batches.unmeasured[1:], strict=True
+    ):
+        checks.append(
+            f"Query: {len(lacking):,} genes are zero in a batch of {n_cells:,} cells, and count as "
+            "not measured in those."
+        )
+    overlap = gene_overlap(references, query.genes).itertuples()
+    for number, (reference, row) in enumerate(zip(references, overlap, strict=True), 1):
+        name = f"Reference {number}" if len(references) > 1 else "Reference"
+        depth = Depth(*reference.depth) if any(reference.depth) else "a depth that was not saved"
+        lines = [
+            *reference.checks,
+            f"The query has {row.shared_genes:,} of these genes, "
+            f"and {row.shared_markers:,} of the {row.markers:,} markers.",
+            f"Its median cell has {depth}, and the query's {query.surveyed.depth}.",
+        ]
+        checks += [f"{name}: {line}" for line in lines]
+    return checks
+
+
+def unlike_reference(committee: Committee, query: GeneMatrix, prediction: Prediction) -> str:
+    """A warning if most cells are unlike their likeliest type at the usual strictness, or none."""
+    share = np.mean(prediction.similarity < Thresholds.at(STRICTNESS).similarity)
+    if share <= 0.5 or query.n_cells < FEWEST_CELLS:
+        return ""
+    warning = (
+        f"The query as a whole is unlike the reference: {share:.0%} of its cells match no type."
+    )
+    ours = query.surveyed.depth.genes
+    theirs = min(reference.depth[0] for reference in committee.references)
+    if not 0 < BULK_DEPTH * ours <= theirs:
+        return f"{warning} Check that both are of the same tissue and species."
+    return (
+        f"{warning} A profile of the reference has {theirs:,} genes and a cell of the query "
+        f"{ours:,}, so the reference may be bulk samples, which no single cell resembles. Use a "
+        "reference of single cells, or only the likeliest type (_best)."
+    )
+
+
+def doubts(committee: Committee, prediction: Prediction) -> list[str]:
+    """Warnings of likeliest types whose cells were mostly rejected, and of near matches in names."""
+    table = np.zeros((len(committee.classes), len(REASONS)), np.intp)
+    np.add.at(table, (prediction.proba.argmax(axis=1), prediction.reason), 1)
+    n_cells = table.sum(axis=1)
+    table[:, MATCHES] = 0
+    n_rejected = table.sum(axis=1)
+    (doubted,) = np.nonzero((n_cells >= FEWEST_CELLS) & (2 * n_rejected > n_cells))
+    doubted = doubted[np.argsort(-n_rejected[doubted], kind="stable")]
+    lines = [
+        f"Of the {n_cells[code]:,} cells whose likeliest type is {committee.classes[code]!r}, "
+        f"{n_rejected[code] / n_cells[code]:.0%} did not get that label, mostly for the reason "
+        f'"{REASONS[table[code].argmax()]}". They may be of a type or state that the reference lacks.'
+        for code in doubted[:MOST_NAMED]
+    ]
+    if len(more := committee.classes[doubted[MOST_NAMED:]]):
+        lines.append(f"Most cells were also rejected for these likeliest types: {', '.join(more)}.")
+    advice = spelling_advice([reference.types for reference in committee.references])
+    return lines + [advice] * bool(advice)

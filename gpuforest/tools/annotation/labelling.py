@@ -1,0 +1,147 @@
+"""The labelled cells of one or more references, with the names of their types made to agree."""
+
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from itertools import combinations, product
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gpuforest.data.choice import require_anndata
+from gpuforest.data.labels import is_label, obs_column, training_types
+from gpuforest.io.names import examples
+from gpuforest.tools.annotation.learning import Labelled
+from gpuforest.tools.annotation.query import Reading
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+# A minus at the end of a word is kept, as in "CD16-". A plus says nothing that the word does not.
+_WORD = re.compile(r"[^\W_]+(?:-(?![^\W_]))?")
+_SHORTEST_ABBREVIATION = 4
+
+
+def labelled_references(
+    reference: "AnnData | Sequence[AnnData]",
+    labels: str | Sequence[str],
+    reading: Reading,
+    batch_key: str | Sequence[str | None] | None = None,
+    mapping: Mapping[str, str] | None = None,
+) -> list[Labelled]:
+    """The checked matrix and labels of each reference. `gene_symbols` is used where it exists."""
+    references = as_list(reference)
+    columns = _one_each(labels, references, "labels")
+    types = [training_types(*pair) for pair in zip(references, columns, strict=True)]
+    if mapping is not None:
+        types = _renamed(types, mapping)
+    batch_keys = _one_each(batch_key, references, "batch_key")
+    batches = [batches_of(*each) for each in zip(references, batch_keys, types, strict=True)]
+
+    anywhere = any(has_var_column(adata, reading.gene_symbols) for adata in references)
+    labelled: list[Labelled] = []
+    for adata, own_types, own_batches in zip(references, types, batches, strict=True):
+        lacks_symbols = anywhere and not has_var_column(adata, reading.gene_symbols)
+        own = reading._replace(gene_symbols=None) if lacks_symbols else reading
+        wanted = labelled[0].expression.genes if labelled else None  # so that all have one spelling
+        labelled.append(Labelled(own.counts(adata, "reference", wanted), own_types, own_batches))
+    return labelled
+
+
+def batches_of(
+    adata: "AnnData", column: str | None, types: pd.Categorical
+) -> pd.Categorical | None:
+    """The batch of each cell that has a type, refused unless one of them can be held out."""
+    if column is None:
+        return None
+    values = obs_column(adata, column).where(types.notna())
+    if n_missing := int((values.isna() & types.notna()).sum()):
+        raise ValueError(f"{n_missing:,} labelled cells have no batch in obs[{column!r}].")
+    batches = pd.Categorical(values).remove_unused_categories()
+    if len(batches.categories) < 2:
+        raise ValueError(
+            f"obs[{column!r}] has only the batch {batches.categories[0]!r}, so none can be held "
+            "out. Leave out batch_key."
+        )
+    return batches
+
+
+def near_matches(names: Sequence[Sequence[str]]) -> list[tuple[str, str]]:
+    """Pairs of names, from different lists, that differ in spelling and probably not in meaning.
+
+    "CD14+ Monocytes", "Monocyte (CD14)" and "CD14 mono cells" all match. "CD4 T" and "CD8 T" do
+    not, and neither do two names that one list has both of.
+    """
+    pairs = set()
+    for first, second in combinations(map(set, names), 2):
+        ours, theirs = ({n: _words(n) for n in own} for own in (first - second, second - first))
+        for one, other in product(ours, theirs):
+            if len(ours[one]) == len(theirs[other]) and all(
+                map(_same_word, ours[one], theirs[other])
+            ):
+                pairs.add((min(one, other), max(one, other)))
+    return sorted(pairs)
+
+
+def spelling_advice(names: Sequence[Sequence[str]]) -> str:
+    """A sentence about the `near_matches` among the types of some references, or none."""
+    if not (pairs := near_matches(names)):
+        return ""
+    return (
+        "The references have names that nearly match, and that are learned as different types. "
+        f"If they mean the same, join them with mapping={dict(pairs)} (--mapping)."
+    )
+
+
+def _words(name: str) -> list[str]:
+    words = (re.sub(r"(?<=\w\w)s$", "", word) for word in _WORD.findall(name.casefold()))
+    return sorted(word for word in words if word != "cell")
+
+
+def _same_word(one: str, other: str) -> bool:
+    short, long = sorted((one, other), key=len)
+    is_abbreviation = long.isalpha() and len(short) >= _SHORTEST_ABBREVIATION
+    return short == long or (is_abbreviation and long.startswith(short))
+
+
+def _renamed(labels: list[pd.Categorical], mapping: Mapping[str, str]) -> list[pd.Categorical]:
+    """Types that get the same name become one, and one that is named "unknown" is left out."""
+    names = {str(old): new for old, new in dict(mapping).items()}
+    present = pd.Index(np.concatenate([types.categories for types in labels])).unique()
+    if len(unused := pd.Index(list(names)).difference(present)):
+        problem = f"The mapping has names that no reference has: {examples(unused)}."
+        if len(unused) == len(names):
+            raise ValueError(f"{problem} It must go from labels such as {examples(present)}.")
+        warnings.warn(problem, stacklevel=4)
+
+    renamed = []
+    for types in labels:
+        new = pd.Series([names.get(name, name) for name in types.categories], dtype=object)
+        categories = pd.Index(sorted(set(map(str, new[is_label(new)]))), dtype=object)
+        if len(categories) < 2:
+            raise ValueError(f"The mapping leaves a reference with only {list(categories)}.")
+        codes = np.append(categories.get_indexer(new.map(str)), -1)[types.codes]
+        renamed.append(pd.Categorical.from_codes(codes, categories))
+    return renamed
+
+
+def _one_each(given: Any, references: list["AnnData"], parameter: str) -> list[Any]:
+    columns = list(given) if isinstance(given, list | tuple) else [given] * len(references)
+    if not references or len(columns) != len(references):
+        raise ValueError(
+            f"There are {len(references)} references and {len(columns)} names in {parameter}. "
+            "Name one column of obs for all the references, or one for each."
+        )
+    return columns
+
+
+def as_list(reference: "AnnData | Sequence[AnnData]") -> list["AnnData"]:
+    references = list(reference) if isinstance(reference, list | tuple) else [reference]
+    for adata in references:
+        require_anndata(adata, "reference")
+    return references
+
+
+def has_var_column(adata: "AnnData", column: str | None) -> bool:
+    return column in adata.var or (adata.raw is not None and column in adata.raw.var)

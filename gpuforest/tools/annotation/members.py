@@ -1,0 +1,136 @@
+"""The classifiers whose probabilities a model blends.
+
+Each takes features, with NaN in the columns of genes that were not measured, and has one class for
+each type.
+"""
+
+import copy
+import warnings
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse as sp
+from scipy.special import softmax
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+
+from gpuforest.model.archive import Serializable, State, require
+from gpuforest.tools.annotation import simulation
+from gpuforest.tools.annotation.features import hellinger
+from gpuforest.tools.annotation.state import numbers, texts
+
+VARIANCE_FLOOR = 0.01  # of the discriminant, so that no gene seems free of noise
+TEMPERATURE = 4  # its log odds are divided by this, since real cells have heavier tails
+INVERSE_PENALTY = 25  # of the logistic regression: its C, times the number of genes
+PENALTY_CELLS = 6_000  # beyond this the penalty grows with the cells, or wrong labels get fitted
+SPREAD_FLOOR = 0.3  # keeps a stray molecule of a rare gene from counting as a huge z-score
+
+
+def grow_forest(
+    forest: Any, counts: np.ndarray, codes: np.ndarray, rng: np.random.Generator
+) -> Any:
+    """Fit a classifier on equally many simulated cells of each type."""
+    n_each = simulation.cells_a_type(codes)
+    cells = simulation.simulate(counts, codes, n_each, rng)
+    values = sp.vstack([sp.csr_array(hellinger(some)) for some in cells], format="csr")
+    forest.fit(values, np.repeat(np.arange(codes.max() + 1), n_each))
+    vars(forest).pop("oob_decision_function_", None)  # a model keeps nothing of any cell
+    return forest
+
+
+def on_hardware(forest: Any, hardware: dict[str, Any]) -> Any:
+    """The same fitted classifier, with another `backend` and `n_jobs`."""
+    settings = {name: value for name, value in hardware.items() if hasattr(forest, name)}
+    return copy.copy(forest).set_params(**settings)
+
+
+@dataclass(frozen=True)
+class LinearMember(Serializable):
+    """The softmax of `values @ weights + intercepts`."""
+
+    name: str
+    centroids: np.ndarray  # (types, markers) the mean features
+    weights: np.ndarray  # (markers, types)
+    intercepts: np.ndarray  # (types,)
+
+    def predict_proba(self, values: np.ndarray, guess: np.ndarray) -> np.ndarray:
+        """A gene that was not measured takes the value to expect from the probabilities `guess`."""
+        unknown = np.isnan(values[0])
+        odds = values.compress(~unknown, axis=1).astype(np.float64) @ self.weights[~unknown]
+        if unknown.any():
+            odds += guess @ (self.centroids[:, unknown] @ self.weights[unknown])
+        return softmax(odds + self.intercepts, axis=1)
+
+    def _state(self) -> State:
+        return dict(vars(self))
+
+    @classmethod
+    def _from_state(cls, state: State) -> Self:
+        self = cls(**state)
+        n_types, n_markers = self.centroids.shape
+        require(texts([self.name])[0] in ("discriminant", "logistic"), "a member is unknown")
+        numbers(self.centroids, n_types, n_markers)
+        numbers(self.weights, n_markers, n_types)
+        numbers(self.intercepts, n_types)
+        return self
+
+
+def fit_discriminant(values: np.ndarray, codes: np.ndarray) -> LinearMember:
+    """Linear discriminant analysis, with the covariance shrunk towards its diagonal.
+
+    It is shrunk the more, the fewer cells there are for each gene.
+    """
+    n_cells, n_genes = values.shape
+    centroids, weight = _centroids(values, codes), np.sqrt(balanced_weights(codes))
+    scatter = values - centroids[codes]
+    scatter *= np.sqrt(weight / weight.sum()).astype(np.float32)[:, None]
+    shrinkage = n_genes / (n_genes + n_cells)
+    spread = np.sqrt(shrinkage * np.einsum("ij,ij->j", scatter, scatter) + VARIANCE_FLOOR)
+
+    # In units of `spread` the covariance is I + scatter.T @ scatter.
+    scatter *= np.float32(np.sqrt(1 - shrinkage)) / spread
+    centre = centroids.mean(axis=0)
+    offsets = ((centroids - centre) / spread).T
+    if n_genes <= n_cells:
+        solved = _solve_ridge(scatter.T @ scatter, offsets)
+    else:  # by Woodbury's identity, which needs only a matrix of cells by cells
+        solved = offsets - scatter.T @ _solve_ridge(scatter @ scatter.T, scatter @ offsets)
+    weights = (solved / spread[:, None]).astype(np.float64) / TEMPERATURE
+    intercepts = -np.einsum("kg,gk->k", (centroids + centre) / 2, weights)
+    return LinearMember("discriminant", centroids, weights, intercepts)
+
+
+def fit_logistic(values: np.ndarray, codes: np.ndarray) -> LinearMember:
+    """Multinomial logistic regression with balanced classes, on centred and scaled genes."""
+    centroids, weight = _centroids(values, codes), balanced_weights(codes).astype(np.float32)
+    centre = centroids.mean(axis=0)
+    scores = values - centre
+    spread = np.sqrt(np.einsum("i,ij,ij->j", weight, scores, scores)) + SPREAD_FLOOR
+    scores /= spread
+    # The weights stand in for the parameter C, which scikit-learn 1.10 deprecates.
+    weight *= INVERSE_PENALTY / values.shape[1] * min(len(codes), PENALTY_CELLS)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        fitted = LogisticRegression(tol=1e-3).fit(scores, codes, sample_weight=weight)
+    weights = (fitted.coef_ / spread).T.astype(np.float64)
+    intercepts = fitted.intercept_.astype(np.float64)
+    if len(centroids) == 2:  # scikit-learn keeps only the second class's log odds
+        weights, intercepts = weights * [0, 1], intercepts * [0, 1]
+    return LinearMember("logistic", centroids, weights, intercepts - centre @ weights)
+
+
+def balanced_weights(codes: np.ndarray) -> np.ndarray:
+    """Weights for cells that add up to 1, with an equal part for each type."""
+    sizes = np.bincount(codes)
+    return 1 / (sizes[codes] * np.count_nonzero(sizes))
+
+
+def _centroids(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    return np.array([values[codes == code].mean(axis=0) for code in range(codes.max() + 1)])
+
+
+def _solve_ridge(gram: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """(I + gram)^-1 @ targets. `gram` is overwritten."""
+    gram[np.diag_indices_from(gram)] += 1
+    return scipy.linalg.cho_solve(scipy.linalg.cho_factor(gram, overwrite_a=True), targets)

@@ -1,0 +1,71 @@
+"""Whether a cell keeps its likeliest type as its label, stops at a group, or is unassigned."""
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from gpuforest.tools.annotation.hierarchy import ROOT, Hierarchy
+
+STRICTNESS = 0.5
+GROUP_PROBABILITY = 0.8  # that the types of a group must have together
+REASONS = (
+    "matches its type",
+    "between types",
+    "lacks its type's markers",
+    "has other types' markers",
+    "has no markers",
+)
+MATCHES, BETWEEN_TYPES, LACKS_MARKERS, FOREIGN_MARKERS, NO_MARKERS = range(len(REASONS))
+
+
+class Thresholds(NamedTuple):
+    """The least that a cell needs."""
+
+    score: float  # for a type
+    similarity: float  # for a type
+    group_similarity: float  # to its likeliest type, for any label at all
+
+    @classmethod
+    def at(cls, strictness: float) -> Self:
+        """All are in proportion to the strictness, so that 0 rejects only empty cells."""
+        if (
+            isinstance(strictness, bool)
+            or not isinstance(strictness, Real)
+            or not 0 <= strictness <= 1
+        ):
+            raise ValueError(f"strictness must be a number from 0 to 1, not {strictness!r}.")
+        return cls(0.9 * strictness, 0.6 * strictness, 0.4 * strictness)
+
+    def reasons(
+        self,
+        score: np.ndarray,
+        similarity: np.ndarray,
+        is_foreign: np.ndarray,
+        is_empty: np.ndarray,
+    ) -> np.ndarray:
+        """Each cell's position in `REASONS`. See `MarkerEvidence.similarity` for `is_foreign`."""
+        is_unlike = similarity < self.similarity
+        return np.select(
+            [is_empty, is_unlike & is_foreign, is_unlike, score < self.score],
+            [NO_MARKERS, FOREIGN_MARKERS, LACKS_MARKERS, BETWEEN_TYPES],
+            MATCHES,
+        )
+
+
+def narrowest_groups(hierarchy: Hierarchy, proba: np.ndarray, types: Sequence[str]) -> np.ndarray:
+    """For each cell, the smallest group that holds its likeliest type and is probable enough.
+
+    The columns of `proba` are `types`, which include those of the hierarchy. A cell for which no
+    group will do gets the root, which is named "unassigned".
+    """
+    best, labels = proba.argmax(axis=1), np.full(len(proba), ROOT, object)
+    columns = pd.Index(types)
+    for group in hierarchy.children:  # parents first
+        members = columns.get_indexer(hierarchy.types_under[group])
+        labels[np.isin(best, members) & (proba[:, members].sum(axis=1) >= GROUP_PROBABILITY)] = (
+            group
+        )
+    return labels

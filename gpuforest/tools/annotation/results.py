@@ -1,0 +1,107 @@
+"""An annotation as it stands in an AnnData: writing it, and reading it back."""
+
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gpuforest.data.genes import in_memory
+from gpuforest.data.matrix import GeneMatrix
+from gpuforest.tools.annotation import checks
+from gpuforest.tools.annotation.hardware import blas_threads
+from gpuforest.tools.annotation.model import CellTypeModel
+from gpuforest.tools.annotation.query import Reading, prepared
+from gpuforest.tools.annotation.rejection import REASONS
+from gpuforest.tools.annotation.voting import Committee
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+LISTED_MARKERS = 5  # of each type
+
+
+def write_annotation(
+    query: "AnnData",
+    key: str,
+    model: CellTypeModel,
+    committee: Committee,
+    expression: GeneMatrix,
+    verbose: bool,
+) -> None:
+    """Annotate `expression`, which is the query's, and put the results in place of earlier ones."""
+    with blas_threads(committee.hardware["n_jobs"]):
+        expression, batches = prepared(committee, expression)
+        prediction = committee.predict(expression, batches, verbose=verbose)
+    doubts = checks.doubts(committee, prediction)
+    if unlike := checks.unlike_reference(committee, expression, prediction):
+        warnings.warn(unlike, stacklevel=3)
+        doubts.insert(0, unlike)
+
+    if not isinstance(query.obs, pd.DataFrame):
+        query.obs = in_memory(query.obs)
+    for part in "best", "label", "reason", "majority", "cluster":
+        query.uns.pop(f"{key}_{part}_colors", None)
+    for stale in query.obs.columns.intersection([f"{key}_majority", f"{key}_cluster"]):
+        del query.obs[stale]
+    label = pd.Categorical.from_codes(prediction.label, committee.labels)
+    query.obs[f"{key}_best"] = pd.Categorical.from_codes(
+        prediction.proba.argmax(axis=1), model.classes
+    )
+    query.obs[f"{key}_label"] = label.remove_unused_categories()
+    query.obs[f"{key}_score"] = prediction.proba.max(axis=1)
+    query.obs[f"{key}_similarity"] = prediction.similarity
+    query.obs[f"{key}_reason"] = pd.Categorical.from_codes(
+        prediction.reason, pd.Index(REASONS, object)
+    )
+    query.obsm[f"{key}_proba"] = prediction.proba
+
+    # Labels are only ever values here: as keys, one with a "/" would break an .h5ad file.
+    pairs = [(group, name) for group, types in model.groups.items() for name in types]
+    markers = model.markers(LISTED_MARKERS).query("direction == 'up'")
+    lines = checks.input_checks(model.references, expression, batches)
+    query.uns[key] = {
+        "classes": model.classes.to_numpy(object),
+        "groups": np.array(pairs, object).reshape(-1, 2),
+        "markers": markers[["type", "gene"]].to_numpy(object),
+        "params": dict(model.params),
+        "overlap": checks.gene_overlap(model.references, expression.genes),
+        "matrix": expression.source,
+        "scale": expression.scale_names().index[0],
+        "checks": np.array(lines + [f"Warning: {line}" for line in doubts], object),
+    }
+
+
+def record_inputs(
+    query: "AnnData", key: str, reading: Reading, strictness: float, references: list["AnnData"]
+) -> None:
+    """Note how the query was read, and the names of the files that are known, without folders."""
+    info = query.uns[key]
+    info["params"]["strictness"] = float(strictness)
+    info["reading"] = {
+        name: value for name, value in reading._asdict().items() if value is not None
+    }
+    roles = [("Query", query), *(("Reference", adata) for adata in references)]
+    files = [(role, Path(adata.filename).name) for role, adata in roles if adata.filename]
+    info["files"] = np.array(files, object).reshape(-1, 2)
+
+
+def annotation_info(adata: "AnnData", key: str) -> dict[str, Any]:
+    """uns[key], or an error if `annotate` has not written it."""
+    if key not in adata.uns or f"{key}_label" not in adata.obs:
+        raise ValueError(f"There is no annotation under the key {key!r}: run annotate first.")
+    return adata.uns[key]
+
+
+def annotated_counts(
+    adata: "AnnData", key: str, reading: Reading | None = None, wanted: pd.Index | None = None
+) -> GeneMatrix:
+    """The query's counts, read as for its annotation unless `reading` says something else."""
+    info = annotation_info(adata, key)
+    if reading is None or reading == Reading():
+        reading = Reading(**info.get("reading", {}))
+    expression = reading.counts(adata, "query", wanted)
+    if info["scale"] in expression.scale.rivals:
+        return expression.on_scale(info["scale"], "as in the annotation")
+    return expression

@@ -1,0 +1,137 @@
+"""How much a cell is like a given type. This is what exposes types that the reference lacks.
+
+Probabilities cannot: they say which type is nearest, however far away it is. Nor can a distance,
+which grows as much with a change of depth or platform as with a change of type. Two things hardly
+move with those: a cell shows the markers of its type, and it does not show those of other types.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from gpuforest.model.archive import Serializable, State
+from gpuforest.tools.annotation.features import MarkerCounts
+from gpuforest.tools.annotation.profiles import Profiles
+from gpuforest.tools.annotation.state import indices, numbers
+
+RIVALS, GENES_A_RIVAL = 8, 12  # a type's own markers are its best against each of its nearest types
+FOREIGN_LEVEL = 0.15  # a marker is foreign to a type that has under this share of its top level
+FOREIGN_PENALTY = 0.22  # of similarity, for each standard deviation of foreign markers
+SPREAD_FLOOR = 0.02
+PRIOR_CELLS = 3  # a type's spread is mixed with so many cells' worth of that of all types
+
+
+class Evidence(NamedTuple):
+    """For each of some cells, against one type each."""
+
+    own: np.ndarray  # 1 if it shows the type's markers as expected, and 0 if as the rivals do
+    foreign: np.ndarray  # the share of its markers, by their square roots, that the type lacks
+
+
+@dataclass(frozen=True)
+class MarkerEvidence(Serializable):
+    """What each type's cells should show, and how far held-out cells of it did."""
+
+    shares: np.ndarray  # (types, markers) each one's mean share of a cell's counts
+    own_genes: np.ndarray  # (types, pairs) markers that set the type apart from a rival
+    rivals: np.ndarray  # (types, pairs) that rival
+    usual_own: np.ndarray  # (types,) the median of `Evidence.own`
+    usual_foreign: np.ndarray  # (types,) the median of `Evidence.foreign`
+    foreign_spread: np.ndarray  # (types,) its standard deviation
+
+    @classmethod
+    def of(cls, profiles: Profiles) -> Self:
+        """From profiles on the markers. Until it is calibrated, foreign markers do not count."""
+        n_types = len(profiles.share)
+        roots = np.sqrt(_proportions(profiles.share))
+        closeness = roots @ roots.T
+        np.fill_diagonal(closeness, -np.inf)
+        nearest = np.argsort(-closeness, axis=1, kind="stable")[:, : min(RIVALS, n_types - 1)]
+        effects = (profiles.effects_against(own, others) for own, others in enumerate(nearest))
+        genes = np.array(
+            [np.argsort(-e, axis=1, kind="stable")[:, :GENES_A_RIVAL] for e in effects]
+        )
+        return cls(
+            profiles.share.astype(np.float32),
+            genes.reshape(n_types, -1),
+            np.repeat(nearest, genes.shape[2], axis=1),
+            usual_own=np.ones(n_types),
+            usual_foreign=np.ones(n_types),
+            foreign_spread=np.full(n_types, 1e6),
+        )
+
+    def calibrated(self, evidence: Evidence, codes: np.ndarray) -> Self:
+        """With what is usual taken from the `evidence` of cells of every type, against their own."""
+        members = [codes == code for code in range(len(self.shares))]
+        own, foreign = (np.array([np.median(of[cells]) for cells in members]) for of in evidence)
+        squares = (evidence.foreign - foreign[codes]) ** 2
+        pooled = np.bincount(codes, squares) + PRIOR_CELLS * squares.mean()
+        spread = np.sqrt(pooled / (np.bincount(codes) + PRIOR_CELLS)) + SPREAD_FLOOR
+        return replace(
+            self, usual_own=np.maximum(own, 0.05), usual_foreign=foreign, foreign_spread=spread
+        )
+
+    def similarity(self, cells: MarkerCounts, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """From 0 for no likeness to the type in `codes`, to 1 for a typical cell of it.
+
+        Also returns whether a cell lost more by showing foreign markers than by lacking its own.
+        """
+        evidence = self.evidence(cells, codes)
+        own = np.minimum(evidence.own / self.usual_own[codes], 1.3)
+        excess = (evidence.foreign - self.usual_foreign[codes]) / self.foreign_spread[codes]
+        loss = FOREIGN_PENALTY * excess
+        return np.clip(own - loss, 0, 1) * cells.counts.any(axis=1), loss > 1 - own
+
+    def evidence(self, cells: MarkerCounts, codes: np.ndarray) -> Evidence:
+        own, foreign = np.empty((2, len(codes)))
+        is_foreign = self.foreign_genes()
+        for code in np.unique(codes):
+            (rows,) = np.nonzero(codes == code)
+            some = cells.take(rows)
+            shown, expected = (terms.sum(axis=1) for terms in self.own_terms(some, code))
+            own[rows] = np.where(expected > 1e-9, shown / np.maximum(expected, 1e-9), 1)
+            roots = np.sqrt(some.counts, dtype=np.float64)
+            foreign[rows] = roots @ is_foreign[code] / np.maximum(roots.sum(axis=1), 1e-9)
+        return Evidence(own, foreign)
+
+    def foreign_genes(self) -> np.ndarray:
+        """(types, markers): whether a gene is much higher in some other type."""
+        proportions = _proportions(self.shares)
+        return proportions < FOREIGN_LEVEL * proportions.max(axis=0)
+
+    def own_terms(self, cells: MarkerCounts, code: int) -> tuple[np.ndarray, np.ndarray]:
+        """How far each of a type's `own_genes` is above its rival's level, and should be.
+
+        A count x is scored as x / (x + m + 1), where m is the type's mean count at the cell's depth,
+        so that no one gene can make up for the others. If m is 3 and the rival's mean is 0, a cell
+        of the type should score about 3 / 8, one with x = 0 scores 0, and one with x = 4 scores 1 / 2.
+        """
+        genes = self.own_genes[code]
+        own = self.shares[code, genes].astype(np.float64)
+        rival = np.minimum(self.shares[self.rivals[code], genes], own)
+        weight = np.log((own + 1e-5) / (rival + 1e-5)).clip(0, 3) * cells.measured[genes]
+        own, rival = (np.outer(cells.depth, share) for share in (own, rival))
+        # With Poisson noise, the mean score of a count is close to that of its mean, with 2 for 1.
+        low, high = (mean / (mean + own + 2) for mean in (rival, own))
+        counts = cells.counts[:, genes]
+        return (counts / (counts + own + 1) - low) * weight, (high - low) * weight
+
+    def _state(self) -> State:
+        return dict(vars(self))
+
+    @classmethod
+    def _from_state(cls, state: State) -> Self:
+        self = cls(**state)
+        (n_types, n_markers), n_pairs = self.shares.shape, self.rivals.shape[1]
+        numbers(self.shares, n_types, n_markers, least=0)
+        indices(self.own_genes, n_types, n_pairs, below=n_markers)
+        indices(self.rivals, n_types, n_pairs, below=n_types)
+        numbers(self.usual_own, n_types, least=1e-3)
+        numbers(self.usual_foreign, n_types)
+        numbers(self.foreign_spread, n_types, least=1e-3)
+        return self
+
+
+def _proportions(shares: np.ndarray) -> np.ndarray:
+    return shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-12)
