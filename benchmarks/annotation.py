@@ -23,6 +23,8 @@ import click
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from gpuforest.tools.annotation.linear import LinearVoter
+from gpuforest.tools.annotation.markers import Profiles
 from scipy.sparse import csr_matrix
 from sklearn.metrics import f1_score
 from threadpoolctl import threadpool_limits
@@ -31,8 +33,6 @@ import gpuforest
 from gpuforest.data.choice import as_counts
 from gpuforest.data.labels import cell_types
 from gpuforest.data.matrix import GeneMatrix, log_normalise
-from gpuforest.tools.annotation.linear import LinearVoter
-from gpuforest.tools.annotation.markers import Profiles
 
 Task = tuple[AnnData, AnnData]  # reference, query
 Result = tuple[np.ndarray, float]  # each query cell's type, and seconds

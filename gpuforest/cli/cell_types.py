@@ -22,8 +22,6 @@ from gpuforest.cli.options import (
 if TYPE_CHECKING:
     from anndata import AnnData
 
-    from gpuforest.tools.annotation.model import CellTypeModel
-
 training_options = options.together(
     click.option(
         "--labels",
@@ -34,6 +32,16 @@ training_options = options.together(
         "Give it once, or once for each reference.",
     ),
     click.option("--label-column", metavar="COLUMN", help="For a label file with several columns."),
+    click.option(
+        "--batch-key",
+        metavar="COLUMN",
+        help="The reference's donors or batches, which are then held out whole in training.",
+    ),
+    click.option(
+        "--mapping",
+        type=INPUT_FILE,
+        help="A table of two columns: labels of the references, and new names for them.",
+    ),
     click.option(
         "--markers",
         "n_markers",
@@ -52,13 +60,21 @@ training_options = options.together(
     click.option(
         "--linear/--no-linear",
         default=True,
-        help="Average the forest with a logistic regression.  [default: linear]",
+        help="Blend the forest with two linear models.  [default: linear]",
     ),
 )
 
 result_options = options.together(
     options.output("The result: .csv or .tsv for the labels, .h5ad for all of the query too."),
+    click.option(
+        "--strictness",
+        type=click.FloatRange(0, 1),
+        default=0.5,
+        show_default=True,
+        help="Higher catches more cells of unknown types, and rejects more right labels.",
+    ),
     click.option("--report", type=OUTPUT, help="Also write an HTML report."),
+    click.option("--sample-key", metavar="COLUMN", help="The query's samples, for the report."),
     click.option("--truth", metavar="COLUMN", help="Score the result against the query's labels."),
     click.option(
         "--truth-mapping",
@@ -93,7 +109,7 @@ def train(
 
     A REFERENCE is an .h5ad, zarr, loom or 10x .h5 file, a 10x or Parse folder, or a table.
     """
-    check_outputs([output], force, [*references, *rest["labels"], rest["hierarchy"], genes])
+    check_outputs([output], force, [*references, *_training_files(rest), genes])
     from gpuforest.cli.inputs import read_genes
 
     panel = None if genes is None else read_genes(genes)
@@ -121,7 +137,8 @@ def predict(query: Path, model_file: Path, **rest: Any) -> None:
     if not isinstance(model, gpuforest.CellTypeModel):
         kind = type(model).__name__
         raise click.ClickException(f"{model_file} holds a {kind}, not a cell-type model.")
-    job.run(job.read(model.genes, take(rest, "genes_in", "genome")), model=model, **rest)
+    adata = job.read(model.genes, take(rest, "genes_in", "genome"))
+    job.run(adata, {"Model": model_file}, model=model, **rest)
 
 
 @click.command()
@@ -147,27 +164,38 @@ def annotate(query: Path, references: tuple[Path, ...], **rest: Any) -> None:
     QUERY and each reference is an .h5ad, zarr, loom or 10x .h5 file, a 10x or Parse folder, or a
     table.
     """
-    job = Job.take_from(query, rest, [*references, *rest["labels"], rest["hierarchy"]])
+    job = Job.take_from(query, rest, [*references, *_training_files(rest)])
     reading = take(rest, "genes_in", "genome")
     training = _training(references, rest, reading)
     genes = [gene for adata in training["reference"] for gene in adata.var_names]
-    job.run(job.read(genes, reading), **training, **rest)
+    numbers = [f" {n + 1}" for n in range(len(references))] if len(references) > 1 else [""]
+    files = {f"Reference{number}": path for number, path in zip(numbers, references, strict=True)}
+    job.run(job.read(genes, reading), files, **training, **rest)
+
+
+def _training_files(rest: dict[str, Any]) -> list[Any]:
+    """The options that may name a file."""
+    return [*rest["labels"], rest["hierarchy"], rest["mapping"]]
 
 
 def _training(
     paths: tuple[Path, ...], rest: dict[str, Any], reading: dict[str, Any]
 ) -> dict[str, Any]:
     """Take the training options out of `rest`, and turn them into arguments of `train`."""
-    from gpuforest.cli.inputs import read_hierarchy, read_references
+    from gpuforest.cli.inputs import read_hierarchy, read_references, read_renaming
 
     hierarchy = read_hierarchy(rest.pop("hierarchy"))
-    references, labels = read_references(paths, **take(rest, "labels", "label_column"), **reading)
+    mapping = read_renaming(path) if (path := rest.pop("mapping")) else None
+    references, labels = read_references(
+        paths, **take(rest, "labels", "label_column"), batch_key=rest["batch_key"], **reading
+    )
     n_markers = rest.pop("n_markers") or None
     return {
         "reference": references,
         "labels": labels,
         "n_markers": n_markers,
         "hierarchy": hierarchy,
+        "mapping": mapping,
     }
 
 
@@ -182,6 +210,7 @@ class Job:
     truth: str | None
     truth_mapping: Path | None
     smooth_by: str | None
+    sample_key: str | None
     cluster_markers: Path | None
     key: str
 
@@ -203,30 +232,32 @@ class Job:
         from gpuforest.data.labels import obs_column, true_types
         from gpuforest.io.reading import read_cells
 
-        columns = [name for name in (self.truth, self.smooth_by) if name is not None]
+        columns = [
+            name for name in (self.truth, self.smooth_by, self.sample_key) if name is not None
+        ]
         adata = read_cells(self.query, genes=genes, annotations=columns, **reading)
-        if self.smooth_by is not None:  # a mistake should not wait for the training
-            obs_column(adata, self.smooth_by)
+        for name in columns:  # a mistake should not wait for the training
+            obs_column(adata, name)
         if self.truth is not None:
             true_types(adata, self.truth)
         return adata
 
-    def run(self, adata: "AnnData", **arguments: Any) -> None:
+    def run(self, adata: "AnnData", files: dict[str, Path], **arguments: Any) -> None:
         from gpuforest.cli.inputs import read_renaming
         from gpuforest.io.writing import write_annotation, write_table
-        from gpuforest.tools.annotation.annotation import annotate_in_place
 
         mapping = read_renaming(self.truth_mapping) if self.truth_mapping else None
-        model: CellTypeModel = annotate_in_place(adata, key_added=self.key, **arguments)
+        model = gpuforest.annotate(adata, key_added=self.key, return_model=True, **arguments)
         extras, markers = [], None
         if self.smooth_by is not None:
             gpuforest.smooth_labels(adata, self.smooth_by, key=self.key)
             extras.append("majority")
         if self.cluster_markers is not None:
-            same = take(arguments, "layer", "use_raw", "scale", "gene_symbols", "random_state")
-            markers = gpuforest.cluster_unassigned(adata, key=self.key, **same)
+            seed = arguments["random_state"]
+            markers = gpuforest.cluster_unassigned(adata, key=self.key, random_state=seed)
             write_table(markers, self.cluster_markers)
             extras.append("cluster")
+        extras += ["similarity", "reason"]
         write_annotation(adata, self.key, self.output, self.query, extras)
         if self.report is not None:
             gpuforest.plot.report(
@@ -236,6 +267,8 @@ class Job:
                 labels=self.truth,
                 mapping=mapping,
                 cluster_markers=markers,
+                sample_key=self.sample_key,
+                files={"Query": self.query, **files},
                 key=self.key,
                 title=f"Cell types in {self.query.name}",
             )

@@ -16,11 +16,16 @@ if TYPE_CHECKING:
 
 
 def read_references(
-    paths: Sequence[Path], labels: Sequence[str], label_column: str | None, **reading: Any
+    paths: Sequence[Path],
+    labels: Sequence[str],
+    label_column: str | None,
+    batch_key: str | None,
+    **reading: Any,
 ) -> tuple[list["AnnData"], list[str]]:
     """Each reference, and its column of labels. `labels` are columns or files: one, or one each."""
     if len(labels) not in (1, len(paths)):
         raise click.UsageError(f"Give --labels once, or once for each of {len(paths)} references.")
+    reading["annotations"] = [*labels, batch_key] if batch_key else labels
     pairs = [
         _read_reference(path, labels[number % len(labels)], label_column, reading)
         for number, path in enumerate(paths)
@@ -35,7 +40,7 @@ def _read_reference(
     if not file.is_file():
         if file.suffix.lower() in (".csv", ".tsv", ".txt", ".gz"):
             raise click.ClickException(f"The label file {file} does not exist.")
-        return read_cells(path, annotations=[labels], **reading), labels
+        return read_cells(path, **reading), labels
     with explained(file):
         adata = read_cells(path, cells=fields_in(file), **reading)
         adata.obs[file.name] = read_labels(file, adata.obs_names, label_column).to_numpy()

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from gpuforest.plot.style import BLUE, GREY, axes, literal, room_for
+from gpuforest.plot.style import BLUE, GREY, axes, documented, literal, room_for
 from gpuforest.tools.annotation.hierarchy import ROOT
 from gpuforest.tools.annotation.model import CellTypeModel
 
@@ -13,8 +13,29 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+@documented
 def hierarchy(model: CellTypeModel, *, reference: int = 0, ax: "Axes | None" = None) -> "Axes":
-    """The tree of cell types of one of the model's references. A cell can stop at any dot."""
+    """The tree of a model's cell types. A cell can stop at any dot.
+
+    Parameters
+    ----------
+    model
+        From `train` or `load`.
+    reference
+        Of several references, the position of the one to show.
+    {ax}
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import gpuforest, scanpy
+    >>> cells = scanpy.datasets.pbmc68k_reduced()
+    >>> model = gpuforest.train(cells, "bulk_labels")
+    >>> ax = gpuforest.plot.hierarchy(model)
+    """
     tree = model.hierarchies[reference]
     types = tree.types_under[ROOT]
     x: dict[str, float] = dict.fromkeys(types, 0)
@@ -46,8 +67,29 @@ def hierarchy(model: CellTypeModel, *, reference: int = 0, ax: "Axes | None" = N
     return ax
 
 
+@documented
 def markers(model: CellTypeModel, *, n_genes: int = 3, ax: "Axes | None" = None) -> "Axes":
-    """A heat map of each type's `n_genes` best raised markers, in all the types."""
+    """A heat map of each type's best markers, as all the types of the reference express them.
+
+    Parameters
+    ----------
+    model
+        From `train` or `load`.
+    n_genes
+        The markers to show for each type.
+    {ax}
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import gpuforest, scanpy
+    >>> cells = scanpy.datasets.pbmc68k_reduced()
+    >>> model = gpuforest.train(cells, "bulk_labels")
+    >>> ax = gpuforest.plot.markers(model)
+    """
     table = model.markers(None)
     in_tree_order = [name for tree in model.hierarchies for name in tree.types_under[ROOT]]
     types = pd.Index(in_tree_order).unique()

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuforest.plot.style import BLUE, GREY, ORANGE, axes, literal, room_for
+from gpuforest.plot.style import BLUE, GREY, ORANGE, axes, documented, literal, room_for
 from gpuforest.tools.annotation.curve import LearningCurve
 from gpuforest.tools.annotation.evaluation import Evaluation
 from gpuforest.tools.annotation.results import annotation_info
@@ -16,8 +16,27 @@ if TYPE_CHECKING:
 MOST_NUMBERED = 40  # rows or columns of a confusion matrix that shows its counts
 
 
+@documented
 def confusion(evaluation: Evaluation, *, ax: "Axes | None" = None) -> "Axes":
-    """True types against labels. Numbers are cells, and colour is their share of the row."""
+    """True types against labels. Numbers are cells, and colour is their share of the row.
+
+    Parameters
+    ----------
+    evaluation
+        From `evaluate`.
+    {ax}
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import gpuforest, scanpy
+    >>> cells = scanpy.datasets.pbmc68k_reduced()
+    >>> gpuforest.annotate(cells, reference=cells[::2], labels="bulk_labels")
+    >>> ax = gpuforest.plot.confusion(gpuforest.evaluate(cells, "bulk_labels"))
+    """
     table = evaluation.confusion
     counts = table.to_numpy()
     shares = counts / counts.sum(axis=1, keepdims=True)
@@ -38,8 +57,25 @@ def confusion(evaluation: Evaluation, *, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
+@documented
 def scores(adata: "AnnData", *, key: str = "gpuforest", ax: "Axes | None" = None) -> "Axes":
-    """The scores of the cells of each likeliest type: quartiles, and 5th to 95th percentile."""
+    """The scores of the cells of each likeliest type: quartiles, and 5th to 95th percentile.
+
+    Parameters
+    ----------
+    {adata} {key} {ax}
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import gpuforest, scanpy
+    >>> cells = scanpy.datasets.pbmc68k_reduced()
+    >>> gpuforest.annotate(cells, reference=cells[::2], labels="bulk_labels")
+    >>> ax = gpuforest.plot.scores(cells)
+    """
     annotation_info(adata, key)
     groups = adata.obs.groupby(f"{key}_best", observed=True)[f"{key}_score"]
     names = [f"{name} ({len(values):,})" for name, values in groups]
@@ -61,10 +97,31 @@ def scores(adata: "AnnData", *, key: str = "gpuforest", ax: "Axes | None" = None
     return ax
 
 
+@documented
 def learning_curve(
     curve: LearningCurve, *, accuracy: float | None = None, ax: "Axes | None" = None
 ) -> "Axes":
-    """The measured points and the fitted law, with the cells needed for a wanted `accuracy`."""
+    """The accuracies that were measured for references of each size, and the law through them.
+
+    Parameters
+    ----------
+    curve
+        From `learning_curve`.
+    accuracy
+        Mark how many cells this accuracy would need.
+    {ax}
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import gpuforest, scanpy
+    >>> cells = scanpy.datasets.pbmc68k_reduced()
+    >>> curve = gpuforest.learning_curve(cells, "bulk_labels", sizes=[30, 60, 120], repeats=1)
+    >>> ax = gpuforest.plot.learning_curve(curve)
+    """
     ax = axes(ax, 6, 4)
     sizes = curve.points["cells"]
     largest = 2 * sizes.max()

@@ -3,11 +3,19 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from gpuforest.docstrings import shared_parameters
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 BLUE, ORANGE, GREY = "#2166ac", "#d6702b", "#777777"
 LARGEST_INCHES = 40
+
+documented = shared_parameters(
+    adata="Cells that `annotate` has labelled.",
+    key="The prefix of the annotation, which was `key_added` in `annotate`.",
+    ax="The matplotlib axes to draw on. By default, those of a new figure of a fitting size.",
+)
 
 
 def axes(ax: "Axes | None", width: float, height: float) -> "Axes":

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from gpuforest.tools.annotation.likeness import Likeness
+from gpuforest.tools.annotation.markers import NOISE_FLOOR, Profiles
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import pearsonr
@@ -11,8 +13,6 @@ from gpuforest.data.choice import as_counts
 from gpuforest.tools.annotation import linear
 from gpuforest.tools.annotation.hierarchy import ROOT, Hierarchy
 from gpuforest.tools.annotation.learning import _largest_cap
-from gpuforest.tools.annotation.likeness import Likeness
-from gpuforest.tools.annotation.markers import NOISE_FLOOR, Profiles
 
 from .simulate import GENES, KNOWN, experiment, lineage_genes, model, own_genes
 

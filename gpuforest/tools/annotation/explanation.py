@@ -54,7 +54,7 @@ class Explanation:
         parts = [
             f"{self.cell} is labelled {self.label!r}: it {self.reason}. Its likeliest type is "
             f"{self.best!r}, with a score of {self.score:.2f} and a similarity of "
-            f"{self.similarity:.2f}.".replace("it between", "it is between"),
+            f"{self.similarity:.2f}.",
             f"For {self.best!r}:\n{table[total > 0].head(SHOWN).to_string()}",
             f"For {self.versus!r}:\n{table[total < 0][::-1].head(SHOWN).to_string()}",
             f"Markers of {self.best!r} that it lacks: {', '.join(self.lacking[:SHOWN]) or 'none'}\n"

@@ -13,7 +13,7 @@ STRICTNESS = 0.5
 GROUP_PROBABILITY = 0.8  # that the types of a group must have together
 REASONS = (
     "matches its type",
-    "between types",
+    "lies between types",
     "lacks its type's markers",
     "has other types' markers",
     "has no markers",
@@ -37,7 +37,7 @@ class Thresholds(NamedTuple):
             or not 0 <= strictness <= 1
         ):
             raise ValueError(f"strictness must be a number from 0 to 1, not {strictness!r}.")
-        return cls(0.9 * strictness, 0.6 * strictness, 0.4 * strictness)
+        return cls(0.9 * strictness, 0.5 * strictness, 0.3 * strictness)
 
     def reasons(
         self,

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
 LISTED_MARKERS = 5  # of each type
+WARNING = "Warning: "  # starts those of the checks that call the labels into doubt
 
 
 def write_annotation(
@@ -69,7 +70,7 @@ def write_annotation(
         "overlap": checks.gene_overlap(model.references, expression.genes),
         "matrix": expression.source,
         "scale": expression.scale_names().index[0],
-        "checks": np.array(lines + [f"Warning: {line}" for line in doubts], object),
+        "checks": np.array(lines + [WARNING + line for line in doubts], object),
     }
 
 

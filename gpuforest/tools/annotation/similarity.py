@@ -17,7 +17,7 @@ from gpuforest.tools.annotation.state import indices, numbers
 
 RIVALS, GENES_A_RIVAL = 8, 12  # a type's own markers are its best against each of its nearest types
 FOREIGN_LEVEL = 0.15  # a marker is foreign to a type that has under this share of its top level
-FOREIGN_PENALTY = 0.22  # of similarity, for each standard deviation of foreign markers
+FOREIGN_PENALTY = 0.3  # of similarity, for each standard deviation of foreign markers
 SPREAD_FLOOR = 0.02
 PRIOR_CELLS = 3  # a type's spread is mixed with so many cells' worth of that of all types
 
