@@ -38,6 +38,7 @@ from .tools.annotation.curve import learning_curve as learning_curve
 from .tools.annotation.evaluation import evaluate as evaluate
 from .tools.annotation.model import CellTypeModel as CellTypeModel
 from .tools.annotation.training import train as train
+from .tools.annotation.validation import cross_validate as cross_validate
 from .tools.network.inference import infer_network as infer_network
 from .tools.panels.panels import marker_panels as marker_panels
 from .tools.prioritization.prioritization import prioritize_cell_types as prioritize_cell_types

@@ -8,6 +8,9 @@ from .forests import spread as spread
 from .page import report as report
 from .rankings import marker_panels as marker_panels
 from .rankings import responses as responses
+from .query import composition as composition
+from .query import embedding as embedding
+from .query import marker_expression as marker_expression
 from .results import confusion as confusion
 from .results import learning_curve as learning_curve
 from .results import scores as scores

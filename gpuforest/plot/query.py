@@ -1,4 +1,4 @@
-"""Figures of an annotated query: where its labels lie, which samples have them, and their markers."""
+"""Figures of an annotated query: its embedding, its samples, and the markers that it expresses."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -28,12 +28,14 @@ from .simulate import (
     query,
 )
 
+PARTS = "best", "label", "score", "similarity", "reason"
+
 
 def test_results_land_where_scanpy_users_look():
     adata = query()
     before = adata.X.copy()
     assert gpuforest.annotate(adata, model(), key_added="mine") is None
-    assert list(adata.obs) == ["type", "mine_best", "mine_label", "mine_score"]
+    assert list(adata.obs) == ["type", *(f"mine_{part}" for part in PARTS)]
     proba, info = adata.obsm["mine_proba"], adata.uns["mine"]
     np.testing.assert_allclose(proba.sum(axis=1), 1, rtol=1e-5)
     np.testing.assert_array_equal(proba.max(axis=1), adata.obs["mine_score"])
@@ -75,22 +77,25 @@ def test_backed_files_in_small_blocks_are_as_in_memory(form, tmp_path, monkeypat
 
 
 def test_unknown_types_and_empty_cells_are_unassigned():
-    strangers = annotated(experiment(20, ["stromal"], seed=2))
+    with pytest.warns(UserWarning, match="as a whole is unlike the reference"):
+        strangers = annotated(experiment(20, ["stromal"], seed=2))
     assert (strangers.obs["gpuforest_label"] == "unassigned").mean() > 0.9
     assert set(strangers.obs["gpuforest_best"]) <= set(KNOWN)
     empty = annotated(anndata.AnnData(np.zeros((2, len(GENES))), var=query().var))
     assert list(empty.obs["gpuforest_label"]) == ["unassigned"] * 2
+    assert list(empty.obs["gpuforest_reason"]) == ["has no markers"] * 2
 
 
 def test_a_cell_stops_where_the_evidence_stops():
     tree = {"T": ["CD4 T", "CD8 T"], "myeloid": ["DC", "mono", "misspelt"]}
     with pytest.warns(UserWarning, match=r"no reference has: \['misspelt'\]"):
         given_tree = gpuforest.train(experiment(), "type", hierarchy=tree, **QUICK)
-    both = experiment(20, ["CD4 T"], seed=2)
-    other = experiment(20, ["CD8 T"], seed=3).X.toarray()
-    both.X = np.where(np.isin(GENES, own_genes("CD8 T")), other, both.X.toarray())
-    gpuforest.annotate(both, given_tree)
-    assert (both.obs["gpuforest_label"] == "T").mean() > 0.8
+    neither = experiment(40, ["CD4 T"], seed=2)
+    other = experiment(40, ["CD8 T"], seed=3).X.toarray()
+    neither.X = np.where(np.isin(GENES, own_genes("CD4 T")), other, neither.X.toarray())
+    gpuforest.annotate(neither, given_tree, strictness=0.8)
+    assert (neither.obs["gpuforest_label"] == "T").mean() > 0.6
+    assert set(neither.obs["gpuforest_label"]) <= {"T", "CD4 T", "CD8 T"}
 
 
 def test_references_with_other_genes_and_types_vote_together():
@@ -114,8 +119,7 @@ def test_another_classifier_on_all_genes(bootstrap):
     assert custom.markers(None)["gene"].nunique() == len(GENES)
     result = gpuforest.annotate(query(), custom, copy=True)
     assert accuracy(result) > 0.95
-    votes = 30 * result.obsm["gpuforest_proba"]
-    np.testing.assert_allclose(votes, votes.round(), atol=1e-4)
+    assert list(custom.explain(query(), 0).genes)[-2:] == ["total", "forest"]
 
 
 def test_a_stack_is_seeded_and_saved_like_any_classifier(tmp_path):
@@ -138,6 +142,8 @@ def test_a_stack_is_seeded_and_saved_like_any_classifier(tmp_path):
         (lambda: gpuforest.annotate(query().X, model()), "must be an AnnData"),
         (lambda: annotated(query()[:0]), "has no cells"),
         (lambda: annotated(query(), n_markers=5), "does not take n_markers"),
+        (lambda: annotated(query(), strictness=2), "strictness must be a number from 0 to 1"),
+        (lambda: annotated(query(), strictnes=1), r"annotate\(\) got an unexpected keyword"),
         (lambda: annotated(query(), layer="counts"), "no layer 'counts'"),
         (lambda: annotated(query(), use_raw=True), "has no raw"),
         (lambda: annotated(anndata.AnnData(obs=query().obs)), "X is empty"),

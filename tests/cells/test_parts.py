@@ -2,17 +2,23 @@
 
 import numpy as np
 import pytest
-from gpuforest.tools.annotation.likeness import Likeness
-from gpuforest.tools.annotation.markers import NOISE_FLOOR, Profiles
+import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.stats import pearsonr
+from scipy.special import softmax
+from scipy.stats import multivariate_normal
 from sklearn.linear_model import LogisticRegression
 
 from gpuforest.data.choice import as_counts
-from gpuforest.tools.annotation import linear
+from gpuforest.tools.annotation import folds, members, profiles
+from gpuforest.tools.annotation.blend import Blend
+from gpuforest.tools.annotation.features import MarkerCounts, as_molecules, hellinger
 from gpuforest.tools.annotation.hierarchy import ROOT, Hierarchy
-from gpuforest.tools.annotation.learning import _largest_cap
+from gpuforest.tools.annotation.labelling import near_matches
+from gpuforest.tools.annotation.learning import largest_cap
+from gpuforest.tools.annotation.profiles import NOISE_FLOOR, Profiles, ProfileSums
+from gpuforest.tools.annotation.rejection import narrowest_groups
+from gpuforest.tools.annotation.simulation import simulate
 
 from .simulate import GENES, KNOWN, experiment, lineage_genes, model, own_genes
 
@@ -24,44 +30,140 @@ def log_values():
     return np.log1p(1e4 * counts / counts.sum(axis=1, keepdims=True))
 
 
-def test_marker_effects_from_blocks_equal_those_from_the_whole_matrix(monkeypatch):
+def test_effects_without_a_fold_equal_those_of_the_other_cells(monkeypatch):
     monkeypatch.setattr("gpuforest.budget.BLOCK_ENTRIES", 7_000)
-    reference = experiment()
+    reference, fold = experiment(), np.arange(200) % 4 - 1
     blocks = as_counts(reference, "reference").blocks(reference.var_names)
-    effects = Profiles.of(blocks, CODES, len(GENES)).effects([np.array([0, 1]), np.array([2, 3])])
-    own, others = log_values()[CODES == 1], log_values()[np.isin(CODES, [2, 3])]
+    effects = ProfileSums.of(blocks, CODES, fold, len(GENES)).profiles(without_fold=2).effects()
+    own, others = (log_values()[cells & (fold != 2)] for cells in (CODES == 1, CODES != 1))
     spread = np.sqrt(own.var(axis=0) + others.var(axis=0)) + NOISE_FLOOR
     np.testing.assert_allclose(effects[1], (own.mean(0) - others.mean(0)) / spread, atol=1e-4)
 
 
+def test_many_types_each_keep_their_best_markers(monkeypatch):
+    monkeypatch.setattr(profiles, "MOST_MARKERS", 300)
+    mean = np.random.default_rng(0).random((20, 2_000))
+    summaries = Profiles(mean, np.ones_like(mean), mean)
+    chosen = summaries.markers(100)
+    assert 280 <= len(chosen) <= 300
+    assert np.isin(np.argsort(-summaries.effects(), axis=1)[:, :15], chosen).all()
+
+
+@settings(max_examples=20, deadline=None, derandomize=True)
+@given(st.integers(0, 1000))
+def test_normalised_cells_get_their_counts_back(seed):
+    counts = experiment(2, seed=seed).X.toarray()
+    factors = np.random.default_rng(seed).lognormal(0, 3, (10, 1))
+    np.testing.assert_allclose(as_molecules(sp.csr_array(counts * factors)).toarray(), counts)
+
+
+def test_simulated_cells_are_like_their_type_at_many_depths():
+    counts = experiment().X.toarray()
+    real = np.array([counts[code == CODES].mean(axis=0) for code in range(5)])
+    new = list(simulate(counts, CODES, 300, np.random.default_rng(0)))
+    correlation = np.corrcoef([cells.mean(axis=0) for cells in new], real)[:5, 5:]
+    assert (np.diag(correlation) > 0.98).all()
+    assert list(correlation.argmax(axis=1)) == [0, 1, 2, 3, 4]
+    low, high = np.quantile(new[0].sum(axis=1) / real[0].sum(), [0.05, 0.95])
+    assert low < 0.35 and high > 1.2
+
+
+@pytest.mark.parametrize("n_genes", [100, 300], ids=["more cells", "more genes"])
+def test_the_discriminant_is_bayes_rule_for_one_shrunken_covariance(n_genes):
+    values = hellinger(experiment().X.toarray())[:, -n_genes:]
+    means = np.array([values[code == CODES].mean(axis=0) for code in range(5)])
+    pooled, shrinkage = np.cov((values - means[CODES]).T, bias=True), n_genes / (n_genes + 200)
+    diagonal = np.diag(shrinkage * np.diag(pooled) + members.VARIANCE_FLOOR)
+    normal = multivariate_normal(cov=(1 - shrinkage) * pooled + diagonal)
+    logs = np.transpose([normal.logpdf(values - mean) for mean in means])
+    found = members.fit_discriminant(values, CODES).predict_proba(values, None)
+    np.testing.assert_allclose(found, softmax(logs / members.TEMPERATURE, axis=1), atol=1e-4)
+
+
 @pytest.mark.parametrize("n_types", [2, 5])
-def test_the_linear_voter_is_scikit_learns_model(n_types):
+def test_the_logistic_member_is_scikit_learns_model(n_types):
     values, codes = log_values()[: 40 * n_types], CODES[: 40 * n_types]
-    scores = (values - values.mean(axis=0)) / (values.std(axis=0) + linear.SPREAD_FLOOR)
-    plain = LogisticRegression(C=linear.C).fit(scores, codes)
-    voter = linear.LinearVoter.fit(values, codes)
-    np.testing.assert_allclose(voter.predict_proba(values), plain.predict_proba(scores), atol=0.01)
+    scores = (values - values.mean(axis=0)) / (values.std(axis=0) + members.SPREAD_FLOOR)
+    weight = np.full(len(codes), members.INVERSE_PENALTY / len(GENES))  # as C does
+    plain = LogisticRegression().fit(scores, codes, sample_weight=weight)
+    member = members.fit_logistic(values, codes)
+    found = member.predict_proba(values, None)
+    np.testing.assert_allclose(found, plain.predict_proba(scores), atol=0.02)
 
     values[:, :50], scores[:, :50] = np.nan, scores[codes == 1, :50].mean(axis=0)
-    guessed = voter.predict_proba(values, np.eye(n_types)[np.ones_like(codes)])
-    np.testing.assert_allclose(guessed, plain.predict_proba(scores), atol=0.01)
+    guessed = member.predict_proba(values, np.eye(n_types)[np.ones_like(codes)])
+    np.testing.assert_allclose(guessed, plain.predict_proba(scores), atol=0.05)
 
 
-def test_likeness_is_a_centred_correlation_over_the_known_genes():
-    values = log_values()
-    centroids = np.array([values[code == CODES].mean(axis=0) for code in range(5)])
-    likeness, _ = Likeness.fit(centroids, np.bincount(CODES), values, CODES)
-    values[:, :20] = np.nan
-    centre = centroids.mean(axis=0)
-    r = pearsonr((values[0] - centre)[20:], (centroids[3] - centre)[20:]).statistic
-    z = likeness.z_scores(values[:1], np.array([3]))
-    assert z * likeness.spread[3] + likeness.typical[3] == pytest.approx(r, abs=1e-5)
+def test_the_blend_calibrates_a_timid_member_and_ignores_a_useless_one():
+    rng = np.random.default_rng(0)
+    odds = rng.normal(0, 2, (5_000, 4))
+    truth = softmax(odds, axis=1)
+    codes = (truth.cumsum(axis=1) > rng.random((5_000, 1))).argmax(axis=1)
+    held_out = softmax([rng.normal(0, 2, odds.shape), odds / 2], axis=2)
+    blend = Blend.fit(["forest", "logistic"], held_out, codes, np.bincount(codes))
+    assert abs(held_out[1] - truth).mean() > 0.07
+    assert abs(blend.predict_proba(held_out) - truth).mean() < 0.035
+
+
+@pytest.mark.parametrize("share", [0.3, 1, 5])
+def test_similarity_holds_at_any_depth(share):
+    (reference,) = model().references
+    columns = [GENES.index(gene) for gene in reference.marker_names]
+    rates = experiment(100, ["DC"], seed=3).X.toarray().mean(axis=0)
+    counts = np.random.default_rng(0).poisson(share * rates, (200, len(rates)))
+    cells = MarkerCounts(counts[:, columns], counts.sum(axis=1), np.ones(len(columns), bool))
+    medians = [
+        np.median(reference.evidence.similarity(cells, np.full(200, k))[0]) for k in range(5)
+    ]
+    assert medians.pop(KNOWN.index("DC")) > 0.6
+    assert max(medians) < 0.25
+
+
+def test_a_cell_stops_at_the_smallest_group_that_is_probable():
+    tree = Hierarchy.given({"lymphoid": ["B", {"T": ["CD4 T", "CD8 T"]}]}, KNOWN)
+    proba = np.array([[0.1, 0.5, 0.4, 0, 0], [0.3, 0.4, 0.3, 0, 0], [0, 0.4, 0.3, 0.3, 0]])
+    assert list(narrowest_groups(tree, proba, KNOWN)) == ["T", "lymphoid", ROOT]
+
+
+@settings(max_examples=100, deadline=None, derandomize=True)
+@given(st.lists(st.integers(2, 12), min_size=2, max_size=6), st.integers(2, 6), st.integers(0, 99))
+def test_folds_keep_batches_whole_and_leave_every_type_two_cells(sizes, n_batches, seed):
+    rng = np.random.default_rng(seed)
+    codes = np.repeat(np.arange(len(sizes)), sizes)
+    batches = np.r_[0, 1, rng.integers(n_batches, size=len(codes) - 2)]
+    by_batch, confined = folds.by_batch(codes, batches, 3, rng)
+    whole = ~np.isin(codes, confined)
+    assert all(len(set(by_batch[whole & (batches == b)])) <= 1 for b in range(n_batches))
+    for fold in by_batch, folds.by_cell(codes, 3, rng):
+        for number in range(3):
+            assert np.bincount(codes[fold != number], minlength=len(sizes)).min() >= 2
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_near"),
+    [
+        ("CD14+ Monocyte", "CD14+ Monocytes", True),
+        ("B cells", "B", True),
+        ("NK_cell", "nk", True),
+        ("CD14 Mono", "Monocytes (CD14+)", True),
+        ("T-cells", "T cell", True),
+        ("CD4 T", "CD8 T", False),
+        ("CD16+ NK", "CD16- NK", False),
+        ("CD1", "CD14", False),
+        ("DC", "pDC", False),
+        ("T", "CD4 T", False),
+    ],
+)
+def test_names_that_nearly_match(first, second, is_near):
+    assert bool(near_matches([[first, "beta"], [second, "beta"]])) == is_near
+    assert not near_matches([[first, second], [second]])
 
 
 @settings(max_examples=50, deadline=None, derandomize=True)
 @given(st.lists(st.integers(1, 500), min_size=1, max_size=8), st.integers(200, 2_000))
 def test_the_sample_is_the_largest_within_its_budget(sizes, budget):
-    taken = np.minimum(sizes, _largest_cap(np.array(sizes), budget)).sum()
+    taken = np.minimum(sizes, largest_cap(np.array(sizes), budget)).sum()
     totals = [np.minimum(sizes, cap).sum() for cap in range(501)]
     assert taken == max(total for total in totals if total <= budget)
 
@@ -113,6 +215,7 @@ def test_hierarchies_that_are_not_trees(tree, message):
 
 def test_markers_are_the_simulated_genes_with_their_direction():
     table = model().markers(5)
+    assert set(table["direction"]) == {"up"}
     assert table.groupby("type").size().to_dict() == dict.fromkeys(KNOWN, 5)
     everything = model().markers(None).set_index(["type", "gene"])["direction"]
     for name in ("CD4 T", "DC"):

@@ -8,6 +8,7 @@ import pytest
 
 import gpuforest as gf
 from gpuforest.model.archive import HEADER, VERSION, Serializable
+from gpuforest.tools.annotation.format_1 import RETIRED_TAGS
 from tests.models.outputs import FOLDER, outputs
 
 RECORDS = sorted(FOLDER.glob("v*/*.npz"))
@@ -32,6 +33,8 @@ def test_an_archived_model_predicts_as_it_did(path):
     with np.load(path) as file:
         record = dict(file)
     found = outputs(gf.load(path.with_suffix(".gpf")), record)
+    if path.parent.name == "v1" and "label" in record:  # rejection is today's: see the next test
+        del record["label"]
     for name in record.keys() - INPUTS:
         expected = record[name]
         assert found[name].shape == expected.shape, name
@@ -41,6 +44,24 @@ def test_an_archived_model_predicts_as_it_did(path):
             np.testing.assert_allclose(found[name], expected, 0, tolerance, err_msg=name)
         else:
             np.testing.assert_array_equal(found[name], expected, err_msg=name)
+
+
+@pytest.mark.parametrize("name", ["cells-hierarchy", "cells-two-references", "cells-forest-alone"])
+def test_a_cell_type_model_of_format_1_does_all_that_a_new_one_does(name, tmp_path):
+    from tests.cells.simulate import KNOWN, experiment, lineage_genes, own_genes
+
+    gf.load(FOLDER / f"v1/{name}.gpf").save(tmp_path / "again.gpf")
+    model = gf.load(tmp_path / "again.gpf")
+    with np.load(FOLDER / f"v1/{name}.npz") as record:
+        np.testing.assert_allclose(outputs(model, record)["proba"], record["proba"], atol=1e-5)
+    cells = gf.annotate(experiment(20, [*KNOWN, "stromal"], seed=1), model, copy=True)
+    categories = gf.evaluate(cells, "type").categories
+    assert categories["correct"] >= 80
+    assert categories["correctly unassigned"] >= 15
+    assert model.markers(1).set_index("type").loc["DC", "gene"] in own_genes("DC") + lineage_genes(
+        "DC"
+    )
+    assert model.explain(cells, 0).best == "B"
 
 
 def test_every_version_has_models_and_every_model_a_record():
@@ -54,7 +75,7 @@ def test_every_class_that_can_be_saved_is_archived():
     kinds = Serializable._kinds
     bases = {base.__name__ for kind in kinds.values() for base in kind.__mro__[1:]}
     archived = set().union(*map(kinds_in, FOLDER.glob(f"v{VERSION}/*.gpf")))
-    assert public | (kinds.keys() - bases) <= archived
+    assert public | (kinds.keys() - bases - {"Retired", *RETIRED_TAGS}) <= archived
 
 
 def test_a_classifier_of_format_1_drops_what_follows_from_its_leaves():

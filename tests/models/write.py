@@ -75,6 +75,7 @@ def cell_type_models():
     yield "cells-two-references", gf.train(references, "type", **options), inputs
     alone = gf.train(experiment(), "type", hierarchy=False, linear=False, **options)
     yield "cells-forest-alone", alone, inputs
+    yield "cells-from-format-1", gf.load(FOLDER / "v1/cells-two-references.gpf"), inputs
 
 
 def main():

@@ -21,10 +21,10 @@ PULL = 0.03  # towards the usual weights. A reference is easier than its queries
 
 
 @dataclass(frozen=True)
-class Blend(Serializable):
+class Blend(Serializable, tag="Blend"):
     """The softmax of a weighted sum of the members' log probabilities, plus an offset by type.
 
-    Models of format 1 have the `pooling` "mean" in place of "log": a weighted mean of probabilities.
+    That is the `pooling` "log". Models of format 1 have "mean": a mean of the probabilities.
     """
 
     pooling: str

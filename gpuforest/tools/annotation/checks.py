@@ -77,7 +77,7 @@ def unlike_reference(committee: Committee, query: GeneMatrix, prediction: Predic
 
 
 def doubts(committee: Committee, prediction: Prediction) -> list[str]:
-    """Warnings of likeliest types whose cells were mostly rejected, and of near matches in names."""
+    """Warnings of types whose cells were mostly rejected, and of names that nearly match."""
     table = np.zeros((len(committee.classes), len(REASONS)), np.intp)
     np.add.at(table, (prediction.proba.argmax(axis=1), prediction.reason), 1)
     n_cells = table.sum(axis=1)
@@ -87,8 +87,9 @@ def doubts(committee: Committee, prediction: Prediction) -> list[str]:
     doubted = doubted[np.argsort(-n_rejected[doubted], kind="stable")]
     lines = [
         f"Of the {n_cells[code]:,} cells whose likeliest type is {committee.classes[code]!r}, "
-        f"{n_rejected[code] / n_cells[code]:.0%} did not get that label, mostly for the reason "
-        f'"{REASONS[table[code].argmax()]}". They may be of a type or state that the reference lacks.'
+        f"{n_rejected[code] / n_cells[code]:.0%} did not get that label, most often because the "
+        f"cell {REASONS[table[code].argmax()]}. They may be of a type or in a state that the "
+        "reference lacks."
         for code in doubted[:MOST_NAMED]
     ]
     if len(more := committee.classes[doubted[MOST_NAMED:]]):

@@ -37,7 +37,8 @@ def smooth_labels(adata: "AnnData", by: str, *, key: str = "gpuforest") -> None:
     --------
     >>> import gpuforest, scanpy
     >>> cells = scanpy.datasets.pbmc68k_reduced()
-    >>> query = gpuforest.annotate(cells[1::2], reference=cells[::2], labels="bulk_labels", copy=True)
+    >>> query = cells[1::2].copy()
+    >>> gpuforest.annotate(query, reference=cells[::2], labels="bulk_labels")
     >>> gpuforest.smooth_labels(query, "louvain")
     >>> query.obs["gpuforest_majority"].iloc[0]
     'Dendritic'

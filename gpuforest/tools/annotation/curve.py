@@ -1,6 +1,7 @@
 """How accuracy grows with the size of the reference."""
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
@@ -160,7 +161,9 @@ def learning_curve(
             training = cells(pool[: steps[-1]])
             for size in steps:
                 subset = training[usable[pool[:size]].astype(str)]
-                annotate(test, reference=subset, labels="type", strictness=0, **options)
+                with warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", "The query as a whole")  # of small subsets
+                    annotate(test, reference=subset, labels="type", **options)
                 result = evaluate(test, "type")
                 points.append((size, repeat, result.accuracy, result.macro_f1))
                 bar.update()

@@ -12,7 +12,7 @@ from gpuforest.tools.annotation.members import LinearMember
 
 
 @dataclass(frozen=True)
-class MarkerEnsemble(Serializable):
+class MarkerEnsemble(Serializable, tag="MarkerEnsemble"):
     """A forest and any number of linear models, with the features that they all take."""
 
     features: Features

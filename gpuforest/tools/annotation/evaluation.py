@@ -98,7 +98,8 @@ def evaluate(
     --------
     >>> import gpuforest, scanpy
     >>> cells = scanpy.datasets.pbmc68k_reduced()
-    >>> query = gpuforest.annotate(cells[1::2], reference=cells[::2], labels="bulk_labels", copy=True)
+    >>> query = cells[1::2].copy()
+    >>> gpuforest.annotate(query, reference=cells[::2], labels="bulk_labels")
     >>> gpuforest.evaluate(query, "bulk_labels").accuracy > 0.7
     True
     """

@@ -41,7 +41,7 @@ class MarkerCounts(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Features(Serializable):
+class Features(Serializable, tag="Features"):
     """The square root of each marker's share of the markers' counts: the Hellinger transform.
 
     Unlike a logarithm it gives a cell with a fifth of the molecules much the same values. Models of

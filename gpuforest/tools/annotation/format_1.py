@@ -4,7 +4,7 @@ Their classifiers, and so their probabilities, stay as they were. Their rules fo
 did not hold across studies, and give way to marker evidence that is worked out from their means.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +18,9 @@ from gpuforest.tools.annotation.profiles import Profiles
 from gpuforest.tools.annotation.similarity import MarkerEvidence
 from gpuforest.tools.annotation.state import numbers
 
-USUAL_OWN = 0.8  # what real cells show of their type's markers, since none are there to measure
+DEPTH = (
+    10_000.0  # was not kept. It bears only on foreign markers, which then do not count
+)
 
 
 class Retired(Serializable):
@@ -29,20 +31,12 @@ class Retired(Serializable):
         return state
 
 
-class Ensemble(Retired):
-    pass
-
-
-class LinearVoter(Retired):
-    pass
-
-
-class Likeness(Retired):
-    pass
+RETIRED_TAGS = "Ensemble", "Likeness", "LinearVoter"
+Serializable._kinds |= dict.fromkeys(RETIRED_TAGS, Retired)
 
 
 @dataclass(frozen=True)
-class CentroidCorrelation(Serializable):
+class CentroidCorrelation(Serializable, tag="CentroidCorrelation"):
     """How format 1 weighs several references: by a cell's correlation with its type's mean."""
 
     typical: np.ndarray  # (types,) the median correlation
@@ -98,5 +92,4 @@ def _evidence(means: np.ndarray, abundance: np.ndarray) -> MarkerEvidence:
     """Each gene's `abundance` is shared out among the types as their mean logarithms suggest."""
     levels = np.expm1(np.minimum(means, 10), dtype=np.float64)
     shares = abundance * levels / np.maximum(levels.mean(axis=0), 1e-12)
-    evidence = MarkerEvidence.of(Profiles(means, np.minimum(2 * means, 1), shares))
-    return replace(evidence, usual_own=np.full(len(means), USUAL_OWN))
+    return MarkerEvidence.of(Profiles(means, np.minimum(2 * means, 1), shares), DEPTH)

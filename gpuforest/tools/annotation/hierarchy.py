@@ -18,7 +18,7 @@ NAMED_TYPES = 4
 
 
 @dataclass(frozen=True)
-class Hierarchy(Serializable):
+class Hierarchy(Serializable, tag="Hierarchy"):
     """`children` maps each group, parents first, to two or more groups or types."""
 
     children: dict[str, list[str]]

@@ -195,14 +195,15 @@ def _folds_for_blend(fold: np.ndarray) -> int:
 def _calibrated_evidence(
     sample: Sample, markers: Markers, by_fold: list[Markers]
 ) -> MarkerEvidence:
-    """Each cell is measured against profiles that it is no part of, unless it is never held out."""
-    found = Evidence(*np.empty((2, len(sample.codes))))
-    for number, own in [(folds.NEVER, markers), *enumerate(by_fold)]:
+    """What is usual for a type is measured on cells that are no part of its profile."""
+    found, depth = np.empty((2, len(sample.codes))), max(float(np.median(sample.depth)), 1.0)
+    for number, own in enumerate(by_fold):
         inside = sample.folds == number
-        evidence = MarkerEvidence.of(own.profiles)
-        measured = evidence.evidence(sample.cells(inside, own), sample.codes[inside])
-        found.own[inside], found.foreign[inside] = measured
-    return MarkerEvidence.of(markers.profiles).calibrated(found, sample.codes)
+        evidence = MarkerEvidence.of(own.profiles, depth)
+        found[:, inside] = evidence.evidence(sample.cells(inside, own), sample.codes[inside])
+    held_out = sample.folds != folds.NEVER
+    evidence = MarkerEvidence.of(markers.profiles, depth)
+    return evidence.calibrated(Evidence(*found[:, held_out]), sample.codes[held_out])
 
 
 def _hierarchy(choice: bool | Mapping[str, Any], types: list[str], means: np.ndarray) -> Hierarchy:

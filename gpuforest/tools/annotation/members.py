@@ -47,7 +47,7 @@ def on_hardware(forest: Any, hardware: dict[str, Any]) -> Any:
 
 
 @dataclass(frozen=True)
-class LinearMember(Serializable):
+class LinearMember(Serializable, tag="LinearMember"):
     """The softmax of `values @ weights + intercepts`."""
 
     name: str

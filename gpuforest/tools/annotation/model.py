@@ -32,7 +32,7 @@ LARGEST_FOLD_CHANGE = 4  # in log2. A marker's rank gains nothing from more
 
 
 @dataclass(frozen=True, repr=False)
-class CellTypeModel(Serializable):
+class CellTypeModel(Serializable, tag="CellTypeModel"):
     """What `gpuforest.train` returns and `gpuforest.annotate` applies.
 
     It holds trees, linear models and the means of the types, and no cell of the reference. Keep it
@@ -88,7 +88,7 @@ class CellTypeModel(Serializable):
         return {group: sorted(members[group]) for group in sorted(members)}
 
     def markers(self, n_genes: int | None = 10) -> pd.DataFrame:
-        """The genes that mark each type: first those that are up in it, and then those that are down.
+        """The genes that mark each type: first those that are up in it, then those that are down.
 
         Parameters
         ----------

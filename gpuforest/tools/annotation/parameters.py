@@ -25,8 +25,8 @@ documented = shared_parameters(
     classifier="A gpuforest classifier to use in place of the random forest of 100 trees.",
     linear="Whether to blend the forest with a linear discriminant and a logistic regression.",
     n_markers="The number of marker genes that each type chooses, or None to use all genes.",
-    hierarchy="""True learns a tree of the types, and False does without groups. Or give a tree, as a
-        mapping from groups to members: `{"lymphoid": ["B", {"T": ["CD4 T", "CD8 T"]}]}`.""",
+    hierarchy="""True learns a tree of the types, and False does without groups. Or give a tree, as
+        a mapping from groups to members: `{"lymphoid": ["B", {"T": ["CD4 T", "CD8 T"]}]}`.""",
     strictness="""From 0 to 1. A higher value catches more cells of types that the reference lacks,
         and takes their label from more cells that were right. At 0 every cell keeps its type.""",
 )

@@ -19,7 +19,7 @@ from gpuforest.tools.annotation.state import names, numbers, positions, texts
 
 
 @dataclass(frozen=True)
-class ReferenceModel(Serializable):
+class ReferenceModel(Serializable, tag="ReferenceModel"):
     """The blended ensemble picks a cell's type, and the marker evidence says how like it it is."""
 
     types: list[str]

@@ -30,14 +30,14 @@ class Thresholds(NamedTuple):
 
     @classmethod
     def at(cls, strictness: float) -> Self:
-        """All are in proportion to the strictness, so that 0 rejects only empty cells."""
+        """They rise in proportion to the strictness, so that 0 rejects only empty cells."""
         if (
             isinstance(strictness, bool)
             or not isinstance(strictness, Real)
             or not 0 <= strictness <= 1
         ):
             raise ValueError(f"strictness must be a number from 0 to 1, not {strictness!r}.")
-        return cls(0.9 * strictness, 0.5 * strictness, 0.3 * strictness)
+        return cls(min(1.1 * strictness, 0.95), 0.5 * strictness, 0.3 * strictness)
 
     def reasons(
         self,

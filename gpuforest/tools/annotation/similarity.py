@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from gpuforest.model.archive import Serializable, State
+from gpuforest.model.archive import Serializable, State, require
 from gpuforest.tools.annotation.features import MarkerCounts
 from gpuforest.tools.annotation.profiles import Profiles
 from gpuforest.tools.annotation.state import indices, numbers
@@ -19,6 +19,7 @@ RIVALS, GENES_A_RIVAL = 8, 12  # a type's own markers are its best against each 
 FOREIGN_LEVEL = 0.15  # a marker is foreign to a type that has under this share of its top level
 FOREIGN_PENALTY = 0.3  # of similarity, for each standard deviation of foreign markers
 SPREAD_FLOOR = 0.02
+USUAL_OWN = 0.7  # assumed of a type that has no held-out cells, whose foreign markers do not count
 PRIOR_CELLS = 3  # a type's spread is mixed with so many cells' worth of that of all types
 
 
@@ -30,19 +31,20 @@ class Evidence(NamedTuple):
 
 
 @dataclass(frozen=True)
-class MarkerEvidence(Serializable):
+class MarkerEvidence(Serializable, tag="MarkerEvidence"):
     """What each type's cells should show, and how far held-out cells of it did."""
 
     shares: np.ndarray  # (types, markers) each one's mean share of a cell's counts
     own_genes: np.ndarray  # (types, pairs) markers that set the type apart from a rival
     rivals: np.ndarray  # (types, pairs) that rival
+    depth: float  # the molecules of the reference's median cell
     usual_own: np.ndarray  # (types,) the median of `Evidence.own`
     usual_foreign: np.ndarray  # (types,) the median of `Evidence.foreign`
     foreign_spread: np.ndarray  # (types,) its standard deviation
 
     @classmethod
-    def of(cls, profiles: Profiles) -> Self:
-        """From profiles on the markers. Until it is calibrated, foreign markers do not count."""
+    def of(cls, profiles: Profiles, depth: float) -> Self:
+        """From profiles on the markers. It is not yet calibrated."""
         n_types = len(profiles.share)
         roots = np.sqrt(_proportions(profiles.share))
         closeness = roots @ roots.T
@@ -56,18 +58,23 @@ class MarkerEvidence(Serializable):
             profiles.share.astype(np.float32),
             genes.reshape(n_types, -1),
             np.repeat(nearest, genes.shape[2], axis=1),
-            usual_own=np.ones(n_types),
+            depth,
+            usual_own=np.full(n_types, USUAL_OWN),
             usual_foreign=np.ones(n_types),
             foreign_spread=np.full(n_types, 1e6),
         )
 
     def calibrated(self, evidence: Evidence, codes: np.ndarray) -> Self:
-        """With what is usual taken from the `evidence` of cells of every type, against their own."""
-        members = [codes == code for code in range(len(self.shares))]
-        own, foreign = (np.array([np.median(of[cells]) for cells in members]) for of in evidence)
+        """With what is usual taken from the `evidence` of cells against their own types."""
+        own, foreign, spread = map(
+            np.copy, (self.usual_own, self.usual_foreign, self.foreign_spread)
+        )
+        for code in np.unique(codes):
+            own[code], foreign[code] = (np.median(values[codes == code]) for values in evidence)
         squares = (evidence.foreign - foreign[codes]) ** 2
-        pooled = np.bincount(codes, squares) + PRIOR_CELLS * squares.mean()
-        spread = np.sqrt(pooled / (np.bincount(codes) + PRIOR_CELLS)) + SPREAD_FLOOR
+        for code in np.unique(codes):
+            total = squares[codes == code].sum() + PRIOR_CELLS * squares.mean()
+            spread[code] = np.sqrt(total / (np.sum(codes == code) + PRIOR_CELLS)) + SPREAD_FLOOR
         return replace(
             self, usual_own=np.maximum(own, 0.05), usual_foreign=foreign, foreign_spread=spread
         )
@@ -91,7 +98,10 @@ class MarkerEvidence(Serializable):
             some = cells.take(rows)
             shown, expected = (terms.sum(axis=1) for terms in self.own_terms(some, code))
             own[rows] = np.where(expected > 1e-9, shown / np.maximum(expected, 1e-9), 1)
-            roots = np.sqrt(some.counts, dtype=np.float64)
+            # A deeper cell has stray molecules of more genes. Scaled down to the reference's depth
+            # they fall below 1, where this stand-in for the square root does not magnify them.
+            scaled = some.counts * (self.depth / np.maximum(some.depth, self.depth))[:, None]
+            roots = scaled / np.sqrt(scaled + 1)
             foreign[rows] = roots @ is_foreign[code] / np.maximum(roots.sum(axis=1), 1e-9)
         return Evidence(own, foreign)
 
@@ -103,9 +113,9 @@ class MarkerEvidence(Serializable):
     def own_terms(self, cells: MarkerCounts, code: int) -> tuple[np.ndarray, np.ndarray]:
         """How far each of a type's `own_genes` is above its rival's level, and should be.
 
-        A count x is scored as x / (x + m + 1), where m is the type's mean count at the cell's depth,
-        so that no one gene can make up for the others. If m is 3 and the rival's mean is 0, a cell
-        of the type should score about 3 / 8, one with x = 0 scores 0, and one with x = 4 scores 1 / 2.
+        A count x scores x / (x + m + 1), where m is the type's mean count at the cell's depth, so
+        that no one gene can make up for the others. If m is 3, a cell of the type should score
+        about 3 / 8. A cell with x = 0 scores 0, one with x = 4 scores 1 / 2, and none reaches 1.
         """
         genes = self.own_genes[code]
         own = self.shares[code, genes].astype(np.float64)
@@ -127,6 +137,7 @@ class MarkerEvidence(Serializable):
         numbers(self.shares, n_types, n_markers, least=0)
         indices(self.own_genes, n_types, n_pairs, below=n_markers)
         indices(self.rivals, n_types, n_pairs, below=n_types)
+        require(isinstance(self.depth, float) and 1 <= self.depth < 1e12, "a depth is out of range")
         numbers(self.usual_own, n_types, least=1e-3)
         numbers(self.usual_foreign, n_types)
         numbers(self.foreign_spread, n_types, least=1e-3)
