@@ -257,7 +257,6 @@ class Job:
             markers = gpuforest.cluster_unassigned(adata, key=self.key, random_state=seed)
             write_table(markers, self.cluster_markers)
             extras.append("cluster")
-        extras += ["similarity", "reason"]
         write_annotation(adata, self.key, self.output, self.query, extras)
         if self.report is not None:
             gpuforest.plot.report(

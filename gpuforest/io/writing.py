@@ -35,6 +35,7 @@ def write_annotation(
     import h5py
 
     columns = [f"{key}_{part}" for part in ("best", "label", "score", *extras)]
+    columns += [f"{key}_similarity", f"{key}_reason"]
     if separator_for(path):
         write_table(adata.obs[columns].rename_axis("cell").reset_index(), path)
         return

@@ -123,7 +123,11 @@ def test_similarity_holds_at_any_depth(share):
 def test_a_cell_stops_at_the_smallest_group_that_is_probable():
     tree = Hierarchy.given({"lymphoid": ["B", {"T": ["CD4 T", "CD8 T"]}]}, KNOWN)
     proba = np.array([[0.1, 0.5, 0.4, 0, 0], [0.3, 0.4, 0.3, 0, 0], [0, 0.4, 0.3, 0.3, 0]])
-    assert list(narrowest_groups(tree, proba, KNOWN)) == ["T", "lymphoid", ROOT]
+    assert list(narrowest_groups(tree, KNOWN, proba, np.array([1, 1, 1]))) == [
+        "T",
+        "lymphoid",
+        ROOT,
+    ]
 
 
 @settings(max_examples=100, deadline=None, derandomize=True)

@@ -16,7 +16,7 @@ def with_strangers():
 
 
 def test_obs_says_why_a_cell_stopped():
-    cells = experiment(25, ["DC", "DC", "DC"], seed=4)
+    cells = experiment(75, ["DC"], seed=4)
     counts, genes = cells.X.toarray(), np.array(GENES)
     counts[25:50, :200] = np.random.default_rng(0).poisson(0.65, (25, 200))
     counts[25:50, 60:90] += np.arange(30) % 3 == 0  # a trace of the lineage
@@ -47,7 +47,7 @@ def test_labels_hold_at_a_fifth_of_the_depth():
 
 
 def test_the_checks_warn_of_a_type_whose_cells_were_mostly_rejected():
-    cells = experiment(150, ["B", "B", "stromal"], seed=4)
+    cells = anndata.concat([experiment(300, ["B"], seed=4), experiment(150, ["stromal"], seed=5)])
     (warning, *_) = (line for line in annotated(cells).uns["gpuforest"]["checks"] if "Warn" in line)
     assert "did not get that label" in warning
     assert not any("Warning" in line for line in annotated(query()).uns["gpuforest"]["checks"])

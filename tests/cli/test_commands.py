@@ -40,7 +40,7 @@ def run(line, status=0):
 
 def assert_expected_table(path, **options):
     table, wanted = pd.read_csv(path, **options), expected().obs
-    assert list(table) == ["cell", "gpuforest_best", "gpuforest_label", "gpuforest_score"]
+    assert list(table) == ["cell", *expected().obs.columns.drop("type")]
     assert list(table["cell"]) == list(wanted.index)
     assert list(table["gpuforest_label"]) == list(wanted["gpuforest_label"])
     assert list(table["gpuforest_score"]) == pytest.approx(
@@ -63,7 +63,7 @@ def test_annotate_with_every_result(folder):
     assert_same_result(result)
     assert list(result.obs["gpuforest_majority"]) == list(result.obs["type"])
     assert "Accuracy 1.000" in output
-    assert (folder / "out.html").read_text().count("<img") == 4
+    assert (folder / "out.html").read_text().count(".h5ad</code>") == 2
     assert list(pd.read_csv("clusters.csv"))[:2] == ["cluster", "gene"]
 
 

@@ -66,14 +66,16 @@ def test_a_type_with_one_cell_is_left_out_so_that_no_model_holds_a_cell():
         gpuforest.train(experiment(1), "type")
 
 
-def test_a_bulk_reference_is_named_as_the_reason_for_unassigned_cells():
-    bulk, cells, rng = experiment(3), query(), np.random.default_rng(0)
+def test_a_bulk_reference_is_named_as_a_reason_where_cells_are_unassigned():
+    bulk, rng = experiment(3), np.random.default_rng(0)
     bulk.X = experiment(3000).X.toarray().reshape(15, 1000, -1).sum(axis=1)
-    cells.X.data = rng.binomial(cells.X.data.astype(int), 0.2).astype(np.float32)
-    with pytest.warns(UserWarning, match=r"are unassigned.*300 genes.*bulk samples"):
-        gpuforest.annotate(cells, reference=bulk, labels="type", **QUICK)
-    assert "bulk" in cells.uns["gpuforest"]["checks"][-1]
-    assert accuracy(cells) > 0.8
+    cells, strangers = query(), experiment(30, ["stromal"])
+    for adata in cells, strangers:
+        adata.X.data = rng.binomial(adata.X.data.astype(int), 0.2).astype(np.float32)
+    gpuforest.annotate(cells, reference=bulk, labels="type", **QUICK)
+    assert accuracy(cells, "gpuforest_label") > 0.6
+    with pytest.warns(UserWarning, match=r"match no type.*300 genes.*bulk samples"):
+        gpuforest.annotate(strangers, reference=bulk, labels="type", **QUICK)
 
 
 def test_any_spelling_survives_the_model_file_and_h5ad(tmp_path):

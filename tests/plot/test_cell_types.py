@@ -62,17 +62,61 @@ def test_the_report_stands_alone_and_labels_stay_text(tmp_path):
     reference.obs["type"], adata.obs["type"] = np.repeat(spellings, 40), np.repeat(spellings, 12)
     trained = gpuforest.train(reference, "type", **QUICK)
     gpuforest.annotate(adata, trained)
-    plot.report(adata, tmp_path / "report.html", model=trained, labels="type", curve=CURVE)
+    adata.obs["sample"], adata.obsm["X_umap"] = adata.obs["type"], adata.X[:, :2].toarray()
+    plot.report(
+        adata,
+        tmp_path / "report.html",
+        model=trained,
+        labels="type",
+        curve=CURVE,
+        files={"Query": "/private/<b>.h5ad"},
+    )
     page = (tmp_path / "report.html").read_text()
     assert "<script" not in page
     assert "&lt;script&gt;alert(1)" in page
     assert "{{ 7 * 7 }}" in page
     assert "The scale is counts" in page
-    assert re.findall(r'(?:src|href)="(.{5})', page) == ["data:"] * 6
+    assert "&lt;b&gt;.h5ad" in page and "private" not in page
+    assert "Composition by sample" in page and "on their embedding" in page
+    assert set(re.findall(r'(?:src|href)="(.{5})', page)) == {"data:"}
     assert not pyplot.get_fignums()
 
 
 def test_a_report_leaves_out_what_does_not_apply(tmp_path):
     plot.report(expected(), tmp_path / "report.html")
     headings = re.findall("<h2>(.*)</h2>", (tmp_path / "report.html").read_text())
-    assert headings == ["Cells per label", "Checks on the input", "Scores by type"]
+    assert "Checks on the input" in headings
+    assert not {"Composition by sample", "Hierarchy", "Against the true labels"} & set(headings)
+
+
+def test_the_embedding_gives_each_label_one_colour():
+    adata = expected().copy()
+    adata.obsm["UMAP"] = np.c_[np.arange(60), np.zeros(60)]
+    (points,) = plot.embedding(adata).collections
+    labels = adata.obs["gpuforest_label"].to_numpy()[points.get_offsets()[:, 0].astype(int)]
+    pairs = set(zip(labels, map(tuple, points.get_facecolors()), strict=True))
+    assert len(pairs) == len({colour for _, colour in pairs}) == len(set(labels))
+    with pytest.raises(ValueError, match="no embedding X_tsne"):
+        plot.embedding(adata, basis="X_tsne")
+
+
+def test_the_composition_has_each_samples_shares():
+    adata = expected().copy()
+    adata.obs["donor"] = np.repeat(["first", "second"], [18, 42])
+    ax = plot.composition(adata, "donor")
+    assert texts(ax.get_yticklabels()) == ["first (18)", "second (42)"]
+    drawn = sorted(bar.get_width() for bar in ax.patches if bar.get_y() < 0 and bar.get_width())
+    shares = adata.obs["gpuforest_label"][:18].astype(str).value_counts(normalize=True)
+    assert drawn == pytest.approx(sorted(shares))
+
+
+def test_marker_expression_is_that_of_the_query():
+    ax = plot.marker_expression(expected())
+    genes, names = texts(ax.get_xticklabels()), texts(ax.get_yticklabels())
+    by_label = (expected().to_df()[genes] > 0).groupby(
+        expected().obs["gpuforest_label"].astype(str)
+    )
+    sizes = ax.collections[0].get_sizes().reshape(len(names), -1)
+    for name, row in zip(names, sizes / sizes.max(), strict=True):
+        if (label := name.rpartition(" (")[0]) in KNOWN:
+            np.testing.assert_allclose(row, by_label.mean().loc[label])

@@ -66,7 +66,7 @@ class Explanation:
 def explain_cell(
     committee: Committee, name: str, counts: sp.csr_array, measured: np.ndarray, versus: str | None
 ) -> Explanation:
-    """Of one cell by the committee's genes. Of several references, the one closest to it speaks."""
+    """Of one cell by the committee's genes. Of several references, that which decided speaks."""
     prediction = committee.predict_counts(counts, measured)
     home, proba = prediction.reference[0], pd.Series(prediction.proba[0], committee.classes)
     reference, cell = committee.references[home], committee.marker_counts(counts, measured)[home]

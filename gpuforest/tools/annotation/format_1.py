@@ -12,15 +12,14 @@ import numpy as np
 from gpuforest.model.archive import Serializable, State
 from gpuforest.tools.annotation.blend import Blend
 from gpuforest.tools.annotation.ensemble import MarkerEnsemble
-from gpuforest.tools.annotation.features import Features
+from gpuforest.tools.annotation.features import Features, MarkerCounts
 from gpuforest.tools.annotation.members import LinearMember
 from gpuforest.tools.annotation.profiles import Profiles
 from gpuforest.tools.annotation.similarity import MarkerEvidence
 from gpuforest.tools.annotation.state import numbers
 
-DEPTH = (
-    10_000.0  # was not kept. It bears only on foreign markers, which then do not count
-)
+DEPTH = 2_000.0  # the molecules of a cell, which format 1 did not keep
+CELLS_A_TYPE = 50
 
 
 class Retired(Serializable):
@@ -89,7 +88,17 @@ def upgraded_reference(state: State) -> State:
 
 
 def _evidence(means: np.ndarray, abundance: np.ndarray) -> MarkerEvidence:
-    """Each gene's `abundance` is shared out among the types as their mean logarithms suggest."""
+    """Each gene's `abundance` is shared out among the types as their mean logarithms suggest.
+
+    The file has no cells to show what is usual for a type, so some are simulated.
+    """
     levels = np.expm1(np.minimum(means, 10), dtype=np.float64)
     shares = abundance * levels / np.maximum(levels.mean(axis=0), 1e-12)
-    return MarkerEvidence.of(Profiles(means, np.minimum(2 * means, 1), shares), DEPTH)
+    evidence = MarkerEvidence.of(Profiles(means, np.minimum(2 * means, 1), shares), DEPTH)
+
+    types, rng = np.arange(len(means)), np.random.default_rng(0)
+    codes = np.repeat(types, CELLS_A_TYPE)
+    # These vary more than real cells, and show less, since the shares are only estimates.
+    counts = rng.poisson(DEPTH * shares[codes] * rng.lognormal(-1.2, 1, shares[codes].shape))
+    cells = MarkerCounts(counts, np.full(len(codes), DEPTH), np.ones(len(abundance), bool))
+    return evidence.calibrated(evidence.evidence(cells, codes), codes)

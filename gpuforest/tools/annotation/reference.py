@@ -14,6 +14,7 @@ from gpuforest.tools.annotation.blend import Blend
 from gpuforest.tools.annotation.ensemble import MarkerEnsemble
 from gpuforest.tools.annotation.features import MarkerCounts, as_molecules
 from gpuforest.tools.annotation.hierarchy import ROOT, Hierarchy
+from gpuforest.tools.annotation.rejection import MATCHES, Thresholds, narrowest_groups
 from gpuforest.tools.annotation.similarity import MarkerEvidence
 from gpuforest.tools.annotation.state import names, numbers, positions, texts
 
@@ -46,11 +47,27 @@ class ReferenceModel(Serializable, tag="ReferenceModel"):
     def predict_proba(self, cells: MarkerCounts, hardware: dict[str, Any]) -> np.ndarray:
         return self.blend.predict_proba(self.ensemble.predict_proba(cells, hardware))
 
-    def weight(self, cells: MarkerCounts, best: np.ndarray) -> np.ndarray:
-        """How much it counts among several references: less, the stranger a cell is to it."""
-        if self.correlation is not None:
-            return self.correlation.weight(self.ensemble.features.of(cells), self.means, best)
-        return (0.1 + self.evidence.similarity(cells, best)[0]) ** 2
+    def decide(
+        self, cells: MarkerCounts, proba: np.ndarray, best: np.ndarray, thresholds: Thresholds
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each cell's label, its similarity to the type in `best`, and its place in `REASONS`."""
+        similarity, is_foreign = self.evidence.similarity(cells, best)
+        score, is_empty = proba[np.arange(len(best)), best], ~cells.counts.any(axis=1)
+        reason = thresholds.reasons(score, similarity, is_foreign, is_empty)
+        label = np.where(reason == MATCHES, np.array(self.types, object)[best], ROOT)
+        rows = (reason != MATCHES) & ~is_empty & (similarity >= thresholds.group_similarity)
+        label[rows] = narrowest_groups(self.hierarchy, self.types, proba[rows], best[rows])
+        return label, similarity, reason
+
+    def root_profiles(self, genes: pd.Index) -> np.ndarray:
+        """(types, genes): the square roots of their shares, scaled to length 1 in each type.
+
+        A gene that is no marker is taken to be alike in all types.
+        """
+        shares = np.tile(self.abundance[genes], (len(self.types), 1))
+        columns = self.marker_names.get_indexer(genes)
+        shares[:, columns >= 0] = self.evidence.shares[:, columns[columns >= 0]]
+        return np.sqrt(shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-12))
 
     @property
     def marker_names(self) -> pd.Index:

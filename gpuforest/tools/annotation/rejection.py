@@ -55,14 +55,14 @@ class Thresholds(NamedTuple):
         )
 
 
-def narrowest_groups(hierarchy: Hierarchy, proba: np.ndarray, types: Sequence[str]) -> np.ndarray:
-    """For each cell, the smallest group that holds its likeliest type and is probable enough.
+def narrowest_groups(
+    hierarchy: Hierarchy, types: Sequence[str], proba: np.ndarray, best: np.ndarray
+) -> np.ndarray:
+    """For each cell, the smallest group that holds the type in `best` and is probable enough.
 
-    The columns of `proba` are `types`, which include those of the hierarchy. A cell for which no
-    group will do gets the root, which is named "unassigned".
+    A cell for which no group will do gets the root, which is named "unassigned".
     """
-    best, labels = proba.argmax(axis=1), np.full(len(proba), ROOT, object)
-    columns = pd.Index(types)
+    labels, columns = np.full(len(proba), ROOT, object), pd.Index(types)
     for group in hierarchy.children:  # parents first
         members = columns.get_indexer(hierarchy.types_under[group])
         labels[np.isin(best, members) & (proba[:, members].sum(axis=1) >= GROUP_PROBABILITY)] = (

@@ -12,11 +12,12 @@ import scipy.sparse as sp
 from gpuforest.budget import slices
 from gpuforest.data.matrix import GeneMatrix
 from gpuforest.data.padding import Batches
-from gpuforest.tools.annotation import rejection
 from gpuforest.tools.annotation.features import MarkerCounts
 from gpuforest.tools.annotation.hierarchy import ROOT
 from gpuforest.tools.annotation.reference import ReferenceModel
 from gpuforest.tools.annotation.rejection import Thresholds
+
+COSINE_WEIGHT, SIMILARITY_WEIGHT = 40, 2  # in the logarithm of a reference's weight
 
 
 class Prediction(NamedTuple):
@@ -26,7 +27,7 @@ class Prediction(NamedTuple):
     label: np.ndarray  # a position in `Committee.labels`
     similarity: np.ndarray  # to the likeliest type
     reason: np.ndarray  # a position in `rejection.REASONS`
-    reference: np.ndarray  # the one in whose likeliest type the cell is most at home
+    reference: np.ndarray  # the position of the one that decided the label
 
 
 @dataclass(frozen=True)
@@ -95,48 +96,73 @@ class Committee:
     def predict_counts(self, counts: sp.csr_array, measured: np.ndarray) -> Prediction:
         """Of cells by `genes`, of which only those marked `measured` were."""
         cells = self.marker_counts(counts, measured)
-        proba = self._probabilities(cells)
-        best, n_cells = proba.argmax(axis=1), len(proba)
+        votes = [
+            reference.predict_proba(own, self.hardware)
+            for reference, own in zip(self.references, cells, strict=True)
+        ]
+        proba = self._combined(votes, self._weights(counts, measured, cells, votes))
+        best = proba.argmax(axis=1)
 
-        similarity, is_foreign = np.full(n_cells, -1.0), np.zeros(n_cells, bool)
-        home = np.zeros(n_cells, np.intp)
+        # Of the references that have the winning type, the one that is surest of it decides.
+        codes = [pd.Index(each.types).get_indexer(self.classes)[best] for each in self.references]
+        scores = [
+            np.where(code >= 0, own[np.arange(len(best)), code], -1)
+            for code, own in zip(codes, votes, strict=True)
+        ]
+        decider = np.argmax(scores, axis=0)
+        label, reason = np.empty((2, len(best)), np.intp)
+        similarity = np.empty(len(best))
         for number, reference in enumerate(self.references):
-            codes = pd.Index(reference.types).get_indexer(self.classes)[best]
-            found, foreign = reference.evidence.similarity(cells[number], np.maximum(codes, 0))
-            closer = (codes >= 0) & (found > similarity)
-            similarity[closer], is_foreign[closer], home[closer] = (
-                found[closer],
-                foreign[closer],
-                number,
+            rows = decider == number
+            names, similarity[rows], reason[rows] = reference.decide(
+                cells[number].take(rows), votes[number][rows], codes[number][rows], self.thresholds
             )
-
-        is_empty = ~np.any([own.counts.any(axis=1) for own in cells], axis=0)
-        reason = self.thresholds.reasons(proba.max(axis=1), similarity, is_foreign, is_empty)
-        label = np.where(reason == rejection.MATCHES, best, self.labels.get_loc(ROOT))
-        may_be_grouped = (reason != rejection.MATCHES) & ~is_empty
-        may_be_grouped &= similarity >= self.thresholds.group_similarity
-        for number, reference in enumerate(self.references):
-            rows = may_be_grouped & (home == number)
-            groups = rejection.narrowest_groups(reference.hierarchy, proba[rows], self.classes)
-            label[rows] = self.labels.get_indexer(groups)
-        return Prediction(proba, label, similarity, reason, home)
+            label[rows] = self.labels.get_indexer(names)
+        return Prediction(proba, label, similarity, reason, decider)
 
     @cached_property
     def _columns(self) -> list[np.ndarray]:
         return [self.genes.get_indexer(reference.genes) for reference in self.references]
 
-    def _probabilities(self, cells: list[MarkerCounts]) -> np.ndarray:
+    def _weights(
+        self,
+        counts: sp.csr_array,
+        measured: np.ndarray,
+        cells: list[MarkerCounts],
+        votes: list[np.ndarray],
+    ) -> np.ndarray:
+        """(references, cells): a reference counts for less, the stranger a cell is to it.
+
+        One that lacks a cell's type still offers its nearest, and cannot know what sets the two
+        apart. So the offers are compared on the markers of all references.
+        """
+        if len(self.references) == 1:
+            return np.ones((1, counts.shape[0]))
+        is_common = np.all([self.genes.isin(each.genes) for each in self.references], axis=0)
+        is_marker = self.genes.isin(union(each.marker_names for each in self.references))
+        (columns,) = np.nonzero(is_common & is_marker & measured)
+        roots = counts[:, columns].sqrt()
+        lengths = np.maximum(np.sqrt(roots.power(2).sum(axis=1)), 1e-9)
+
+        weights = []
+        for reference, own, proba in zip(self.references, cells, votes, strict=True):
+            best = proba.argmax(axis=1)
+            if reference.correlation is not None:
+                values = reference.ensemble.features.of(own)
+                weights.append(reference.correlation.weight(values, reference.means, best))
+                continue
+            products = roots @ reference.root_profiles(self.genes[columns]).T
+            cosine = products[np.arange(len(best)), best] / lengths
+            similarity, _ = reference.evidence.similarity(own, best)
+            weights.append(np.exp(COSINE_WEIGHT * cosine + SIMILARITY_WEIGHT * similarity))
+        return np.array(weights)
+
+    def _combined(self, votes: list[np.ndarray], weights: np.ndarray) -> np.ndarray:
         """Each type gets the weighted mean over the references that have it."""
-        proba, voters = (
-            np.zeros((len(cells[0].depth), len(self.classes))),
-            np.zeros(len(self.classes)),
-        )
-        for reference, own in zip(self.references, cells, strict=True):
-            votes = reference.predict_proba(own, self.hardware)
-            if len(self.references) > 1:
-                votes *= reference.weight(own, votes.argmax(axis=1))[:, None]
+        proba, voters = np.zeros((len(votes[0]), len(self.classes))), np.zeros(len(self.classes))
+        for reference, own, weight in zip(self.references, votes, weights, strict=True):
             columns = self.classes.get_indexer(reference.types)
-            proba[:, columns] += votes
+            proba[:, columns] += weight[:, None] * own
             voters[columns] += 1
         proba /= voters
         return (proba / proba.sum(axis=1, keepdims=True)).astype(np.float32)
