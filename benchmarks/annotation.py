@@ -1,10 +1,10 @@
-"""Cell-type annotation on six real tasks, beside CellTypist.
+"""Cell-type annotation on 14 real tasks, beside CellTypist.
 
     python -m benchmarks.annotation DATA_FOLDER [--celltypist PYTHON] [--jobs N]
 
-DATA_FOLDER holds the public data sets that `tasks` names, as .h5ad files with obs["cell_type"];
-docs/annotating.md lists their sources. CellTypist needs an older scikit-learn, so it runs in the
-interpreter given by --celltypist.
+DATA_FOLDER holds the public data sets that `annotation_tasks` names, as .h5ad files with
+obs["cell_type"]; docs/annotation-accuracy.md lists their sources. CellTypist needs an older
+scikit-learn, so it runs in the interpreter given by --celltypist.
 """
 
 import json
@@ -13,34 +13,24 @@ import subprocess
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import anndata
 import click
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 from anndata import AnnData
-from gpuforest.tools.annotation.linear import LinearVoter
-from gpuforest.tools.annotation.markers import Profiles
-from scipy.sparse import csr_matrix
 from sklearn.metrics import f1_score
 from threadpoolctl import threadpool_limits
 
 import gpuforest
+from benchmarks.annotation_tasks import TUNING, Task, Tasks
 from gpuforest.data.choice import as_counts
-from gpuforest.data.labels import cell_types
-from gpuforest.data.matrix import GeneMatrix, log_normalise
+from gpuforest.data.matrix import log_normalise
+from gpuforest.tools.annotation.results import annotated_counts
 
-Task = tuple[AnnData, AnnData]  # reference, query
-Result = tuple[np.ndarray, float]  # each query cell's type, and seconds
-
-LEFT_OUT = {
-    "kang": ["B", "NK cells", "CD16+ Monocytes"],
-    "baron": ["alpha", "ductal", "acinar"],
-}
+STRICTNESSES = 0.25, 0.5, 0.75
 
 CELLTYPIST = """
 import json, sys, time
@@ -54,139 +44,153 @@ print(json.dumps([list(labels), time.perf_counter() - start]))
 """
 
 
-def tasks(folder: Path) -> dict[str, Task]:
-    def read(name: str, without: str | None = None) -> AnnData:
-        data = anndata.read_h5ad(folder / f"{name}.h5ad")
-        return data if without is None else data[data.obs["batch"] != without].copy()
-
-    baron, zheng = read("pancreas_baron_human1"), read("pbmc_zheng_sorted")
-    return {
-        "kang": (read("pbmc_kang", "stimulated"), read("pbmc_kang", "control")),
-        "baron": (baron, read("pancreas_baron_human_4donors", "human1")),
-        "panc8": (baron, read("pancreas_panc8_small", "indrop")),
-        "xin_wang": (read("pancreas_xin_subset"), read("pancreas_wang_subset")),
-        "zheng": (zheng[0::2].copy(), zheng[1::2].copy()),
-        "mixology": (read("celllines_mixology_celseq2"), read("celllines_mixology_dropseq")),
-    }
-
-
-def ours(reference: AnnData, query: AnnData, **options: Any) -> Result:
-    start = time.perf_counter()
-    gpuforest.annotate(query, reference=reference, labels="cell_type", **options)
-    return query.obs["gpuforest_best"].to_numpy(str), time.perf_counter() - start
-
-
-def on_shared_genes(reference: AnnData, query: AnnData) -> tuple[pd.Index, Any, Any]:
-    """The genes of both, and the counts of each on them."""
+def celltypist(reference: AnnData, query: AnnData, python: str, n_jobs: int) -> tuple[Any, float]:
+    """Its labels and seconds, on the input that it asks for. Preparing that is not timed."""
     pair = as_counts(reference, "reference"), as_counts(query, "query")
     genes = pair[0].genes.intersection(pair[1].genes)
-
-    def counts(expression: GeneMatrix) -> Any:
-        everything = np.ones(expression.matrix.shape[0], bool)
-        return expression.cells(everything)[:, expression.genes.get_indexer(genes)]
-
-    return genes, counts(pair[0]), counts(pair[1])
-
-
-def logistic_regression(reference: AnnData, query: AnnData) -> Result:
-    """The default model's linear half, alone on the same markers."""
-    start = time.perf_counter()
-    genes, known, new = on_shared_genes(reference, query)
-    types = cell_types(reference, "cell_type")
-    singly = list(np.arange(len(types.categories))[:, None])
-    markers = Profiles.of([known], types.codes, len(genes)).markers(singly, 100)
-    model = LinearVoter.fit(log_normalise(known)[:, markers].toarray(), types.codes)
-    best = model.predict_proba(log_normalise(new)[:, markers].toarray()).argmax(axis=1)
-    return types.categories[best].to_numpy(str), time.perf_counter() - start
-
-
-def celltypist(reference: AnnData, query: AnnData, python: str, n_jobs: int) -> Result:
-    """Its defaults, on the input that it asks for. Preparing that is not timed."""
-    genes, *counts = on_shared_genes(reference, query)
     threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(n_jobs))
     with tempfile.TemporaryDirectory() as folder:
-        for name, data, values in zip(
-            ("reference", "query"), (reference, query), counts, strict=True
-        ):
-            cells = AnnData(csr_matrix(log_normalise(values)), data.obs[["cell_type"]])
+        for data, expression in zip((reference, query), pair, strict=True):
+            values = log_normalise(sp.vstack(list(expression.blocks(genes)), format="csr"))
+            cells = AnnData(sp.csr_matrix(values), data.obs[["cell_type"]])
             cells.var_names = genes
-            cells.write_h5ad(Path(folder, f"{name}.h5ad"))
+            cells.write_h5ad(Path(folder, f"{expression.role}.h5ad"))
         command = [python, "-c", CELLTYPIST, folder, str(n_jobs)]
         run = subprocess.run(command, capture_output=True, text=True, env=os.environ | threads)
     if run.returncode:
         raise click.ClickException(f"CellTypist failed:\n{run.stderr}")
     labels, seconds = json.loads(run.stdout.splitlines()[-1])
-    return np.array(labels), seconds
+    return labels, seconds
 
 
-def score(reference: AnnData, query: AnnData, predicted: Any) -> tuple[float, float]:
-    """Accuracy and macro-F1 over the query cells whose type is in the reference."""
-    truth = query.obs["cell_type"].to_numpy(str)
-    known = np.isin(truth, reference.obs["cell_type"].to_numpy(str))
-    truth, predicted = truth[known], np.asarray(predicted, str)[known]
-    f1 = f1_score(truth, predicted, labels=np.unique(truth), average="macro", zero_division=0)
-    return float((truth == predicted).mean()), float(f1)
+def is_known(reference: AnnData, query: AnnData) -> np.ndarray:
+    return query.obs["cell_type"].isin(reference.obs["cell_type"]).to_numpy()
 
 
-def compare(all_tasks: dict[str, Task], methods: dict[str, Callable[..., Result]]) -> None:
-    print("\nAccuracy / macro-F1 (seconds to train and annotate)")
-    table = {}
-    for method, run in methods.items():
-        column, f1s = {}, []
-        for name, task in all_tasks.items():
-            predicted, seconds = run(*task)
-            accuracy, f1 = score(*task, predicted)
-            column[name] = f"{accuracy:.3f} / {f1:.3f} ({seconds:4.1f})"
-            f1s.append(f1)
-        table[method] = column | {"mean macro-F1": f"{np.mean(f1s):.3f}"}
-    print(pd.DataFrame(table).to_string())
+def macro_f1(reference: AnnData, query: AnnData, predicted: Any) -> float:
+    """Over the query cells whose type is in the reference."""
+    known = is_known(reference, query)
+    truth, predicted = (
+        query.obs["cell_type"].to_numpy(str)[known],
+        np.asarray(predicted, str)[known],
+    )
+    return f1_score(truth, predicted, labels=np.unique(truth), average="macro", zero_division=0)
 
 
-def categories(all_tasks: dict[str, Task], options: dict[str, Any]) -> None:
-    print("\nCells by what gpuforest_label says")
-    table = {}
-    for name, (reference, query) in all_tasks.items():
-        ours(reference, query, **options)
-        table[name] = gpuforest.evaluate(query, "cell_type").categories
-    counts = pd.DataFrame(table)
-    known = counts.iloc[:4].sum()
-    print(counts.to_string())
-    shares = counts.loc[["correct", "incorrectly unassigned"]] / known
-    print("\nAs % of the cells of known types\n" + (100 * shares).round(1).to_string())
+def calibration_error(reference: AnnData, query: AnnData) -> float:
+    """The mean gap between score and accuracy, in ten bins of the cells of known types."""
+    obs = query.obs[is_known(reference, query)]
+    score = obs["gpuforest_score"].to_numpy(float)
+    right = obs["gpuforest_best"].to_numpy(str) == obs["cell_type"].to_numpy(str)
+    bins = np.minimum((score * 10).astype(int), 9)
+    return abs(np.bincount(bins, right - score)).sum() / len(score)
 
 
-def left_out_types(all_tasks: dict[str, Task], options: dict[str, Any]) -> None:
-    print("\nA type left out of the reference: % of its cells unassigned or intermediate")
-    caught = {}
-    for name, types in LEFT_OUT.items():
-        reference, query = all_tasks[name]
-        for left_out in types:
-            cells = query[query.obs["cell_type"] == left_out].copy()
-            ours(reference[reference.obs["cell_type"] != left_out], cells, **options)
-            given_a_type = cells.obs["gpuforest_label"].isin(cells.uns["gpuforest"]["classes"])
-            caught[f"{name}: {left_out}"] = 100 * (1 - given_a_type.mean())
-    print(pd.Series(caught | {"mean": np.mean(list(caught.values()))}).round(1).to_string())
+def kept(query: AnnData) -> dict[str, float]:
+    """The share of right answers that keep their label, and the least of a type with 50 or more."""
+    obs = query.obs[["cell_type", "gpuforest_best", "gpuforest_label"]].astype(str)
+    obs = obs[obs["cell_type"] == obs["gpuforest_best"]]
+    keeps = obs["gpuforest_label"] == obs["cell_type"]
+    by_type = keeps.groupby(obs["cell_type"]).agg(["mean", "size"])
+    return {
+        "kept": keeps.mean(),
+        "worst type": min(by_type["mean"][by_type["size"] >= 50], default=1),
+    }
 
 
-def missing_genes(all_tasks: dict[str, Task], options: dict[str, Any], draws: int = 10) -> None:
+def caught(reference: AnnData, query: AnnData) -> float:
+    """Of the cells of types that the reference lacks, the share whose label is not a type."""
+    labels = query.obs["gpuforest_label"][~is_known(reference, query)]
+    return 1 - labels.isin(reference.obs["cell_type"]).mean()
+
+
+def members_alone(model: gpuforest.CellTypeModel, query: AnnData) -> dict[str, np.ndarray]:
+    """The likeliest type by each member of the model."""
+    (reference,) = model.references
+    expression, genes = annotated_counts(query, "gpuforest", wanted=model.genes), model.genes
+    counts = sp.vstack(list(expression.blocks(genes)), format="csr")
+    cells = reference.marker_counts(counts, genes.isin(expression.genes))
+    best = reference.ensemble.predict_proba(cells, {}).argmax(axis=2)
+    return dict(zip(reference.ensemble.names, np.array(reference.types)[best], strict=True))
+
+
+def annotate(task: Task, options: dict[str, Any]) -> gpuforest.CellTypeModel:
+    reference, query = task
+    return gpuforest.annotate(
+        query, reference=reference, labels="cell_type", return_model=True, **options
+    )
+
+
+def show(title: str, table: pd.DataFrame | pd.Series) -> None:
+    print(f"\n{title}\n{table.round(3).to_string()}", flush=True)
+
+
+def accuracy_and_rejection(tasks: Tasks, python: str | None, options: dict[str, Any]) -> None:
+    rows, by_strictness, novel = {}, [], {}
+
+    def note_strictnesses(task: Task, model: Any, is_usual: bool, is_novel: bool) -> None:
+        reference, query = task
+        scale = query.uns["gpuforest"]["scale"]
+        for strictness in STRICTNESSES:
+            gpuforest.annotate(query, model, strictness=strictness, scale=scale, **options)
+            found = (kept(query) if is_usual else {}) | (
+                {"caught": caught(*task)} if is_novel else {}
+            )
+            by_strictness.append({"strictness": strictness} | found)
+
+    for name, task in tasks.usual():
+        start = time.perf_counter()
+        model = annotate(task, options)
+        seconds, query = time.perf_counter() - start, task[1]
+        predictions = {"gpuforest": query.obs["gpuforest_best"]} | members_alone(model, query)
+        times = {"seconds": seconds}
+        if python is not None:
+            predictions["CellTypist"], times["its seconds"] = celltypist(
+                *task, python, options["n_jobs"]
+            )
+        rows[name] = {method: macro_f1(*task, labels) for method, labels in predictions.items()}
+        rows[name] |= times | {"calibration": calibration_error(*task)} | kept(query)
+        if name == "xin_wang":
+            show("xin_wang, by label", gpuforest.evaluate(query, "cell_type").categories)
+        note_strictnesses(task, model, True, False)
+    table = pd.DataFrame(rows).T
+    halves = {"tuning half": table.loc[TUNING].mean(), "other half": table.drop(TUNING).mean()}
+    means = pd.DataFrame(halves | {"all": table.mean()}).T
+    show("Macro-F1 of the likeliest type, and what becomes of it", pd.concat([table, means]))
+
+    for name, task in tasks.novel():
+        model = annotate(task, options)
+        novel[name] = caught(*task)
+        note_strictnesses(task, model, False, True)
+    show(
+        "Cells of a new type that get no type", pd.Series(novel | {"mean": pd.Series(novel).mean()})
+    )
+    summary = {"kept": "mean", "worst type": "min", "caught": "mean"}
+    show("By strictness", pd.DataFrame(by_strictness).groupby("strictness").agg(summary))
+
+    unassigned = {}
+    for name, task in tasks.foreign():
+        annotate(task, options)
+        unassigned[name] = np.mean(task[1].obs["gpuforest_label"] == "unassigned")
+    show("Pancreas cells that are unassigned against blood", pd.Series(unassigned))
+
+
+def missing_genes(tasks: Tasks, options: dict[str, Any], draws: int = 5) -> None:
     """Training again on the genes that are left shows how much of the loss is unavoidable."""
-    print(f"\nMacro-F1 lost without a random 20% of the query's genes, over {draws} draws")
     losses: dict[str, list[float]] = {}
-    for name in ("kang", "baron"):
-        reference, query = all_tasks[name]
+    for name, (reference, query) in ("kang", tasks.kang()), ("baron", tasks.baron()):
         model = gpuforest.train(reference, "cell_type", **options)
         gpuforest.annotate(query, model, **options)
-        _, whole = score(reference, query, query.obs["gpuforest_best"])
+        whole = macro_f1(reference, query, query.obs["gpuforest_best"])
         for seed in range(draws):
-            kept = np.random.default_rng(seed).permutation(query.n_vars) >= query.n_vars // 5
-            cells = gpuforest.annotate(query[:, kept], model, copy=True, **options)
-            assert cells is not None
-            saved = cells.obs["gpuforest_best"].to_numpy(str)
-            again, _ = ours(reference, cells, hierarchy=False, **options)
-            for how, best in (("saved model", saved), ("trained again", again)):
-                loss = whole - score(reference, cells, best)[1]
+            left = np.random.default_rng(seed).permutation(query.n_vars) >= query.n_vars // 5
+            cells = gpuforest.annotate(query[:, left], model, copy=True, **options)
+            annotate((reference, cells), options | {"key_added": "again"})
+            for how, column in ("saved model", "gpuforest_best"), ("trained again", "again_best"):
+                loss = whole - macro_f1(reference, cells, cells.obs[column])
                 losses.setdefault(f"{name}, {how}", []).append(loss)
-    print(pd.DataFrame(losses).agg(["mean", "max"]).T.round(3).to_string())
+    title = f"Macro-F1 lost without a random 20% of the query's genes, over {draws} draws"
+    show(title, pd.DataFrame(losses).agg(["mean", "max"]).T)
 
 
 @click.command(help=__doc__)
@@ -196,27 +200,15 @@ def missing_genes(all_tasks: dict[str, Task], options: dict[str, Any], draws: in
 @click.option("--backend", default="cpu", show_default=True)
 @click.option("--seed", default=0, show_default=True)
 def main(folder: Path, python: str | None, n_jobs: int, backend: str, seed: int) -> None:
-    warnings.filterwarnings("ignore", "(Variable|Observation) names are not unique")
-    all_tasks = tasks(folder)
+    warnings.simplefilter("ignore", UserWarning)  # of repeated names, and of the foreign queries
+    tasks = Tasks(folder)
     options = {"n_jobs": n_jobs, "backend": backend, "random_state": seed, "verbose": False}
-    methods: dict[str, Callable[..., Result]] = {
-        "gpuforest": partial(ours, **options),
-        "forest alone": partial(ours, linear=False, hierarchy=False, **options),
-        "logistic regression": logistic_regression,
-    }
-    print(
-        f"Backend {backend}, {n_jobs} thread(s), seed {seed}. Kernels are compiled before timing."
-    )
-    if python is None:
-        print("CellTypist is skipped: pass --celltypist PYTHON.")
-    else:
-        methods["CellTypist"] = partial(celltypist, python=python, n_jobs=n_jobs)
+    print(f"Backend {backend}, {n_jobs} thread(s), seed {seed}. Compiling is not timed.")
     with threadpool_limits(n_jobs):
-        ours(*all_tasks["xin_wang"], **options)
-        compare(all_tasks, methods)
-        categories(all_tasks, options)
-        left_out_types(all_tasks, options)
-        missing_genes(all_tasks, options)
+        for task in tasks.xin_wang(), tasks.baron():
+            annotate(task, options)
+        accuracy_and_rejection(tasks, python, options)
+        missing_genes(tasks, options)
 
 
 if __name__ == "__main__":

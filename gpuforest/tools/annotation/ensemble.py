@@ -51,7 +51,11 @@ class MarkerEnsemble(Serializable, tag="MarkerEnsemble"):
         """(members, cells, types), in the order of `names`."""
         values = self.features.of(cells)
         votes = members.on_hardware(self.forest, hardware).predict_proba(values)
-        return np.array([votes, *(member.predict_proba(values, votes) for member in self.linear)])
+        # A gene that was not measured favours no type. Format 1 let it follow the forest's votes.
+        guess = (
+            votes if self.features.transform == "log1p" else np.full_like(votes, 1 / votes.shape[1])
+        )
+        return np.array([votes, *(member.predict_proba(values, guess) for member in self.linear)])
 
     def _state(self) -> State:
         return dict(vars(self))

@@ -99,6 +99,6 @@ def _evidence(means: np.ndarray, abundance: np.ndarray) -> MarkerEvidence:
     types, rng = np.arange(len(means)), np.random.default_rng(0)
     codes = np.repeat(types, CELLS_A_TYPE)
     # These vary more than real cells, and show less, since the shares are only estimates.
-    counts = rng.poisson(DEPTH * shares[codes] * rng.lognormal(-1.2, 1, shares[codes].shape))
+    counts = rng.poisson(DEPTH * shares[codes] * rng.lognormal(-0.8, 1, shares[codes].shape))
     cells = MarkerCounts(counts, np.full(len(codes), DEPTH), np.ones(len(abundance), bool))
     return evidence.calibrated(evidence.evidence(cells, codes), codes)

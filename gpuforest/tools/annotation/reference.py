@@ -51,6 +51,8 @@ class ReferenceModel(Serializable, tag="ReferenceModel"):
         self, cells: MarkerCounts, proba: np.ndarray, best: np.ndarray, thresholds: Thresholds
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each cell's label, its similarity to the type in `best`, and its place in `REASONS`."""
+        if self.blend.pooling == "mean":  # not calibrated, and far too timid for the thresholds
+            proba = proba**3 / (proba**3).sum(axis=1, keepdims=True)
         similarity, is_foreign = self.evidence.similarity(cells, best)
         score, is_empty = proba[np.arange(len(best)), best], ~cells.counts.any(axis=1)
         reason = thresholds.reasons(score, similarity, is_foreign, is_empty)
