@@ -129,7 +129,7 @@ def accuracy_and_rejection(tasks: Tasks, python: str | None, options: dict[str, 
     rows, by_strictness, novel = {}, [], {}
 
     def note_strictnesses(task: Task, model: Any, is_usual: bool, is_novel: bool) -> None:
-        reference, query = task
+        _, query = task
         scale = query.uns["gpuforest"]["scale"]
         for strictness in STRICTNESSES:
             gpuforest.annotate(query, model, strictness=strictness, scale=scale, **options)

@@ -40,7 +40,7 @@ def measure(folder: Path) -> str:
         (folder / n).stat().st_size / 1e6 for n in ("reference.h5ad", "model.gpf")
     )
     return (
-        f"file {reference_mb:,.0f} MB; train {trained - start:.0f} s; annotate {QUERY_CELLS:,} cells "
+        f"file {reference_mb:,.0f} MB; train {trained - start:.0f} s; annotate the query "
         f"{annotated - trained:.1f} s; peak {(max(samples) - samples[0]) / 1e6:,.0f} MB more; "
         f"model {model_mb:,.0f} MB; accuracy {gpuforest.evaluate(query, 'type').accuracy:.3f}"
     )

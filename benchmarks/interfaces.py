@@ -217,7 +217,9 @@ def cells(at: Inputs) -> Iterator[Contest]:
     common = np.argsort(-at.X.getnnz(axis=0))[100:103]
     yield Contest(
         "infer_network, 3 targets",
-        partial(gf.infer_network, at.cells, None, genes[common], N_TREES, **threads),
+        partial(
+            gf.infer_network, at.cells, None, genes[common], N_TREES, method="genie3", **threads
+        ),
         "a scikit-learn forest each",
         lambda: [regressor.fit(np.delete(at.dense, i, 1), at.dense[:, i]) for i in common],
     )

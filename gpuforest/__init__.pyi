@@ -5,8 +5,6 @@ from .estimators.adaboost import AdaBoostClassifier as AdaBoostClassifier
 from .estimators.adaboost import AdaBoostRegressor as AdaBoostRegressor
 from .estimators.forests import BaggedTreesClassifier as BaggedTreesClassifier
 from .estimators.forests import BaggedTreesRegressor as BaggedTreesRegressor
-from .estimators.forests import DecisionTreeClassifier as DecisionTreeClassifier
-from .estimators.forests import DecisionTreeRegressor as DecisionTreeRegressor
 from .estimators.forests import ExtraTreesClassifier as ExtraTreesClassifier
 from .estimators.forests import ExtraTreesRegressor as ExtraTreesRegressor
 from .estimators.forests import RandomForestClassifier as RandomForestClassifier
@@ -15,6 +13,8 @@ from .estimators.gradient_boosting import GradientBoostingClassifier as Gradient
 from .estimators.gradient_boosting import GradientBoostingRegressor as GradientBoostingRegressor
 from .estimators.stacking import StackingClassifier as StackingClassifier
 from .estimators.stacking import StackingRegressor as StackingRegressor
+from .estimators.trees import DecisionTreeClassifier as DecisionTreeClassifier
+from .estimators.trees import DecisionTreeRegressor as DecisionTreeRegressor
 from .inspection.contributions import contributions as contributions
 from .inspection.convergence import error_curve as error_curve
 from .inspection.convergence import strength_and_correlation as strength_and_correlation

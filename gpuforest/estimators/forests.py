@@ -6,8 +6,6 @@ from typing import Any
 from gpuforest.estimators.averaging import FOR_CLASSES, FOR_REGRESSION, Averaging
 from gpuforest.estimators.base import TreeClassifier, TreeRegressor
 from gpuforest.estimators.docstrings import documented
-from gpuforest.estimators.trees import DecisionTreeClassifier as DecisionTreeClassifier
-from gpuforest.estimators.trees import DecisionTreeRegressor as DecisionTreeRegressor
 from gpuforest.estimators.trees import single_trees
 
 

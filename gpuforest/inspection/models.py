@@ -14,7 +14,8 @@ def describe(model: Any) -> Description:
     if not isinstance(model, TreeModel):
         raise TypeError(
             f"Expected one of gpuforest's tree estimators, not {type(model).__name__}. Of a stack "
-            "or a pipeline, pass a forest inside it: see docs/inspecting.md."
+            "or a pipeline, pass a forest inside it: see docs/inspecting.md. A CellTypeModel has "
+            "the methods `explain` and `markers`."
         )
     return model.describe()
 

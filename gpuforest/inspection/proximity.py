@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from gpuforest.engine import backends
 from gpuforest.engine.description import Description
 from gpuforest.engine.matrices import n_rows
-from gpuforest.inspection import names, shared_leaves
+from gpuforest.inspection import cell_types, names, shared_leaves
 from gpuforest.inspection.docstrings import documented
 from gpuforest.inspection.models import Model, describe, require_classifier
 from gpuforest.inspection.sample import Sample
@@ -126,7 +126,12 @@ def store_neighbors(adata: Any, graph: Any, *, key_added: str | None = None) -> 
 
 @documented
 def mislabel_scores(
-    model: Model, X: Any, y: Any, *, sample_weight: Any = None, held_out: bool = False
+    model: Model | cell_types.Annotator,
+    X: Any,
+    y: Any,
+    *,
+    sample_weight: Any = None,
+    held_out: bool = False,
 ) -> pd.DataFrame:
     """Find the rows whose neighbours in a forest have other labels.
 
@@ -134,10 +139,13 @@ def mislabel_scores(
     shares one unit among the others in the row's leaf, so that large classes gain nothing by their
     large leaves. No tree scores a row that it drew, since it has learned that row's label.
 
+    With a `CellTypeModel`, the score is the probability of all types but the cell's own. Unless the
+    cells are `held_out`, the model is trained again for that, without each of five folds in turn.
+
     Parameters
     ----------
     model
-        A fitted classifier.
+        A fitted classifier or a `CellTypeModel`.
     {X} {y} {sample_weight} {held_out}
 
     Returns
@@ -157,6 +165,8 @@ def mislabel_scores(
     >>> print(doubt["score"] > 0.9, int(doubt["suggested"]))
     True 0
     """
+    if isinstance(model, cell_types.Annotator):
+        return cell_types.mislabel_scores(model, X, y, sample_weight, held_out)
     model = require_classifier(model, "mislabel_scores")
     sample = Sample.of(model, X, y, sample_weight, held_out)
     truth, included = sample.truth, sample.included

@@ -14,7 +14,6 @@ from gpuforest.engine.matrices import n_rows, row_blocks
 from gpuforest.estimators import targets
 from gpuforest.inspection import names
 from gpuforest.inspection.models import Model, describe
-from gpuforest.inspection.models import require_classifier as require_classifier
 from gpuforest.model.forest import Forest
 from gpuforest_kernels.tables import Matrix
 

@@ -51,8 +51,9 @@ class PredictionSets:
             description = require_classifier(model, "PredictionSets")
             self._classes = names.outputs(description)
             sample = Sample.of(description, X, y, sample_weight, held_out)
-            proba = model.predict_proba(X) if held_out else None
-            votes = _votes_by_class(description, sample, proba)
+            votes = _votes_by_class(
+                description, sample, model.predict_proba(X) if held_out else None
+            )
         self._votes = [np.sort(own) for own in votes]
 
     def thresholds(self, coverage: float = 0.9) -> pd.Series:

@@ -5,12 +5,13 @@ from .forests import error_curve as error_curve
 from .forests import importances as importances
 from .forests import margins as margins
 from .forests import spread as spread
+from .networks import network as network
 from .page import report as report
-from .rankings import marker_panels as marker_panels
-from .rankings import responses as responses
 from .query import composition as composition
 from .query import embedding as embedding
 from .query import marker_expression as marker_expression
+from .rankings import marker_panels as marker_panels
+from .rankings import responses as responses
 from .results import confusion as confusion
 from .results import learning_curve as learning_curve
 from .results import scores as scores

@@ -44,11 +44,11 @@ def embedding(
     >>> cells = scanpy.datasets.pbmc68k_reduced()
     >>> gpuforest.annotate(cells, reference=cells[::2], labels="bulk_labels")
     >>> gpuforest.plot.embedding(cells).get_xlabel()
-    'umap 1'
+    'UMAP 1'
     """
     labels, colours = _coloured_labels(adata, key)
     basis = basis or find_embedding(adata)
-    if basis not in adata.obsm:
+    if basis is None or basis not in adata.obsm:
         raise ValueError(f"obsm has no embedding {basis or ''}. It has {list(adata.obsm)}.")
     shown = np.random.default_rng(0).permutation(adata.n_obs)[:MOST_POINTS]
     x, y = np.asarray(adata.obsm[basis])[shown, :2].T
@@ -56,7 +56,7 @@ def embedding(
     size = np.clip(15_000 / len(shown), 1, 25)
     palette = np.array(list(colours.values()))
     ax.scatter(x, y, size, palette[labels.codes[shown]], linewidths=0, rasterized=True)
-    (name,) = literal([basis.removeprefix("X_")])
+    (name,) = literal([basis.removeprefix("X_").upper()])
     ax.set(xticks=[], yticks=[], xlabel=f"{name} 1", ylabel=f"{name} 2")
     _legend(ax, colours)
     return ax

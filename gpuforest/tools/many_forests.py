@@ -7,11 +7,11 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from gpuforest.distributed import growing_on
 from gpuforest.engine import backends, costs
 from gpuforest.engine.sampling import RowOrder
+from gpuforest.engine.sklearn_private import Interval, StrOptions
 from gpuforest.engine.summaries import Design, summarize_forests
 from gpuforest.engine.training import training_on
 from gpuforest.estimators.base import training_backend

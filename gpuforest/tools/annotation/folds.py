@@ -25,7 +25,7 @@ def by_batch(
     """
     labelled = codes >= 0
     sizes = np.bincount(batches[labelled], minlength=batches.max() + 1)
-    loads = np.zeros(min(n_folds, np.count_nonzero(sizes)), np.intp)
+    loads = np.zeros(min(n_folds, int(np.count_nonzero(sizes))), np.intp)
     fold_of_batch = np.empty(len(sizes), np.intp)
     for batch in np.argsort(-sizes, kind="stable"):
         fold_of_batch[batch] = loads.argmin()

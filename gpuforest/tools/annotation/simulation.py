@@ -37,7 +37,7 @@ def simulate(
     """
     n_genes = counts.shape[1]
     ambient = np.zeros(n_genes, np.float32)
-    for rows in slices(*counts.shape, 1 / 4):
+    for rows in slices(len(counts), n_genes, 1 / 4):
         ambient += _shares(counts[rows])[0].sum(axis=0) / len(counts)
     bias = rng.normal(0, MOST_BIAS, (PLATFORMS, n_genes)) * rng.random((PLATFORMS, 1))
     efficiencies = np.exp(bias).astype(np.float32)

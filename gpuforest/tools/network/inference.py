@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 
 from gpuforest.data.choice import as_written
 from gpuforest.data.matrix import GeneMatrix
@@ -19,6 +18,7 @@ from gpuforest.distributed import growing_on
 from gpuforest.docstrings import shared_parameters
 from gpuforest.engine.matrices import as_source
 from gpuforest.engine.sampling import RowOrder
+from gpuforest.engine.sklearn_private import Interval, StrOptions, validate_parameter_constraints
 from gpuforest.engine.summaries import in_batches
 from gpuforest.engine.training import training_on
 from gpuforest.estimators.base import TreeModel, training_backend

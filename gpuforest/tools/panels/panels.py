@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 
 from gpuforest.data.choice import require_anndata
 from gpuforest.data.expression import Expression
@@ -18,6 +17,7 @@ from gpuforest.data.labels import rank_within_type
 from gpuforest.docstrings import shared_parameters
 from gpuforest.engine import costs
 from gpuforest.engine.plan import ANY_DEPTH
+from gpuforest.engine.sklearn_private import Interval, StrOptions, validate_parameter_constraints
 from gpuforest.io.names import examples
 from gpuforest.tools.many_forests import CONSTRAINTS, at_least, growing, seed_of
 from gpuforest.tools.panels.candidates import AVERAGES

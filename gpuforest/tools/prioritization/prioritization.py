@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from scipy.stats import false_discovery_control
-from sklearn.utils._param_validation import validate_parameter_constraints
 
 from gpuforest.data.choice import require_anndata
 from gpuforest.data.expression import Expression
@@ -15,6 +14,7 @@ from gpuforest.data.groups import groups_of, numbers_of
 from gpuforest.docstrings import shared_parameters
 from gpuforest.engine import costs
 from gpuforest.engine.plan import ANY_DEPTH
+from gpuforest.engine.sklearn_private import validate_parameter_constraints
 from gpuforest.io.names import examples
 from gpuforest.tools.many_forests import CONSTRAINTS, at_least, growing, seed_of
 from gpuforest.tools.prioritization.cells import populations
