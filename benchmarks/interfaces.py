@@ -213,6 +213,14 @@ def cells(at: Inputs) -> Iterator[Contest]:
     yield Contest(
         "learning_curve", partial(gf.learning_curve, at.cells, "type", repeats=1, **threads)
     )
+    at.cells.obs["arm"] = np.arange(at.cells.n_obs) % 2
+    yield Contest(
+        "cross_validate", partial(gf.cross_validate, at.cells, "type", batch_key="arm", **threads)
+    )
+    yield Contest("explain", partial(at.annotator.explain, at.cells, 0))
+    yield Contest("marker_panels", partial(gf.marker_panels, at.cells, "type", **threads))
+    rank = partial(gf.prioritize_cell_types, subsample_size=5, **threads)
+    yield Contest("prioritize_cell_types", partial(rank, at.cells, "type", "arm"))
     regressor = at.create(ensemble.RandomForestRegressor, max_features="sqrt")
     common = np.argsort(-at.X.getnnz(axis=0))[100:103]
     yield Contest(
@@ -232,6 +240,7 @@ def commands(at: Inputs) -> Iterator[Contest]:
         command = [sys.executable, "-m", "gpuforest", *line.split()]
         subprocess.run(command, cwd=at.folder, check=True, capture_output=True)
 
+    at.cells.obs["arm"] = np.arange(at.cells.n_obs) % 2
     at.cells.write_h5ad(file := at.folder / "cells.h5ad")
     at.annotator.save(at.folder / "model.gpf")
     (at.folder / "targets.txt").write_text("\n".join(at.cells.var_names[:3]))
@@ -243,6 +252,8 @@ def commands(at: Inputs) -> Iterator[Contest]:
         "predict cells.h5ad --model model.gpf -o labels.csv --force",
         "annotate cells.h5ad --reference cells.h5ad --labels type -o labels.csv --force",
         f"network cells.h5ad --targets targets.txt --trees {N_TREES} -o edges.tsv --force",
+        "panels cells.h5ad --groupby type -o panels.csv --force",
+        "prioritize cells.h5ad --groupby type --condition arm --subsample-size 5 -o auc.csv --force",
         *(("demo", "doctor") if len(at.y) <= SIZES["small"] else ()),
     ):
         yield Contest(f"gpuforest {line.split()[0]}", partial(run, line))

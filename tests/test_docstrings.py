@@ -24,12 +24,13 @@ METHODS = {
     and (getattr(method, "__module__", None) or "").startswith("gpuforest")
 }
 EVERYTHING = PUBLIC | METHODS
+PASS_ON = {"distributed.fit", "Stacking.set_params"}  # keywords of an estimator that they are given
 
 
 def described(docstring):
     """The names in its section of parameters."""
     section = re.search(r"^Parameters\n-+\n(.*?)(?=^\w[\w ]*\n-+\n|\Z)", docstring, re.M | re.S)
-    entries = re.findall(r"^\w[\w, ]*", section[1], re.M) if section else []
+    entries = re.findall(r"^\*{0,2}\w[\w, ]*", section[1], re.M) if section else []
     return {name for entry in entries for name in re.findall(r"\w+", entry)}
 
 
@@ -42,7 +43,8 @@ def test_every_parameter_is_described(name):
         return
     parameters = inspect.signature(call).parameters
     assert described(docstring) == parameters.keys() - {"self"}
-    assert inspect.Parameter.VAR_KEYWORD not in {each.kind for each in parameters.values()}
+    if name not in PASS_ON:
+        assert inspect.Parameter.VAR_KEYWORD not in {each.kind for each in parameters.values()}
 
 
 @pytest.mark.parametrize(

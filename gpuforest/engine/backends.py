@@ -27,7 +27,16 @@ _started: set[int] = set()  # the processes in which a GPU has run a kernel
 
 
 class BackendError(RuntimeError):
-    """A backend that was asked for by name cannot run here."""
+    """A backend that was asked for by name cannot run here. The message says why.
+
+    Examples
+    --------
+    >>> import gpuforest
+    >>> try:
+    ...     model = gpuforest.RandomForestClassifier(backend="cuda").fit([[0], [1]], ["B", "T"])
+    ... except gpuforest.BackendError:
+    ...     model = gpuforest.RandomForestClassifier(backend="cpu").fit([[0], [1]], ["B", "T"])
+    """
 
 
 _n_cores = recent(1.0)(joblib.cpu_count)

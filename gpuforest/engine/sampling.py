@@ -76,7 +76,9 @@ class RowOrder:
         at_most(MAX_ROWS, np.diff(draw_start[strata]).max(), "draws for one tree")
         return Sampling(rows, row_start, draw_start, strata, int(bags.replace))
 
-    def draws(self, all_bags: Sequence[Bags], n_jobs: int | None) -> Iterator[np.ndarray]:
+    def bootstrap_counts(
+        self, all_bags: Sequence[Bags], n_jobs: int | None
+    ) -> Iterator[np.ndarray]:
         """For each tree, how often it draws each of the original rows."""
         backend = backends.host(n_jobs)
         step = 2 * backend.n_threads + (1 << 20) // len(self.rows)
@@ -84,14 +86,14 @@ class RowOrder:
             for first in range(0, len(bags.seeds), step):
                 seeds = bags.seeds[first : first + step]
                 for ordered in backend.bootstrap_counts(self.sampling(bags), seeds, len(self.rows)):
-                    draws = np.zeros(len(self.position), np.int32)
-                    draws[self.rows] = ordered
-                    yield draws
+                    counts = np.zeros(len(self.position), np.int32)
+                    counts[self.rows] = ordered
+                    yield counts
 
     def in_bag(self, all_bags: Sequence[Bags], n_jobs: int | None) -> np.ndarray:
-        """uint8 (rows, bytes): bit t % 8 of byte t // 8 is set if tree t draws the row."""
+        """uint8 (rows, bytes): bit t % 8 of byte t // 8 is set if tree t counts the row."""
         n_trees = sum(len(bags.seeds) for bags in all_bags)
         bits = np.zeros((-(-n_trees // 8), len(self.position)), np.uint8)
-        for tree, draws in enumerate(self.draws(all_bags, n_jobs)):
-            bits[tree // 8] |= (draws > 0).view(np.uint8) << tree % 8
+        for tree, counts in enumerate(self.bootstrap_counts(all_bags, n_jobs)):
+            bits[tree // 8] |= (counts > 0).view(np.uint8) << tree % 8
         return np.ascontiguousarray(bits.T)

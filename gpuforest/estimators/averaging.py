@@ -201,7 +201,7 @@ class Averaging(TreeModel):
         bagging, step = self._bagging(), max(_WEIGHT_TABLE // len(y), 8)
         for first in range(0, len(plan.bags.seeds), step):
             part = plan.for_trees(slice(first, first + step))
-            all_counts = trainer.order.draws([part.bags], self.n_jobs)
+            all_counts = trainer.order.bootstrap_counts([part.bags], self.n_jobs)
             own = np.array([bagging.balanced_for_tree(y, weights, counts) for counts in all_counts])
             part = replace(part, weights=own, weighting=np.arange(len(own)))
             yield from trainer.parts(part, self._n_columns())
@@ -248,7 +248,7 @@ class Averaging(TreeModel):
     def _grew_first_tree(self, matrix: Matrix, order: RowOrder) -> bool:
         """The training rows, and hardly any others, fill a tree's leaves as they did in the fit."""
         tree, bags = self.forest_.tree(0), self._bags_[0]
-        (counts,) = order.draws([bags._replace(seeds=bags.seeds[:1])], self.n_jobs)
+        (counts,) = order.bootstrap_counts([bags._replace(seeds=bags.seeds[:1])], self.n_jobs)
         leaves = prediction.apply(self._predictor(matrix), tree, matrix)[:, 0]
         filled = np.bincount(leaves, counts, tree.n_nodes)
         return np.array_equal(filled, tree.n_samples * tree.is_leaf)

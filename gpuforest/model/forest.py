@@ -23,7 +23,7 @@ class Forest(Serializable, tag="Forest"):
     leaves are kept. The properties with an entry for each node, such as `feature` and `impurity`,
     are worked out from those whenever they are read, so read them once and not inside a loop.
 
-    Attributes
+    Parameters
     ----------
     trees : Trees
         The packed splits and leaves, as backends take them.

@@ -50,7 +50,7 @@ def naively(trainer, plan, target, n_rounds, rate):
         forest, (leaves,) = trainer.grow(
             replace(plan, bags=bags, targets=residual[None], target=0), 1
         )
-        left_out = next(trainer.order.draws([bags], 1)) == 0
+        left_out = next(trainer.order.bootstrap_counts([bags], 1)) == 0
         after = residual - rate * forest.outputs_at(leaves[:, None]).ravel()
         gain += np.mean(residual[left_out] ** 2 - after[left_out] ** 2)
         np.add.at(decrease, forest.feature, forest.impurity_decrease())

@@ -22,7 +22,7 @@ def test_every_node_is_the_best_there_is(seed, criterion, min_leaf, weighted, bo
     kind = gf.BaggedTreesRegressor if regression else gf.BaggedTreesClassifier
     model = kind(1, criterion=criterion, min_samples_leaf=min_leaf, bootstrap=bootstrap)
     forest = model.set_params(random_state=seed).fit(X, y, weights).forest_
-    (draws,) = RowOrder(weights > 0, None if regression else y).draws(model._bags_, 1)
+    (draws,) = RowOrder(weights > 0, None if regression else y).bootstrap_counts(model._bags_, 1)
     assert draws.sum() == 50
     w, values = weights * draws, forest.leaf_values.toarray()
 

@@ -20,7 +20,7 @@ def classifier(n=10, **options):
 
 
 def bootstrap_counts(model, y=None, n_rows=300):
-    return np.array(list(RowOrder(np.ones(n_rows, bool), y).draws(model._bags_, 1)))
+    return np.array(list(RowOrder(np.ones(n_rows, bool), y).bootstrap_counts(model._bags_, 1)))
 
 
 def by_tree(model, X):

@@ -92,4 +92,4 @@ def left_out(model, y):
     """bool (rows, trees)."""
     labels = np.searchsorted(model.classes_, y) if is_classifier(model) else None
     order = RowOrder(np.ones(len(y), bool), labels)
-    return np.array(list(order.draws(model._bags_, 1))).T == 0
+    return np.array(list(order.bootstrap_counts(model._bags_, 1))).T == 0

@@ -105,7 +105,7 @@ def annotate(
     >>> reference, query = cells[::2], cells[1::2].copy()
     >>> gpuforest.annotate(query, reference=reference, labels="bulk_labels")
     >>> query.obs["gpuforest_label"].iloc[0]
-    'Dendritic'
+    'CD14+ Monocyte'
     """
     given = locals()
     require_anndata(query, "query")

@@ -41,7 +41,7 @@ def smooth_labels(adata: "AnnData", by: str, *, key: str = "gpuforest") -> None:
     >>> gpuforest.annotate(query, reference=cells[::2], labels="bulk_labels")
     >>> gpuforest.smooth_labels(query, "louvain")
     >>> query.obs["gpuforest_majority"].iloc[0]
-    'Dendritic'
+    'CD14+ Monocyte'
     """
     annotation_info(adata, key)
     cluster, _ = pd.factorize(obs_column(adata, by))

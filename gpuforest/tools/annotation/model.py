@@ -54,7 +54,7 @@ class CellTypeModel(Serializable, tag="CellTypeModel"):
     >>> model.predict_proba(query).shape
     (350, 10)
     >>> model.explain(query, 0).best
-    'Dendritic'
+    'CD14+ Monocyte'
     >>> markers = model.markers(3)
     >>> "CD79A" in set(markers.loc[markers["type"] == "CD19+ B", "gene"])
     True

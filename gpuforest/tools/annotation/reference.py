@@ -14,7 +14,12 @@ from gpuforest.tools.annotation.blend import Blend
 from gpuforest.tools.annotation.ensemble import MarkerEnsemble
 from gpuforest.tools.annotation.features import MarkerCounts, as_molecules
 from gpuforest.tools.annotation.hierarchy import ROOT, Hierarchy
-from gpuforest.tools.annotation.rejection import MATCHES, Thresholds, narrowest_groups
+from gpuforest.tools.annotation.rejection import (
+    BETWEEN_TYPES,
+    MATCHES,
+    Thresholds,
+    narrowest_groups,
+)
 from gpuforest.tools.annotation.similarity import MarkerEvidence
 from gpuforest.tools.annotation.state import names, numbers, positions, texts
 
@@ -57,8 +62,14 @@ class ReferenceModel(Serializable, tag="ReferenceModel"):
         score, is_empty = proba[np.arange(len(best)), best], ~cells.counts.any(axis=1)
         reason = thresholds.reasons(score, similarity, is_foreign, is_empty)
         label = np.where(reason == MATCHES, np.array(self.types, object)[best], ROOT)
-        rows = (reason != MATCHES) & ~is_empty & (similarity >= thresholds.group_similarity)
-        label[rows] = narrowest_groups(self.hierarchy, self.types, proba[rows], best[rows])
+        (rejected,) = np.nonzero((reason != MATCHES) & ~is_empty)
+        groups = narrowest_groups(self.hierarchy, self.types, proba[rejected], best[rejected])
+        for group in set(groups) - {ROOT}:
+            rows = rejected[groups == group]
+            members = pd.Index(self.types).get_indexer(self.hierarchy.types_under[group])
+            to_group, _ = self.evidence.similarity(cells.take(rows), best[rows], members)
+            fits = (to_group >= thresholds.group_similarity) | (reason[rows] == BETWEEN_TYPES)
+            label[rows[fits]] = group
         return label, similarity, reason
 
     def root_profiles(self, genes: pd.Index) -> np.ndarray:

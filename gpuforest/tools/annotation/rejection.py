@@ -26,7 +26,7 @@ class Thresholds(NamedTuple):
 
     score: float  # for a type
     similarity: float  # for a type
-    group_similarity: float  # to its likeliest type, for any label at all
+    group_similarity: float  # for a group
 
     @classmethod
     def at(cls, strictness: float) -> Self:
@@ -37,7 +37,7 @@ class Thresholds(NamedTuple):
             or not 0 <= strictness <= 1
         ):
             raise ValueError(f"strictness must be a number from 0 to 1, not {strictness!r}.")
-        return cls(min(1.1 * strictness, 0.95), 0.5 * strictness, 0.3 * strictness)
+        return cls(min(1.1 * strictness, 0.95), 0.5 * strictness, 0.8 * strictness)
 
     def reasons(
         self,

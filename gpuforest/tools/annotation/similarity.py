@@ -79,24 +79,33 @@ class MarkerEvidence(Serializable, tag="MarkerEvidence"):
             self, usual_own=np.maximum(own, 0.05), usual_foreign=foreign, foreign_spread=spread
         )
 
-    def similarity(self, cells: MarkerCounts, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def similarity(
+        self, cells: MarkerCounts, codes: np.ndarray, group: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """From 0 for no likeness to the type in `codes`, to 1 for a typical cell of it.
 
         Also returns whether a cell lost more by showing foreign markers than by lacking its own.
+        With a `group` of types, what sets those apart from each other does not count.
         """
-        evidence = self.evidence(cells, codes)
+        evidence = self.evidence(cells, codes, group)
         own = np.minimum(evidence.own / self.usual_own[codes], 1.3)
         excess = (evidence.foreign - self.usual_foreign[codes]) / self.foreign_spread[codes]
-        loss = FOREIGN_PENALTY * excess
+        loss = FOREIGN_PENALTY * (excess if group is None else np.maximum(excess, 0))
         return np.clip(own - loss, 0, 1) * cells.counts.any(axis=1), loss > 1 - own
 
-    def evidence(self, cells: MarkerCounts, codes: np.ndarray) -> Evidence:
+    def evidence(
+        self, cells: MarkerCounts, codes: np.ndarray, group: np.ndarray | None = None
+    ) -> Evidence:
         own, foreign = np.empty((2, len(codes)))
-        is_foreign = self.foreign_genes()
+        is_foreign, counted = self.foreign_genes(), np.ones(self.rivals.shape, bool)
+        if group is not None:
+            is_foreign[group] = is_foreign[group].all(axis=0)
+            counted = ~np.isin(self.rivals, group)
+            counted[~counted.any(axis=1)] = True  # all of a type's rivals are in the group
         for code in np.unique(codes):
             (rows,) = np.nonzero(codes == code)
             some = cells.take(rows)
-            shown, expected = (terms.sum(axis=1) for terms in self.own_terms(some, code))
+            shown, expected = (terms @ counted[code] for terms in self.own_terms(some, code))
             own[rows] = np.where(expected > 1e-9, shown / np.maximum(expected, 1e-9), 1)
             # A deeper cell has stray molecules of more genes. Scaled down to the reference's depth
             # they fall below 1, where this stand-in for the square root does not magnify them.
