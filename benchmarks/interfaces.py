@@ -253,7 +253,7 @@ def commands(at: Inputs) -> Iterator[Contest]:
         "annotate cells.h5ad --reference cells.h5ad --labels type -o labels.csv --force",
         f"network cells.h5ad --targets targets.txt --trees {N_TREES} -o edges.tsv --force",
         "panels cells.h5ad --groupby type -o panels.csv --force",
-        "prioritize cells.h5ad --groupby type --condition arm --subsample-size 5 -o auc.csv --force",
+        "prioritize cells.h5ad --groupby type --condition arm --subsample-size 5 -o a.csv --force",
         *(("demo", "doctor") if len(at.y) <= SIZES["small"] else ()),
     ):
         yield Contest(f"gpuforest {line.split()[0]}", partial(run, line))

@@ -19,7 +19,7 @@ def read_references(
     paths: Sequence[Path],
     labels: Sequence[str],
     label_column: str | None,
-    batch_key: str | None,
+    batch_key: str | None = None,
     **reading: Any,
 ) -> tuple[list["AnnData"], list[str]]:
     """Each reference, and its column of labels. `labels` are columns or files: one, or one each."""
