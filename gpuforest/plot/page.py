@@ -5,7 +5,7 @@ import io
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import jinja2
 import pandas as pd
@@ -26,6 +26,14 @@ if TYPE_CHECKING:
 
 SAMPLE_COLUMNS = "sample", "sample_id", "orig.ident", "donor", "donor_id", "patient", "batch"
 MOST_SAMPLES = 120
+MOST_GENES = 100  # in a figure of markers, unless there are more types than that
+PAGE_INCHES = 13  # a wider figure is too small to read until it is enlarged
+MOST_PIXELS = 3_000  # along a figure, in the parts of it that are not drawn as lines
+
+
+class Picture(NamedTuple):
+    url: str
+    is_wide: bool
 
 
 @documented
@@ -82,25 +90,23 @@ def report(
     >>> gpuforest.plot.report(cells, "report.html", sample_key="phase")
     """
     info = annotation_info(adata, key)
-    best, score, similarity, reason = (
-        obs_column(adata, f"{key}_{part}") for part in ("best", "score", "similarity", "reason")
+    counts = _label_table(adata, key)
+    named = (
+        info.get("files", []) if files is None else [(r, Path(f).name) for r, f in files.items()]
     )
-    counts = pd.DataFrame({"score": score, "similarity": similarity}).groupby(
-        adata.obs[f"{key}_label"].array, observed=True
-    )
-    counts = counts.median().assign(size=counts.size())
-    reasons = pd.crosstab(best.array, reason.array)
-    named = info["files"] if files is None else [(r, Path(f).name) for r, f in files.items()]
     sample_key, basis = sample_key or _sample_column(adata), basis or query.find_embedding(adata)
-    counts["kind"] = [
-        "type" if name in info["classes"] else "unassigned" if name == UNASSIGNED else "group"
-        for name in counts.index
-    ]
     evaluation = None if labels is None else evaluate(adata, labels, key=key, mapping=mapping)
     clusters = None
     if cluster_markers is not None:
         clusters = cluster_markers.groupby("cluster")["gene"].agg(", ".join).to_frame()
-        clusters["cells"] = adata.obs[f"{key}_cluster"].value_counts()
+        clusters["cells"] = obs_column(adata, f"{key}_cluster").value_counts()
+    n_genes = min(max(MOST_GENES // len(info["classes"]), 1), 3)
+    dot_plot, no_dot_plot = None, ""
+    try:
+        dot_plot = _picture(query.marker_expression(adata, n_genes=n_genes, key=key))
+    except ValueError as error:  # the matrix has been scaled or dropped since, say
+        no_dot_plot = str(error)
+    trees = range(len(model.references) if model else 0)
 
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("gpuforest.plot", "."),
@@ -116,28 +122,45 @@ def report(
             line.removeprefix(WARNING) for line in info["checks"] if line.startswith(WARNING)
         ],
         checks=[line for line in info["checks"] if not line.startswith(WARNING)],
-        reasons=reasons.loc[reasons.sum(axis=1).sort_values(ascending=False, kind="stable").index],
+        reasons=_reason_table(adata, key),
         embedding=basis and _picture(query.embedding(adata, basis=basis, key=key)),
         composition=sample_key and _picture(query.composition(adata, sample_key, key=key)),
-        marker_expression=_picture(query.marker_expression(adata, key=key)),
+        dot_plot=dot_plot,
+        no_dot_plot=no_dot_plot,
         n_cells=adata.n_obs,
-        counts=counts.sort_values("size", ascending=False),
+        counts=counts,
         kinds=counts.groupby("kind")["size"].sum().to_dict(),
         evaluation=evaluation,
         clusters=clusters,
         scores=_picture(results.scores(adata, key=key)),
         confusion=evaluation and _picture(results.confusion(evaluation)),
         curve=curve and _picture(results.learning_curve(curve)),
-        markers=model and _picture(cell_types.markers(model)),
-        hierarchies=[
-            _picture(cell_types.hierarchy(model, reference=number))
-            for number in range(len(model.references))
-        ]
-        if model
-        else [],
+        markers=model and _picture(cell_types.markers(model, n_genes=n_genes)),
+        hierarchies=model and [_picture(cell_types.hierarchy(model, reference=n)) for n in trees],
     )
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8")
+
+
+def _label_table(adata: "AnnData", key: str) -> pd.DataFrame:
+    """Each label's `size` and `kind`, and its cells' medians. The commonest is first."""
+    parts = [part for part in ("score", "similarity") if f"{key}_{part}" in adata.obs]
+    values = pd.DataFrame({part: obs_column(adata, f"{key}_{part}").array for part in parts})
+    by_label = values.groupby(obs_column(adata, f"{key}_label").array, observed=True)
+    table = by_label.median().assign(size=by_label.size())
+    kinds = dict.fromkeys(annotation_info(adata, key)["classes"], "type") | {
+        UNASSIGNED: "unassigned"
+    }
+    table["kind"] = [kinds.get(name, "group") for name in table.index]
+    return table.sort_values("size", ascending=False, kind="stable")
+
+
+def _reason_table(adata: "AnnData", key: str) -> pd.DataFrame | None:
+    """Cells by likeliest type and reason. An annotation by 0.1.0 has no reasons."""
+    if f"{key}_reason" not in adata.obs:
+        return None
+    table = pd.crosstab(*(obs_column(adata, f"{key}_{part}").array for part in ("best", "reason")))
+    return table.loc[table.sum(axis=1).sort_values(ascending=False, kind="stable").index]
 
 
 def _sample_column(adata: "AnnData") -> str | None:
@@ -148,13 +171,15 @@ def _sample_column(adata: "AnnData") -> str | None:
     )
 
 
-def _picture(ax: "Axes") -> str:
+def _picture(ax: "Axes") -> Picture:
     """The figure of `ax` as a data URL. The figure is closed."""
     from matplotlib import pyplot
 
     content = io.BytesIO()
     figure = ax.get_figure(root=True)
     assert figure is not None
-    figure.savefig(content, format="svg", dpi=150)
+    width, height = figure.get_size_inches()
+    figure.savefig(content, format="svg", dpi=min(150, MOST_PIXELS / max(width, height)))
     pyplot.close(figure)
-    return "data:image/svg+xml;base64," + base64.b64encode(content.getvalue()).decode()
+    url = "data:image/svg+xml;base64," + base64.b64encode(content.getvalue()).decode()
+    return Picture(url, width > PAGE_INCHES)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 EMBEDDINGS = "X_umap", "X_tsne", "spatial", "X_spatial", "X_pca"
 MOST_POINTS = 50_000
+MOST_DOTS = 2_000  # that are drawn one by one in a file. Each takes most of a kilobyte
 MOST_COLOURS = 36  # types. Rarer ones share a colour
 IN_A_GROUP, OTHER_TYPES = "a group of types", "other types"
 
@@ -129,14 +130,17 @@ def marker_expression(
     >>> ax = gpuforest.plot.marker_expression(cells)
     """
     labels, _ = _coloured_labels(adata, key, most_types=None)
-    markers = pd.DataFrame(annotation_info(adata, key)["markers"], columns=["type", "gene"])
+    if "markers" not in (info := annotation_info(adata, key)):
+        raise ValueError("This annotation is of an earlier version, which kept no markers.")
+    markers = pd.DataFrame(info["markers"], columns=["type", "gene"])
     expression = annotated_counts(adata, key, wanted=pd.Index(markers["gene"]))
     markers = markers[markers["gene"].isin(expression.genes)]
+    if markers.empty:
+        raise ValueError("The query has none of the markers that are listed in its annotation.")
     if (is_shown := markers["type"].isin(labels.categories)).any():
         markers = markers[is_shown]
-    markers = markers.iloc[
-        np.argsort(labels.categories.get_indexer(markers["type"]), kind="stable")
-    ]
+    row_of_type = labels.categories.get_indexer(markers["type"])
+    markers = markers.iloc[np.argsort(row_of_type, kind="stable")]
     genes = markers.groupby("type").head(n_genes)["gene"].unique()
 
     sums, start = np.zeros((2, len(labels.categories), len(genes))), 0
@@ -156,6 +160,7 @@ def marker_expression(
     dots = ax.scatter(
         x, y, 130 * detected, relative, cmap="Blues", vmin=0, vmax=1, edgecolors="#999", lw=0.4
     )
+    dots.set_rasterized(mean.size > MOST_DOTS)
     ax.set_xticks(range(len(genes)), literal(genes), rotation=90, style="italic")
     ax.set_yticks(range(len(names)), literal(names))
     ax.set(xlim=(-0.7, len(genes) - 0.3), ylim=(len(names) - 0.4, -0.6))
@@ -178,10 +183,8 @@ def _coloured_labels(
     from matplotlib import colormaps
     from matplotlib.colors import to_hex
 
-    classes, labels = (
-        annotation_info(adata, key)["classes"],
-        pd.Categorical(adata.obs[f"{key}_label"]),
-    )
+    classes = annotation_info(adata, key)["classes"]
+    labels = pd.Categorical(obs_column(adata, f"{key}_label"))
     sizes = labels.value_counts().sort_values(ascending=False, kind="stable")
     types = [name for name in sizes.index[sizes > 0] if name in classes]
     names = dict.fromkeys(types[most_types:] if most_types else [], OTHER_TYPES)

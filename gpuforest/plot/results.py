@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gpuforest.data.labels import obs_column
 from gpuforest.plot.style import BLUE, GREY, ORANGE, axes, documented, literal, room_for
 from gpuforest.tools.annotation.curve import LearningCurve
 from gpuforest.tools.annotation.evaluation import Evaluation
@@ -77,7 +78,8 @@ def scores(adata: "AnnData", *, key: str = "gpuforest", ax: "Axes | None" = None
     >>> ax = gpuforest.plot.scores(cells)
     """
     annotation_info(adata, key)
-    groups = adata.obs.groupby(f"{key}_best", observed=True)[f"{key}_score"]
+    score, best = (obs_column(adata, f"{key}_{part}") for part in ("score", "best"))
+    groups = score.groupby(best.array, observed=True)
     names = [f"{name} ({len(values):,})" for name, values in groups]
     ax = axes(ax, 4.5 + room_for(names), 1 + 0.3 * len(names))
     ax.boxplot(

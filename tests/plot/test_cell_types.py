@@ -1,5 +1,6 @@
 import re
 
+import anndata
 import numpy as np
 import pandas as pd
 import pytest
@@ -120,3 +121,40 @@ def test_marker_expression_is_that_of_the_query():
     for name, row in zip(names, sizes / sizes.max(), strict=True):
         if (label := name.rpartition(" (")[0]) in KNOWN:
             np.testing.assert_allclose(row, by_label.mean().loc[label])
+
+
+def report_of(adata, folder):
+    plot.report(adata, folder / "report.html")
+    return (folder / "report.html").read_text()
+
+
+def test_a_report_of_some_cells_whose_matrix_has_been_scaled(tmp_path):
+    adata = expected()[:20].copy()
+    adata.X = adata.X.toarray() - 1
+    page = report_of(adata, tmp_path)
+    assert "about all 60 cells" in page
+    assert "They cannot be shown" in page and "negative values" in page
+    with pytest.raises(ValueError, match="has no cells"):
+        report_of(adata[:0], tmp_path)
+
+
+def test_a_report_of_an_annotation_by_the_first_release(tmp_path):
+    adata = expected().copy()
+    del adata.obs["gpuforest_similarity"], adata.obs["gpuforest_reason"]
+    kept = "classes", "groups", "params", "overlap", "matrix", "scale", "checks"
+    adata.uns["gpuforest"] = {name: adata.uns["gpuforest"][name] for name in kept}
+    page = report_of(adata, tmp_path)
+    assert "Scores by type" in page and "Why cells stopped" not in page
+
+
+def test_a_report_of_a_file_that_is_read_lazily(tmp_path):
+    pytest.importorskip("xarray")
+    expected().copy().write_zarr(tmp_path / "cells.zarr")
+    page = report_of(anndata.experimental.read_lazy(tmp_path / "cells.zarr"), tmp_path)
+    assert "Dot plot of marker genes" in page
+
+
+def test_a_large_dot_plot_is_not_stored_dot_by_dot(monkeypatch):
+    assert not plot.marker_expression(expected()).collections[0].get_rasterized()
+    monkeypatch.setattr("gpuforest.plot.query.MOST_DOTS", 10)
+    assert plot.marker_expression(expected()).collections[0].get_rasterized()
