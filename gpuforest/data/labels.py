@@ -3,6 +3,7 @@
 import re
 import unicodedata
 import warnings
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -58,12 +59,23 @@ def true_types(adata: "AnnData", column: str) -> pd.Categorical:
     return labels
 
 
-def training_types(adata: "AnnData", column: str) -> pd.Categorical:
-    """`cell_types`, refused unless a classifier can be learned from them.
+def renamed(labels: pd.Categorical, mapping: Mapping[str, str]) -> pd.Categorical:
+    """Types that get the same name become one, and one that is named "unknown" is left out."""
+    names = pd.Series([mapping.get(name, name) for name in labels.categories], dtype=object)
+    types = pd.Index(sorted(set(names[is_label(names)])), dtype=object)
+    return pd.Categorical.from_codes(np.append(types.get_indexer(names), -1)[labels.codes], types)
+
+
+def training_types(
+    adata: "AnnData", column: str, mapping: Mapping[str, str] | None = None
+) -> pd.Categorical:
+    """`cell_types` under their new names, refused unless a classifier can be learned from them.
 
     A type of one cell is left out, since its mean in a model would be that cell's values.
     """
     labels = cell_types(adata, column)
+    if mapping and len((labels := renamed(labels, mapping)).categories) < 2:
+        raise ValueError(f"The mapping leaves a reference with only {list(labels.categories)}.")
     n_types, n_cells = len(labels.categories), int(labels.notna().sum())
     if n_types < 2:
         raise ValueError(

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gpuforest.data.choice import require_anndata
-from gpuforest.data.labels import true_types
+from gpuforest.data.labels import renamed, true_types
 
 
 @runtime_checkable
@@ -15,6 +15,9 @@ class Annotator(Protocol):
 
     @property
     def classes(self) -> pd.Index: ...
+
+    @property
+    def mapping(self) -> dict[str, str]: ...
 
     def predict_proba(self, query: Any) -> pd.DataFrame: ...
 
@@ -31,7 +34,8 @@ def unseen_proba(
     require_anndata(cells, "X of a CellTypeModel")
     if sample_weight is not None:
         raise TypeError("A CellTypeModel is trained without weights, so leave out sample_weight.")
-    truth = model.classes.get_indexer(true_types(cells, labels).astype(object))
+    types = renamed(true_types(cells, labels), model.mapping)
+    truth = model.classes.get_indexer(types.astype(object))
     if (truth < 0).all():
         raise ValueError(f"No label in obs[{labels!r}] is the name of one of the model's types.")
     proba = (model.predict_proba(cells) if held_out else model.held_out_proba(cells, labels)).values
@@ -46,7 +50,7 @@ def mislabel_scores(
     is_scored = truth >= 0
     suggested = np.where(is_scored, proba.argmax(axis=1), -1)
     columns = {
-        "label": true_types(cells, labels),
+        "label": renamed(true_types(cells, labels), model.mapping),
         "score": np.where(is_scored, 1 - proba[np.arange(len(truth)), truth], np.nan),
         "suggested": pd.Categorical.from_codes(suggested, model.classes),
     }

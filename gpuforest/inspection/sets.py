@@ -51,9 +51,8 @@ class PredictionSets:
             description = require_classifier(model, "PredictionSets")
             self._classes = names.outputs(description)
             sample = Sample.of(description, X, y, sample_weight, held_out)
-            votes = _votes_by_class(
-                description, sample, model.predict_proba(X) if held_out else None
-            )
+            unseen = model.predict_proba(X) if held_out else None
+            votes = _votes_by_class(description, sample, unseen)
         self._votes = [np.sort(own) for own in votes]
 
     def thresholds(self, coverage: float = 0.9) -> pd.Series:

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from sklearn.linear_model import LogisticRegression
 
 import gpuforest
 
@@ -165,3 +166,87 @@ def test_names_that_nearly_match_are_pointed_out_and_a_mapping_joins_them():
     assert list(joined.classes) == ["B", "DC", "mono"]
     with pytest.raises(ValueError, match="names that no reference has: 'NK'"):
         gpuforest.train([first, second], "type", mapping={"NK": "B"})
+
+
+def test_a_mapping_rescues_a_type_of_one_cell():
+    cells = experiment(10, KNOWN[:3])[:21]
+    trained = gpuforest.train(cells, "type", mapping={"CD8 T": "CD4 T"}, **QUICK)
+    assert "Trained on 21 cells of 2 types" in " ".join(trained.references[0].checks)
+
+
+def test_a_model_reads_and_renames_its_reference_again_as_for_training(tmp_path):
+    cells = experiment(10, KNOWN[:3])
+    cells.layers["umis"], cells.X = cells.X, cells.X[np.random.default_rng(0).permutation(30)]
+    cells.var["symbol"], cells.var_names = GENES, [f"ENSG{n:011}" for n in range(len(GENES))]
+    reading = {"layer": "umis", "gene_symbols": "symbol"}
+    options = {"mapping": {"CD4 T": "T", "CD8 T": "T"}, **reading, **QUICK}
+    gpuforest.train(cells, "type", **options).save(tmp_path / "model.gpf")
+    trained = gpuforest.load(tmp_path / "model.gpf")
+    doubt = gpuforest.mislabel_scores(trained, cells, "type")
+    assert list(doubt["label"]) == list(doubt["suggested"]) == ["B"] * 10 + ["T"] * 20
+
+    gpuforest.annotate(cells, trained, strictness=0, **reading)
+    assert gpuforest.evaluate(cells, "type").categories["correct"] == 30
+    sets = gpuforest.PredictionSets(trained, cells, "type", held_out=True)
+    assert list(sets.predict(cells).sum()) == pytest.approx([10, 20], abs=2)
+
+
+def test_an_explanation_is_of_the_label_in_obs(tmp_path):
+    cells = experiment(2, ["B", "stromal"], seed=4)
+    cells.raw, cells.X = cells.copy(), cells.X[::-1]
+    cells.layers["other"] = cells.raw.X[[0, 2, 1, 3]]
+    gpuforest.annotate(cells, model(), use_raw=False, strictness=0)
+    gpuforest.annotate(cells, model(), layer="other", key_added="other")
+    cells.write_h5ad(tmp_path / "cells.h5ad")
+    cells = anndata.read_h5ad(tmp_path / "cells.h5ad")
+    for key in "gpuforest", "other":
+        found = [model().explain(cells, cell, key=key).label for cell in range(4)]
+        assert found == list(cells.obs[f"{key}_label"])
+
+
+def test_counts_that_were_normalised_after_the_annotation_are_not_read_as_counts():
+    cells = annotated(query(), scale="counts")
+    cells.X, cells.uns["log1p"] = cells.X.log1p(), {"base": None}
+    genes = model().explain(cells, 0).genes
+    np.testing.assert_allclose(genes["counts"], query()[0, genes.index].X.toarray()[0], 1e-5)
+
+
+def test_a_stack_alone_takes_missing_genes_and_explains_what_it_can():
+    members = [("trees", gpuforest.RandomForestClassifier(5)), ("line", LogisticRegression())]
+    options = {"classifier": gpuforest.StackingClassifier(members), "linear": False, **QUICK}
+    trained = gpuforest.train(experiment(5, ["B", "mono"]), "type", **options)
+    cells = experiment(5, ["B", "mono"], seed=1)[:, np.arange(len(GENES)) % 7 > 0]
+    assert list(trained.predict_proba(cells).idxmax(axis=1)) == list(cells.obs["type"])
+    found = trained.explain(cells, 0)
+    assert found.genes["total"].isna().all() and "Empty" not in repr(found)
+
+
+def test_a_group_of_one_reference_can_be_a_type_of_another():
+    fine, coarse = experiment(10, KNOWN[:3]), experiment(10, KNOWN[:3], seed=2)
+    coarse.obs["type"] = ["B"] * 10 + ["T"] * 20
+    tree = {"T": ["CD4 T", "CD8 T"]}
+    trained = gpuforest.train([fine, coarse], "type", hierarchy=tree, **QUICK)
+    assert trained.groups == tree
+    result = gpuforest.evaluate(gpuforest.annotate(fine, trained, copy=True), "type")
+    assert result.categories[["correct", "intermediate"]].sum() >= 28
+
+
+def test_with_two_cells_a_type_the_forest_decides_and_the_checks_say_so():
+    (reference,) = gpuforest.train(experiment(2), "type", **QUICK).references
+    forest, *linear = reference.blend.weights
+    assert forest > 10 * sum(linear)
+    assert "not calibrated" in reference.checks[-1]
+
+
+def test_crumbs_of_shared_reads_do_not_pass_for_molecules(tmp_path):
+    cells = experiment(10)
+    cells.X = cells.X.toarray() + 1e-12 * np.random.default_rng(0).random(cells.shape)
+    gpuforest.train(cells, "type", scale="counts", **QUICK).save(tmp_path / "model.gpf")
+    (reference,) = gpuforest.load(tmp_path / "model.gpf").references
+    assert reference.evidence.depth == pytest.approx(np.median(cells.X.sum(axis=1)))
+
+
+@pytest.mark.parametrize("n_genes", [0, -1, 2.5])
+def test_markers_take_a_positive_number(n_genes):
+    with pytest.raises(ValueError, match="n_genes must be a positive integer"):
+        model().markers(n_genes)

@@ -9,11 +9,16 @@ import pandas as pd
 from gpuforest.data.choice import require_anndata
 from gpuforest.data.genes import shared_genes
 from gpuforest.data.matrix import GeneMatrix
-from gpuforest.tools.annotation.labelling import as_list, has_var_column, labelled_references
-from gpuforest.tools.annotation.learning import Labelled, Settings
+from gpuforest.tools.annotation.labelling import (
+    as_list,
+    checked_mapping,
+    has_var_column,
+    labelled_references,
+)
+from gpuforest.tools.annotation.learning import Labelled
 from gpuforest.tools.annotation.matching import matched
 from gpuforest.tools.annotation.model import CellTypeModel, committee_of
-from gpuforest.tools.annotation.parameters import N_MARKERS, documented, settings_from
+from gpuforest.tools.annotation.parameters import N_MARKERS, documented, settings_from, summary_of
 from gpuforest.tools.annotation.query import Reading, read_for
 from gpuforest.tools.annotation.rejection import STRICTNESS, Thresholds
 from gpuforest.tools.annotation.results import record_inputs, write_annotation
@@ -128,8 +133,11 @@ def annotate(
             theirs = theirs._replace(gene_symbols=None)
         elif not has_var_column(query, gene_symbols):
             reading = reading._replace(gene_symbols=None)
+        mapping = checked_mapping(mapping, references, labels)
         labelled = labelled_references(references, labels, theirs, batch_key, mapping)
-        model, expression = _train_for(query, reading, labelled, settings)
+        expression, labelled, panels = _in_common(query, reading, labelled)
+        learned = train_on(labelled, panels, settings)
+        model = CellTypeModel(learned, summary_of(settings), mapping, theirs.stated())
         committee = committee_of(model, strictness, backend, n_jobs)
     elif isinstance(model, CellTypeModel) and reference is None and labels is None:
         defaults = annotate.__kwdefaults__ or {}
@@ -148,15 +156,15 @@ def annotate(
     return query if copy else None
 
 
-def _train_for(
-    query: "AnnData", reading: Reading, labelled: list[Labelled], settings: Settings
-) -> tuple[CellTypeModel, GeneMatrix]:
-    """A model of the genes that each reference shares with the query, and the query's counts."""
+def _in_common(
+    query: "AnnData", reading: Reading, labelled: list[Labelled]
+) -> tuple[GeneMatrix, list[Labelled], list[pd.Index]]:
+    """The query's counts, the references as `matched` with it, and the genes that each shares."""
     wanted = pd.Index(np.concatenate([each.expression.genes for each in labelled]))
-    ours, panels = reading.counts(query, "query", wanted), []
-    for number, reference in enumerate(labelled):
+    ours, references, panels = reading.counts(query, "query", wanted), [], []
+    for reference in labelled:
         shared_genes(reference.expression.gene_list, ours.gene_list)  # wrong names explain the rest
         ours, theirs = matched(ours, reference.expression)
-        labelled[number] = reference._replace(expression=theirs)
+        references.append(reference._replace(expression=theirs))
         panels.append(shared_genes(theirs.gene_list, ours.gene_list))
-    return train_on(labelled, panels, settings), ours
+    return ours, references, panels

@@ -17,6 +17,7 @@ USUAL_WEIGHT = {"forest": 0.55, "discriminant": 0.45, "logistic": 0.35}
 FLOOR = {"forest": 0.01, "discriminant": 5e-4, "logistic": 1e-4}
 USUAL_SIZE_WEIGHT = 0.2  # of the logarithm of a type's number of cells
 LARGEST_SIZE_WEIGHT = 0.5  # below 1, because a query seldom has the reference's proportions
+LEAST_WEIGHT, MOST_WEIGHT = 0.05, 4
 PULL = 0.03  # towards the usual weights. A reference is easier than its queries will be
 
 
@@ -43,6 +44,10 @@ class Blend(Serializable, tag="Blend"):
         """
         floors = np.array([FLOOR[name] for name in members])
         usual = np.array([USUAL_WEIGHT[name] for name in members])
+        if 2 * len(np.unique(codes)) < len(sizes):
+            # Most types have only two cells. A linear model of those is sure of itself and often
+            # wrong, and no held-out cell can show it. The forest's simulated cells vary enough.
+            usual[np.array(members) != "forest"] = 0
         usual = np.append(usual * sum(USUAL_WEIGHT.values()) / usual.sum(), USUAL_SIZE_WEIGHT)
         log_sizes = np.log(sizes / sizes.mean())
         terms = np.concatenate(
@@ -64,7 +69,7 @@ class Blend(Serializable, tag="Blend"):
             gradient = np.tensordot(terms, cell_weights[:, None] * errors, 2)
             return loss, gradient + 2 * PULL * (weights - usual)
 
-        bounds = [(0.05, 4)] * len(members) + [(0, LARGEST_SIZE_WEIGHT)]
+        bounds = [(LEAST_WEIGHT, MOST_WEIGHT)] * len(members) + [(0, LARGEST_SIZE_WEIGHT)]
         weights = minimize(loss_and_gradient, usual, jac=True, bounds=bounds).x
         return cls("log", weights[:-1], floors, weights[-1] * log_sizes)
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils import get_tags
 
 from gpuforest.model.archive import Serializable, State, require
 from gpuforest.tools.annotation import members
@@ -50,11 +51,14 @@ class MarkerEnsemble(Serializable, tag="MarkerEnsemble"):
     def predict_proba(self, cells: MarkerCounts, hardware: dict[str, Any]) -> np.ndarray:
         """(members, cells, types), in the order of `names`."""
         values = self.features.of(cells)
-        votes = members.on_hardware(self.forest, hardware).predict_proba(values)
+        forest = members.on_hardware(self.forest, hardware)
+        if get_tags(forest).input_tags.allow_nan:
+            votes = forest.predict_proba(values)
+        else:  # a stack with a linear model in it
+            votes = forest.predict_proba(np.where(cells.measured, values, self.features.average()))
         # A gene that was not measured favours no type. Format 1 let it follow the forest's votes.
-        guess = (
-            votes if self.features.transform == "log1p" else np.full_like(votes, 1 / votes.shape[1])
-        )
+        is_format_1 = self.features.transform == "log1p"
+        guess = votes if is_format_1 else np.full_like(votes, 1 / votes.shape[1])
         return np.array([votes, *(member.predict_proba(values, guess) for member in self.linear)])
 
     def _state(self) -> State:

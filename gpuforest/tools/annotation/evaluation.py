@@ -87,7 +87,8 @@ def evaluate(
         The column of obs with their true types.
     {key}
     mapping
-        From true labels to the model's names for them. Labels that it omits stay as they are.
+        From true labels to the model's names for them. Labels that it omits stay as they are,
+        unless the `mapping` that the model was trained with renames them.
 
     Returns
     -------
@@ -116,7 +117,10 @@ def evaluate(
                 f"the model's types. It goes from {examples(names)}."
             )
         truth = truth.map(lambda name: names.get(name, name))
-    known, unassigned, correct = truth.isin(info["classes"]), label == UNASSIGNED, label == truth
+    classes = set(info["classes"])
+    merged = {old: new for old, new in info.get("mapping", []) if new in classes}
+    truth = truth.map(lambda name: name if name in classes else merged.get(name, name))
+    known, unassigned, correct = truth.isin(classes), label == UNASSIGNED, label == truth
     in_group = pd.MultiIndex.from_arrays([label, truth]).isin([tuple(p) for p in info["groups"]])
     categories = {
         "correct": known & correct,

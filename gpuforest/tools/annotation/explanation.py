@@ -29,9 +29,10 @@ class Explanation:
         The type that `best` is weighed against.
     genes : DataFrame
         A row for each marker that was measured, from the strongest for `best` to the strongest
-        against it. `counts` has the cell's molecules, and `in_best` and `in_versus` the means of
-        the two types at the cell's depth. `total` is what the gene adds to the log odds of `best`,
-        and a column for each member of the model has that member's part of it.
+        against it. `counts` has the cell's molecules, which are estimated if its values are not
+        counts of UMIs. `in_best` and `in_versus` have the means of the two types at the cell's
+        depth. `total` is what the gene adds to the log odds of `best`, and a column for each member
+        of the model has that member's part of it.
     lacking : list
         Markers of `best` that the cell has much less of than it should, the worst first.
     unexpected : list
@@ -51,12 +52,12 @@ class Explanation:
 
     def __repr__(self) -> str:
         total, table = self.genes["total"], self.genes.round(2)
+        sides = [(self.best, table[total > 0]), (self.versus, table[total < 0][::-1])]
         parts = [
             f"{self.cell} is labelled {self.label!r}: it {self.reason}. Its likeliest type is "
             f"{self.best!r}, with a score of {self.score:.2f} and a similarity of "
             f"{self.similarity:.2f}.",
-            f"For {self.best!r}:\n{table[total > 0].head(SHOWN).to_string()}",
-            f"For {self.versus!r}:\n{table[total < 0][::-1].head(SHOWN).to_string()}",
+            *(f"For {name!r}:\n{own.head(SHOWN).to_string()}" for name, own in sides if len(own)),
             f"Markers of {self.best!r} that it lacks: {', '.join(self.lacking[:SHOWN]) or 'none'}\n"
             f"Markers of other types that it has: {', '.join(self.unexpected[:SHOWN]) or 'none'}",
         ]
@@ -84,7 +85,7 @@ def explain_cell(
     parts = _log_odds_by_gene(reference, cell, pair, committee)
     columns = {"counts": cell.counts[0], "in_best": expected[0], "in_versus": expected[1]}
     table = pd.DataFrame(columns | {"total": 0.0} | parts, reference.marker_names.rename("gene"))
-    table["total"] = table[list(parts)].sum(axis=1)
+    table["total"] = table[list(parts)].sum(axis=1, min_count=1)
     return Explanation(
         cell=name,
         label=committee.labels[prediction.label[0]],
@@ -115,8 +116,6 @@ def _log_odds_by_gene(
     try:
         found = contributions(forest, values, classes=pair)
     except (TypeError, ValueError):  # a stack or the like, which has no steps to add up
-        if not ensemble.linear:
-            raise
         parts = {"forest": np.full(values.shape[1], np.nan)}
     else:
         steps = (found.values[pair[0]] - found.values[pair[1]]).toarray()[0]

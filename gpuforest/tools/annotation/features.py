@@ -12,6 +12,7 @@ from gpuforest.model.archive import Serializable, State, require
 from gpuforest.tools.annotation.state import numbers
 
 ROOT_MEAN_SQUARE = 0.6  # of a cell's features. The members' settings are in these units
+NEGLIGIBLE = 1e-4  # times a cell's mean value. Sharing reads out among genes leaves such crumbs
 
 
 def as_molecules(counts: sp.csr_array) -> sp.csr_array:
@@ -23,8 +24,10 @@ def as_molecules(counts: sp.csr_array) -> sp.csr_array:
     units = np.ones(counts.shape[0])
     for cell, (start, stop) in enumerate(pairwise(counts.indptr.tolist())):
         if stop > start:
-            tenth = (stop - start) // 10
-            units[cell] = np.partition(counts.data[start:stop], tenth)[tenth]
+            own = counts.data[start:stop]
+            own = own[own >= NEGLIGIBLE * own.sum() / len(own)]
+            own.partition(tenth := len(own) // 10)
+            units[cell] = own[tenth]
     values = counts.data / np.repeat(units, np.diff(counts.indptr))
     return sp.csr_array((values, counts.indices, counts.indptr), shape=counts.shape)
 
@@ -61,6 +64,10 @@ class Features(Serializable, tag="Features"):
             values = hellinger(cells.counts, float(measured_share))
         values[:, ~cells.measured] = np.nan
         return values
+
+    def average(self) -> np.ndarray:
+        """(1, markers): the features of a cell that is the mean of the reference's types."""
+        return self.of(MarkerCounts(self.abundance[None], np.ones(1), self.abundance >= 0))
 
     def _state(self) -> State:
         return {"transform": self.transform, "abundance": self.abundance}

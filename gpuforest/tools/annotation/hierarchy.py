@@ -57,12 +57,9 @@ class Hierarchy(Serializable, tag="Hierarchy"):
         """Fit a user's tree to `types`: see `parents_in` for its form.
 
         Types that it omits hang from the root. Groups left with under two children are dropped.
+        A group can be one of the `types` if its members are not, as in a coarser reference.
         """
         parents = parents_in(tree)
-        if clashes := sorted(set(parents.values()).intersection(types)):
-            raise ValueError(
-                f"In the hierarchy, {clashes[0]!r} names both a group and a cell type."
-            )
         below: dict[str, list[str]] = {ROOT: [name for name in types if name not in parents]}
         for child, parent in parents.items():
             below.setdefault(parent, []).append(child)
@@ -70,9 +67,11 @@ class Hierarchy(Serializable, tag="Hierarchy"):
 
         def kept(node: str) -> list[str]:
             """The node itself, its only child, or nothing."""
-            if node not in below:
-                return [node] if node in types else []
-            members = [name for child in below[node] for name in kept(child)]
+            members = [name for child in below.get(node, []) for name in kept(child)]
+            if node in types and members:
+                raise ValueError(f"In the hierarchy, {node!r} names both a group and a cell type.")
+            if node in types:
+                return [node]
             if len(members) < 2:
                 return members
             children[node] = members

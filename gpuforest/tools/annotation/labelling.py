@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from itertools import combinations, product
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from gpuforest.data.choice import require_anndata
-from gpuforest.data.labels import is_label, obs_column, training_types
+from gpuforest.data.labels import cell_types, obs_column, training_types
 from gpuforest.io.names import examples
 from gpuforest.tools.annotation.learning import Labelled
 from gpuforest.tools.annotation.query import Reading
+from gpuforest.tools.annotation.voting import union
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -33,9 +33,7 @@ def labelled_references(
     """The checked matrix and labels of each reference. `gene_symbols` is used where it exists."""
     references = as_list(reference)
     columns = _one_each(labels, references, "labels")
-    types = [training_types(*pair) for pair in zip(references, columns, strict=True)]
-    if mapping is not None:
-        types = _renamed(types, mapping)
+    types = [training_types(*pair, mapping) for pair in zip(references, columns, strict=True)]
     batch_keys = _one_each(batch_key, references, "batch_key")
     batches = [batches_of(*each) for each in zip(references, batch_keys, types, strict=True)]
 
@@ -105,25 +103,21 @@ def _same_word(one: str, other: str) -> bool:
     return short == long or (is_abbreviation and long.startswith(short))
 
 
-def _renamed(labels: list[pd.Categorical], mapping: Mapping[str, str]) -> list[pd.Categorical]:
-    """Types that get the same name become one, and one that is named "unknown" is left out."""
-    names = {str(old): new for old, new in dict(mapping).items()}
-    present = pd.Index(np.concatenate([types.categories for types in labels])).unique()
+def checked_mapping(
+    mapping: Mapping[str, str] | None, references: list["AnnData"], labels: str | Sequence[str]
+) -> dict[str, str]:
+    """As text, and refused unless it goes from labels that the references have."""
+    names = {} if mapping is None else {str(old): str(new) for old, new in dict(mapping).items()}
+    if not names:
+        return names
+    columns = zip(references, _one_each(labels, references, "labels"), strict=True)
+    present = union(cell_types(adata, column).categories for adata, column in columns)
     if len(unused := pd.Index(list(names)).difference(present)):
         problem = f"The mapping has names that no reference has: {examples(unused)}."
         if len(unused) == len(names):
             raise ValueError(f"{problem} It must go from labels such as {examples(present)}.")
-        warnings.warn(problem, stacklevel=4)
-
-    renamed = []
-    for types in labels:
-        new = pd.Series([names.get(name, name) for name in types.categories], dtype=object)
-        categories = pd.Index(sorted(set(map(str, new[is_label(new)]))), dtype=object)
-        if len(categories) < 2:
-            raise ValueError(f"The mapping leaves a reference with only {list(categories)}.")
-        codes = np.append(categories.get_indexer(new.map(str)), -1)[types.codes]
-        renamed.append(pd.Categorical.from_codes(codes, categories))
-    return renamed
+        warnings.warn(problem, stacklevel=3)
+    return names
 
 
 def _one_each(given: Any, references: list["AnnData"], parameter: str) -> list[Any]:

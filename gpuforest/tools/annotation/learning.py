@@ -78,7 +78,7 @@ class Sample(NamedTuple):
 
     counts: sp.csr_array  # (cells, genes), with values only for the markers of some fold
     depth: np.ndarray
-    codes: np.ndarray
+    codes: np.ndarray  # each cell's type, as a position among the types
     folds: np.ndarray
 
     def cells(self, chosen: np.ndarray, markers: Markers) -> MarkerCounts:
@@ -124,16 +124,14 @@ def learn(reference: Labelled, genes: pd.Index, settings: Settings) -> Reference
     n_blended = len(by_fold) if batches is not None else _folds_for_blend(sample.folds)
     with progress(n_blended + 1, "Training", "fit", settings.verbose) as bar:
         ensemble = sample.ensemble(np.ones(len(depth), bool), markers, settings)
-        held_out, truth = [np.empty((len(ensemble.names), 0, len(types)))], [codes[:0]]
+        proba = np.empty((len(ensemble.names), len(depth), len(types)))
         for number, own in enumerate(by_fold[:n_blended]):
             bar.update()
             if (inside := sample.folds == number).any():
                 others = sample.ensemble(~inside, own, settings)
-                held_out.append(others.predict_proba(sample.cells(inside, own), {}))
-                truth.append(sample.codes[inside])
-    blend = Blend.fit(
-        ensemble.names, np.concatenate(held_out, axis=1), np.concatenate(truth), sizes
-    )
+                proba[:, inside] = others.predict_proba(sample.cells(inside, own), {})
+    held_out = np.isin(sample.folds, range(n_blended))
+    blend = Blend.fit(ensemble.names, proba[:, held_out], sample.codes[held_out], sizes)
 
     means = markers.profiles.mean.astype(np.float32)
     return ReferenceModel(
@@ -221,6 +219,11 @@ def _checks(
         checks.append(f"Left out {n_left_out:,} cells that have no label, or one of their own.")
     if len(rare := types[sizes < 10]):
         checks.append(f"These types have under ten cells, and may be missed: {', '.join(rare)}.")
+    if 2 * np.sum(sizes > folds.FEWEST_LEFT) < len(sizes):
+        checks.append(
+            "Most types have too few cells to hold any out, so the scores are not calibrated, and "
+            "cells of other types will seldom be caught."
+        )
     if reference.batches is not None:
         checks.append("Whole batches were held out to fit the blend and the thresholds.")
     if len(confined):

@@ -1,8 +1,9 @@
 """The trained cell-type model, as users hold it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from gpuforest.tools.annotation.explanation import Explanation, explain_cell
 from gpuforest.tools.annotation.hardware import blas_threads, hardware
 from gpuforest.tools.annotation.hierarchy import ROOT, Hierarchy
 from gpuforest.tools.annotation.holding_out import held_out_predictions
-from gpuforest.tools.annotation.labelling import labelled_references
+from gpuforest.tools.annotation.labelling import has_var_column, labelled_references
 from gpuforest.tools.annotation.learning import Settings
 from gpuforest.tools.annotation.matching import require_scale
 from gpuforest.tools.annotation.parameters import documented
@@ -44,6 +45,9 @@ class CellTypeModel(Serializable, tag="CellTypeModel"):
         What `train` learned from each reference.
     params
         The options that `train` was given.
+    mapping, reading
+        The new names for the reference's labels, and what was said about its matrix, such as its
+        `layer`. With these, `held_out_proba` reads the reference again as `train` did.
 
     Examples
     --------
@@ -62,6 +66,8 @@ class CellTypeModel(Serializable, tag="CellTypeModel"):
 
     references: list[ReferenceModel]
     params: dict[str, str | int | bool]
+    mapping: dict[str, str] = field(default_factory=dict)
+    reading: dict[str, Any] = field(default_factory=dict)
 
     @cached_property
     def classes(self) -> pd.Index:
@@ -104,6 +110,8 @@ class CellTypeModel(Serializable, tag="CellTypeModel"):
             type, and `importance` its share of the forest's decrease in impurity. A type that is in
             several references gets the mean over those that chose the gene.
         """
+        if n_genes is not None and not (isinstance(n_genes, Integral) and n_genes > 0):
+            raise ValueError(f"n_genes must be a positive integer or None, not {n_genes!r}.")
         table = pd.concat(reference.marker_table() for reference in self.references)
         table = table.groupby(["type", "gene"], as_index=False).mean()
         is_up = table["effect"] > 0
@@ -120,13 +128,17 @@ class CellTypeModel(Serializable, tag="CellTypeModel"):
         cell: str | int,
         *,
         versus: str | None = None,
-        strictness: float = STRICTNESS,
+        strictness: float | None = None,
+        key: str = "gpuforest",
         layer: str | None = None,
         use_raw: bool | None = None,
         gene_symbols: str | None = None,
         scale: str | None = None,
     ) -> Explanation:
         """The genes that speak for and against one cell's likeliest type, in all members.
+
+        If the query has been annotated, it is read and judged as it was then, unless an option here
+        says otherwise.
 
         Parameters
         ----------
@@ -136,7 +148,7 @@ class CellTypeModel(Serializable, tag="CellTypeModel"):
             The cell's barcode, or its position.
         versus
             The type to weigh the likeliest one against. By default, the second likeliest.
-        {strictness} {layer} {use_raw} {gene_symbols} {scale}
+        {strictness} {key} {layer} {use_raw} {gene_symbols} {scale}
 
         Returns
         -------
@@ -146,8 +158,11 @@ class CellTypeModel(Serializable, tag="CellTypeModel"):
         require_anndata(query, "query")
         chosen = np.zeros(query.n_obs, bool)
         chosen[row := position(cell, query.obs_names)] = True
+        if strictness is None:
+            strictness = query.uns.get(key, {}).get("params", {}).get("strictness", STRICTNESS)
         committee = committee_of(self, strictness, "cpu")
-        expression = read_for(committee, query, Reading(layer, use_raw, gene_symbols, scale))
+        reading = Reading(layer, use_raw, gene_symbols, scale).or_as_annotated(query, key)
+        expression = read_for(committee, query, reading)
         ((_, counts, measured),) = committee.blocks(*prepared(committee, expression), chosen, False)
         return explain_cell(committee, query.obs_names[row], counts, measured, versus)
 
@@ -156,6 +171,7 @@ class CellTypeModel(Serializable, tag="CellTypeModel"):
         self,
         query: "AnnData",
         *,
+        key: str = "gpuforest",
         layer: str | None = None,
         use_raw: bool | None = None,
         gene_symbols: str | None = None,
@@ -166,9 +182,12 @@ class CellTypeModel(Serializable, tag="CellTypeModel"):
     ) -> pd.DataFrame:
         """The probability of each type, as from `annotate`, with nothing written to the query.
 
+        If the query has been annotated, it is read as it was then, unless an option here says
+        otherwise.
+
         Parameters
         ----------
-        {query} {layer} {use_raw} {gene_symbols} {scale} {backend} {n_jobs} {verbose}
+        {query} {key} {layer} {use_raw} {gene_symbols} {scale} {backend} {n_jobs} {verbose}
 
         Returns
         -------
@@ -177,7 +196,8 @@ class CellTypeModel(Serializable, tag="CellTypeModel"):
         """
         require_anndata(query, "query")
         committee = committee_of(self, STRICTNESS, backend, n_jobs)
-        expression = read_for(committee, query, Reading(layer, use_raw, gene_symbols, scale))
+        reading = Reading(layer, use_raw, gene_symbols, scale).or_as_annotated(query, key)
+        expression = read_for(committee, query, reading)
         with blas_threads(n_jobs):
             prediction = committee.predict(*prepared(committee, expression), verbose=verbose)
         return pd.DataFrame(prediction.proba, query.obs_names, self.classes)
@@ -200,6 +220,7 @@ class CellTypeModel(Serializable, tag="CellTypeModel"):
         """As `predict_proba` for cells that the model was trained on, whose labels it has learned.
 
         It is trained again with the same options, once without each of five folds of the cells.
+        The reference is read and renamed as it was for training, unless an option says otherwise.
 
         Parameters
         ----------
@@ -217,8 +238,11 @@ class CellTypeModel(Serializable, tag="CellTypeModel"):
             Cells by types. A row is NaN if the cell has no label, or its type has only two cells.
         """
         require_anndata(reference, "reference")
-        reading = Reading(layer, use_raw, gene_symbols, scale)
-        (labelled,) = labelled_references(reference, labels, reading, batch_key)
+        stated = self.reading
+        if not has_var_column(reference, stated.get("gene_symbols")):  # another reference had it
+            stated = stated | {"gene_symbols": None}
+        reading = Reading(layer, use_raw, gene_symbols, scale).or_as_before(stated, reference)
+        (labelled,) = labelled_references(reference, labels, reading, batch_key, self.mapping)
         if len(unknown := labelled.types.categories.difference(self.classes)):
             raise ValueError(f"The model was not trained on the types {list(unknown)}.")
         require_scale(labelled.expression)
@@ -249,7 +273,7 @@ class CellTypeModel(Serializable, tag="CellTypeModel"):
         )
 
     def _state(self) -> State:
-        return {"references": self.references, "params": self.params}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @classmethod
     def _from_state(cls, state: State) -> Self:
@@ -258,6 +282,8 @@ class CellTypeModel(Serializable, tag="CellTypeModel"):
         require(kinds == {ReferenceModel}, "it holds no reference")
         require(all(key.isidentifier() for key in texts(list(self.params))), "a name is invalid")
         require(all(isinstance(v, str | int) for v in self.params.values()), "a value is invalid")
+        texts([*self.mapping, *self.mapping.values()])
+        require(all(isinstance(v, str | bool) for v in self.reading.values()), "a value is invalid")
         return self
 
 

@@ -48,11 +48,10 @@ class Profiles(NamedTuple):
         ranked = np.argsort(-self.effects(), axis=1, kind="stable")[:, :n_markers]
         genes, first_seen = np.unique(ranked.T, return_index=True)
         best_rank = first_seen // len(ranked)
-        if len(genes) <= max(MOST_MARKERS, n_markers):
+        if len(genes) <= (most := max(MOST_MARKERS, n_markers)):
             return genes
-        return genes[
-            best_rank < max(np.sort(best_rank)[max(MOST_MARKERS, n_markers)], FEWEST_MARKERS)
-        ]
+        n_each = max(np.sort(best_rank)[most], FEWEST_MARKERS)
+        return genes[best_rank < n_each]
 
 
 class ProfileSums(NamedTuple):

@@ -1,7 +1,8 @@
 """Reading a query for a model: its matrix, its scale, and the genes that each cell lacks."""
 
+from collections.abc import Mapping
 from itertools import product
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -32,6 +33,23 @@ class Reading(NamedTuple):
 
     def counts(self, adata: "AnnData", role: str, wanted: pd.Index | None = None) -> GeneMatrix:
         return as_counts(adata, role, *self, wanted)
+
+    def stated(self) -> dict[str, Any]:
+        """The options that were given, as a file can hold them."""
+        plain = self._replace(use_raw=None if self.use_raw is None else bool(self.use_raw))
+        return {name: value for name, value in plain._asdict().items() if value is not None}
+
+    def or_as_before(self, stated: Mapping[str, Any], adata: "AnnData") -> "Reading":
+        """Itself if it says anything, and else what an earlier call was told about `adata`."""
+        if self != Reading():
+            return self
+        layer, use_raw, gene_symbols, scale = map(stated.get, self._fields)
+        if scale == "counts" and layer is None and "log1p" in adata.uns:
+            scale = None  # scanpy may have taken logarithms since then
+        return Reading(layer, None if use_raw is None else bool(use_raw), gene_symbols, scale)
+
+    def or_as_annotated(self, adata: "AnnData", key: str) -> "Reading":
+        return self.or_as_before(adata.uns.get(key, {}).get("reading", {}), adata)
 
 
 def read_for(committee: Committee, query: "AnnData", reading: Reading) -> GeneMatrix:

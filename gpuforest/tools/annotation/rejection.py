@@ -65,7 +65,6 @@ def narrowest_groups(
     labels, columns = np.full(len(proba), ROOT, object), pd.Index(types)
     for group in hierarchy.children:  # parents first
         members = columns.get_indexer(hierarchy.types_under[group])
-        labels[np.isin(best, members) & (proba[:, members].sum(axis=1) >= GROUP_PROBABILITY)] = (
-            group
-        )
+        is_probable = proba[:, members].sum(axis=1) >= GROUP_PROBABILITY
+        labels[np.isin(best, members) & is_probable] = group
     return labels

@@ -65,7 +65,9 @@ def write_annotation(
     query.uns[key] = {
         "classes": model.classes.to_numpy(object),
         "groups": np.array(pairs, object).reshape(-1, 2),
+        "mapping": np.array(list(model.mapping.items()), object).reshape(-1, 2),
         "markers": markers[["type", "gene"]].to_numpy(object),
+        "n_cells": query.n_obs,
         "params": dict(model.params),
         "overlap": checks.gene_overlap(model.references, expression.genes),
         "matrix": expression.source,
@@ -80,9 +82,7 @@ def record_inputs(
     """Note how the query was read, and the names of the files that are known, without folders."""
     info = query.uns[key]
     info["params"]["strictness"] = float(strictness)
-    info["reading"] = {
-        name: value for name, value in reading._asdict().items() if value is not None
-    }
+    info["reading"] = reading.stated()
     roles = [("Query", query), *(("Reference", adata) for adata in references)]
     files = [(role, Path(adata.filename).name) for role, adata in roles if adata.filename]
     info["files"] = np.array(files, object).reshape(-1, 2)
@@ -92,7 +92,10 @@ def annotation_info(adata: "AnnData", key: str) -> dict[str, Any]:
     """uns[key], or an error if `annotate` has not written it."""
     if key not in adata.uns or f"{key}_label" not in adata.obs:
         raise ValueError(f"There is no annotation under the key {key!r}: run annotate first.")
-    return adata.uns[key]
+    if not adata.n_obs:
+        raise ValueError("The annotated data has no cells.")
+    lazy = {name for name, value in adata.uns[key].items() if hasattr(value, "compute")}
+    return {**adata.uns[key], **{name: adata.uns[key][name].compute() for name in lazy}}
 
 
 def annotated_counts(
@@ -100,9 +103,7 @@ def annotated_counts(
 ) -> GeneMatrix:
     """The query's counts, read as for its annotation unless `reading` says something else."""
     info = annotation_info(adata, key)
-    if reading is None or reading == Reading():
-        reading = Reading(**info.get("reading", {}))
-    expression = reading.counts(adata, "query", wanted)
+    expression = (reading or Reading()).or_as_annotated(adata, key).counts(adata, "query", wanted)
     if info["scale"] in expression.scale.rivals:
         return expression.on_scale(info["scale"], "as in the annotation")
     return expression

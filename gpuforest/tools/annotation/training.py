@@ -7,16 +7,23 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from gpuforest.data.genes import GeneList, shared_genes
+from gpuforest.data.matrix import GeneMatrix
 from gpuforest.data.spelling import respelled
 from gpuforest.io.names import examples, plain_names
 from gpuforest.tools.annotation.hardware import blas_threads
 from gpuforest.tools.annotation.hierarchy import ROOT, parents_in
-from gpuforest.tools.annotation.labelling import labelled_references, spelling_advice
+from gpuforest.tools.annotation.labelling import (
+    as_list,
+    checked_mapping,
+    labelled_references,
+    spelling_advice,
+)
 from gpuforest.tools.annotation.learning import Labelled, Settings, learn
 from gpuforest.tools.annotation.matching import require_scale
 from gpuforest.tools.annotation.model import CellTypeModel
 from gpuforest.tools.annotation.parameters import N_MARKERS, documented, settings_from, summary_of
 from gpuforest.tools.annotation.query import Reading
+from gpuforest.tools.annotation.reference import ReferenceModel
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -74,13 +81,18 @@ def train(
         classifier, linear, n_markers, hierarchy, random_state, backend, n_jobs, verbose
     )
     reading = Reading(layer, use_raw, gene_symbols, scale)
+    mapping = checked_mapping(mapping, as_list(reference), labels)
     labelled = labelled_references(reference, labels, reading, batch_key, mapping)
     matrices = [each.expression for each in labelled]
     for expression in matrices:
         require_scale(expression)
-    if genes is None:
-        return train_on(labelled, [expression.genes for expression in matrices], settings)
+    panels = [each.genes for each in matrices] if genes is None else _panels(matrices, genes)
+    learned = train_on(labelled, panels, settings)
+    return CellTypeModel(learned, summary_of(settings), mapping, reading.stated())
 
+
+def _panels(matrices: list[GeneMatrix], genes: Iterable[str]) -> list[pd.Index]:
+    """Those of the user's `genes` that each reference has."""
     panel = respelled(plain_names(genes).unique(), matrices[0].genes)
     panels = [shared_genes(e.gene_list, GeneList("the panel", panel)) for e in matrices]
     for found in panels:
@@ -88,12 +100,14 @@ def train(
             warnings.warn(
                 f"The reference lacks {len(lacking):,} of the panel's {len(panel):,} genes, "
                 f"such as {examples(lacking)}.",
-                stacklevel=2,
+                stacklevel=3,
             )
-    return train_on(labelled, panels, settings)
+    return panels
 
 
-def train_on(labelled: list[Labelled], panels: list[pd.Index], settings: Settings) -> CellTypeModel:
+def train_on(
+    labelled: list[Labelled], panels: list[pd.Index], settings: Settings
+) -> list[ReferenceModel]:
     """Learn each reference on its panel of genes."""
     if min(map(len, panels)) < 2:
         raise ValueError("At least two genes are needed, since cells are scaled to equal totals.")
@@ -108,5 +122,4 @@ def train_on(labelled: list[Labelled], panels: list[pd.Index], settings: Setting
         warnings.warn(advice, stacklevel=3)
 
     with blas_threads(settings.hardware.get("n_jobs")):
-        references = [learn(*pair, settings) for pair in zip(labelled, panels, strict=True)]
-    return CellTypeModel(references, summary_of(settings))
+        return [learn(*pair, settings) for pair in zip(labelled, panels, strict=True)]

@@ -9,7 +9,7 @@ from sklearn.metrics import f1_score
 
 from gpuforest.data.choice import require_anndata
 from gpuforest.tools.annotation.holding_out import held_out_predictions
-from gpuforest.tools.annotation.labelling import labelled_references
+from gpuforest.tools.annotation.labelling import checked_mapping, labelled_references
 from gpuforest.tools.annotation.matching import require_scale
 from gpuforest.tools.annotation.parameters import N_MARKERS, documented, settings_from
 from gpuforest.tools.annotation.query import Reading
@@ -74,6 +74,7 @@ def cross_validate(
         classifier, linear, n_markers, False, random_state, backend, n_jobs, verbose
     )
     thresholds, reading = Thresholds.at(strictness), Reading(layer, use_raw, gene_symbols, scale)
+    mapping = checked_mapping(mapping, [reference], labels)
     (labelled,) = labelled_references(reference, labels, reading, batch_key, mapping)
     require_scale(labelled.expression)
 
