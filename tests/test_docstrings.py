@@ -3,6 +3,7 @@
 import doctest
 import inspect
 import re
+from pathlib import Path
 
 import pytest
 from matplotlib import pyplot
@@ -57,3 +58,8 @@ def test_the_example_runs(name, tmp_path, monkeypatch):
     failed, attempted = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE).run(example)
     pyplot.close("all")
     assert attempted and not failed
+
+
+def test_the_api_reference_lists_every_public_name():
+    listed = (Path(__file__).parents[1] / "docs/api.rst").read_text("utf-8").split()
+    assert {name.removeprefix("gpuforest.") for name in PUBLIC} <= set(listed)
