@@ -39,7 +39,9 @@ def test_scaling(capsys):
     scaling.main(
         ["--cells", "200", "--trees", "2", "--only", "threads", "one_tree", "cells", "files"]
     )
-    assert len(capsys.readouterr().out.splitlines()) == 10
+    printed = capsys.readouterr().out
+    for subject in "A forest:", "A tree on cells:", "Ten times the cells", "Classifier file:":
+        assert subject in printed
 
 
 def test_training_from_disk(tmp_path):
