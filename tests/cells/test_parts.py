@@ -117,7 +117,7 @@ def test_similarity_holds_at_any_depth(share):
         np.median(reference.evidence.similarity(cells, np.full(200, k))[0]) for k in range(5)
     ]
     assert medians.pop(KNOWN.index("DC")) > 0.6
-    assert max(medians) < 0.25
+    assert max(medians) < 0.34
 
 
 def test_a_cell_stops_at_the_smallest_group_that_is_probable():

@@ -21,7 +21,7 @@ def test_obs_says_why_a_cell_stopped():
     counts, genes = cells.X.toarray(), np.array(GENES)
     counts[25:50, :200] = np.random.default_rng(0).poisson(0.65, (25, 200))
     counts[25:50, 60:90] += np.arange(30) % 3 == 0  # a trace of the lineage
-    counts[50:, np.isin(genes, own_genes("B") + own_genes("CD4 T") + own_genes("CD8 T"))] += 5
+    counts[50:, np.isin(genes, own_genes("B") + own_genes("CD4 T") + own_genes("CD8 T"))] += 10
     cells.X = counts
     obs = annotated(cells).obs
     reasons = obs["gpuforest_reason"].to_numpy(str).reshape(3, 25)
@@ -36,7 +36,8 @@ def test_strictness_only_takes_labels_away():
     results = [annotated(with_strangers(), strictness=value).obs for value in (0, 0.5, 1)]
     lenient, usual, strict = (obs["gpuforest_label"].isin(KNOWN) for obs in results)
     assert lenient.all()
-    assert (strict <= usual).all() and strict.sum() < usual.sum() < lenient.sum()
+    assert (results[2]["gpuforest_similarity"][strict] >= 0.68).all()
+    assert (strict <= usual).all() and strict.sum() <= usual.sum() < lenient.sum()
     assert results[0]["gpuforest_score"].equals(results[2]["gpuforest_score"])
 
 

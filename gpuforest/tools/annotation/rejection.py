@@ -37,7 +37,7 @@ class Thresholds(NamedTuple):
             or not 0 <= strictness <= 1
         ):
             raise ValueError(f"strictness must be a number from 0 to 1, not {strictness!r}.")
-        return cls(min(1.1 * strictness, 0.95), 0.5 * strictness, 0.8 * strictness)
+        return cls(min(1.1 * strictness, 0.95), 0.68 * strictness, 0.8 * strictness)
 
     def reasons(
         self,

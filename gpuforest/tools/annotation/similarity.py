@@ -17,8 +17,9 @@ from gpuforest.tools.annotation.state import indices, numbers
 
 RIVALS, GENES_A_RIVAL = 8, 12  # a type's own markers are its best against each of its nearest types
 FOREIGN_LEVEL = 0.15  # a marker is foreign to a type that has under this share of its top level
-FOREIGN_PENALTY = 0.3  # of similarity, for each standard deviation of foreign markers
-SPREAD_FLOOR = 0.02
+FOREIGN_PENALTY = 0.2  # of similarity, for each standard deviation of foreign markers
+PLATFORM_SPREAD = 0.5  # added to that, over the root of the number of markers that average it out
+PANEL_GENES = 200  # fewer markers count as this many, or a panel could reject nothing
 USUAL_OWN = 0.7  # assumed of a type that has no held-out cells, whose foreign markers do not count
 PRIOR_CELLS = 3  # a type's spread is mixed with so many cells' worth of that of all types
 
@@ -71,10 +72,11 @@ class MarkerEvidence(Serializable, tag="MarkerEvidence"):
         )
         for code in np.unique(codes):
             own[code], foreign[code] = (np.median(values[codes == code]) for values in evidence)
+        floor = PLATFORM_SPREAD / np.sqrt(max(self.shares.shape[1], PANEL_GENES))
         squares = (evidence.foreign - foreign[codes]) ** 2
         for code in np.unique(codes):
             total = squares[codes == code].sum() + PRIOR_CELLS * squares.mean()
-            spread[code] = np.sqrt(total / (np.sum(codes == code) + PRIOR_CELLS)) + SPREAD_FLOOR
+            spread[code] = np.sqrt(total / (np.sum(codes == code) + PRIOR_CELLS)) + floor
         return replace(
             self, usual_own=np.maximum(own, 0.05), usual_foreign=foreign, foreign_spread=spread
         )
@@ -111,7 +113,10 @@ class MarkerEvidence(Serializable, tag="MarkerEvidence"):
             # they fall below 1, where this stand-in for the square root does not magnify them.
             scaled = some.counts * (self.depth / np.maximum(some.depth, self.depth))[:, None]
             roots = scaled / np.sqrt(scaled + 1)
-            foreign[rows] = roots @ is_foreign[code] / np.maximum(roots.sum(axis=1), 1e-9)
+            # A trace of a gene, far below the level in the type that it marks, counts for little.
+            trace = np.outer(some.depth, FOREIGN_LEVEL * self.shares.max(axis=0))
+            clear = roots * some.counts / np.maximum(some.counts + trace, 1e-9)
+            foreign[rows] = clear @ is_foreign[code] / np.maximum(roots.sum(axis=1), 1e-9)
         return Evidence(own, foreign)
 
     def foreign_genes(self) -> np.ndarray:
