@@ -1,4 +1,4 @@
-"""What the tools that grow classification forests on many small matrices have in common."""
+"""What the tools that grow many forests have in common."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
@@ -17,8 +17,6 @@ from gpuforest.engine.training import training_on
 from gpuforest.estimators.base import training_backend
 from gpuforest.model.forest import Forest
 from gpuforest.progress import progress
-from gpuforest.tools.small_trees import SmallTreeBackend
-from gpuforest_kernels.cpu import CpuBackend
 from gpuforest_kernels.tables import MISSING, Backend, Matrix
 
 if TYPE_CHECKING:
@@ -70,10 +68,7 @@ def growing(
         nullcontext() if client is None else growing_on(client),
         progress(n_trees, task, "tree", verbose) as bar,
     ):
-        chosen = training_backend.get()(backend, n_jobs, job)
-        if type(chosen) is CpuBackend:
-            chosen = SmallTreeBackend(chosen.n_threads)
-        yield ForestRunner(chosen, bar.update)
+        yield ForestRunner(training_backend.get()(backend, n_jobs, job), bar.update)
 
 
 def seed_of(*names: object) -> int:

@@ -8,32 +8,40 @@ from hypothesis import strategies as st
 from sklearn.base import clone
 
 import gpuforest as gf
+from gpuforest.engine import backends
+from gpuforest.engine.matrices import as_matrix
+from gpuforest.engine.plan import Plan
+from gpuforest.engine.sampling import Bags, RowOrder, tree_seeds
+from gpuforest.engine.training import training_on
+from gpuforest.model.forest import Forest
 from gpuforest_kernels import timing
+from gpuforest_kernels.array import ArrayBackend
 from gpuforest_kernels.cpu import gathering, layouts, strategy
 from gpuforest_kernels.cpu.threads import Teams
 from gpuforest_kernels.cpu.workspace import Workspace
 from tests.backends.cases import CASES, awkward, counts, small_fits, weights
 
 # For `Strategy`: the most rows to read by row, the slots, the size of a team, and the fewest rows
-# to search column-wise.
+# to search column-wise. Then, if it is not 1, the length of a run.
 WAYS = {
     "by feature": (0, 0, 1, 0),
     "by row": (10**9, 0, 1, 0),
     "subtraction": (0, 40, 1, 0),
     "column-wise": (0, 0, 1, 1),
     "a bit of each": (30, 3, 1, 50),
+    "runs": (30, 3, 1, 50, 3),
     "a team": (0, 0, 3, 0),
     "a team with a bit of each": (30, 3, 2, 50),
 }
 
 
-def forced(patch, by_row_rows, n_slots, team_size, column_wise_rows):
+def forced(patch, by_row_rows, n_slots, team_size, column_wise_rows, run_length=1):
     def choose(sizes, task, batch, *_):
         n_rows, can_subtract = task.labels.shape[1], strategy.can_subtract(sizes, task)
         rows = min(by_row_rows, n_rows)
         slots = n_slots * can_subtract, 20 * (n_slots < 9)
         column_wise = column_wise_rows * strategy.can_search_column_wise(sizes, task, batch)
-        return strategy.Strategy(1, team_size, rows, *slots, column_wise)
+        return strategy.Strategy(1, team_size, rows, *slots, column_wise, run_length)
 
     patch.setattr(strategy, "choose", choose)
 
@@ -113,6 +121,27 @@ def test_blocks_of_features_change_nothing(monkeypatch):
 def test_more_candidates_than_are_listed_at_once():
     X = sp.random_array((60, gathering.MOST_CANDIDATES + 999), density=0.01, format="csr", rng=0)
     assert_all_ways_equal_numpy(gf.DecisionTreeRegressor(max_depth=3), X, np.arange(60) % 7, None)
+
+
+@pytest.mark.parametrize("n_threads", [1, 2])
+def test_tiny_trees_come_in_runs_that_end_where_a_setting_changes(n_threads):
+    rng = np.random.default_rng(0)
+    matrix, labels = as_matrix(sp.csr_array(rng.poisson(0.3, (90, 6)))), rng.integers(3, size=90)
+    plan = Plan(
+        bags=Bags(tree_seeds(0, 0, 300), np.array([60, 40, 1]), replace=True),
+        criterion="gini",
+        max_features=np.repeat([2, 5, 2], [100, 1, 199]),
+        subsets=[np.arange(60), np.arange(50, 90), np.arange(1)],
+        subset=np.arange(300) % 3,
+    )
+
+    def parts(backend):
+        with training_on(backend, matrix, RowOrder(np.ones(90, bool), labels), 255) as trainer:
+            return list(trainer.parts(plan, 3))
+
+    runs = parts(backends.host(n_threads))
+    assert len(runs) <= 10
+    assert Forest.of(runs, 6, 3, 0) == Forest.of(parts(ArrayBackend(np)), 6, 3, 0)
 
 
 def test_a_member_that_fails_does_not_leave_its_team_waiting(monkeypatch):

@@ -88,6 +88,7 @@ def test_a_fit_that_cannot_fit_loses_nothing(monkeypatch, owner, name, free, mes
     model = gf.RandomForestClassifier(6, random_state=0, backend="cpu").fit(X, Y)
     with monkeypatch.context() as patch:
         patch.setattr(owner, name, lambda *_: free)
+        patch.setattr(strategy, "_RUN_WORK", 0)  # or one call would finish all six trees
         with pytest.raises(MemoryError, match=rf"{message} needs about [\d,]+ bytes.* {free:,}"):
             model.fit(X[:, :5], Y + 1)
     assert model.forest_ == forest()
@@ -124,8 +125,8 @@ def test_a_fit_after_a_fork():
 def test_ctrl_c_stops_trees_that_are_growing(monkeypatch):
     grow, started, n_splits = Workspace.grow, threading.Event(), []
 
-    def first_is_interrupted(space, task, batch, tree, team, draft, timer):
-        if tree == 0:
+    def first_is_interrupted(space, task, batch, run, team, draft, timer):
+        if run.start == 0:
             started.wait(60)
             raise KeyboardInterrupt
         started.set()
@@ -133,7 +134,7 @@ def test_ctrl_c_stops_trees_that_are_growing(monkeypatch):
             if team.interrupt[0] or threading.Event().wait(0.01):
                 break
         draft.nodes["feature"] = -1
-        grow(space, task, batch, tree, team, draft, timer)
+        grow(space, task, batch, run, team, draft, timer)
         n_splits.append(np.count_nonzero(draft.nodes["feature"] >= 0))
 
     monkeypatch.setattr(Workspace, "grow", first_is_interrupted)

@@ -1,4 +1,4 @@
-"""Draws, folds, permutations and scores, and the backend that grows trees in runs."""
+"""Draws, folds, permutations and scores."""
 
 import numpy as np
 import pytest
@@ -7,16 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from gpuforest.engine import backends
-from gpuforest.engine.matrices import as_matrix
-from gpuforest.engine.plan import Plan
-from gpuforest.engine.sampling import Bags, RowOrder, tree_seeds
-from gpuforest.engine.training import training_on
-from gpuforest.model.forest import Forest
 from gpuforest.tools.prioritization.genes import variable_genes
 from gpuforest.tools.prioritization.study import Study
 from gpuforest.tools.prioritization.validation import roc_auc
-from gpuforest.tools.small_trees import SmallTreeBackend
 
 seeds = st.integers(0, 10**6)
 
@@ -84,19 +77,3 @@ def test_the_genes_that_vary_most_for_their_mean_are_kept():
     )
     kept = variable_genes(sp.csr_array(np.c_[rng.poisson(rates), np.ones(200)].astype("f4")))
     assert len(kept) == 600 and np.mean(kept % 2) > 0.9
-
-
-@pytest.mark.parametrize("n_threads", [1, 2])
-def test_trees_grown_in_runs_are_the_backends_own(n_threads):
-    rng = np.random.default_rng(0)
-    matrix, labels = as_matrix(sp.csr_array(rng.poisson(0.3, (90, 6)))), rng.integers(3, size=90)
-    subsets = [np.arange(60), np.arange(50, 90), np.arange(1)]
-    bags = Bags(tree_seeds(0, 0, 600), np.array([60, 40, 1]), replace=True)
-    plan = Plan(
-        bags=bags, criterion="gini", max_features=2, subsets=subsets, subset=np.arange(600) % 3
-    )
-    forests = []
-    for backend in backends.host(1), SmallTreeBackend(n_threads):
-        with training_on(backend, matrix, RowOrder(np.ones(90, bool), labels), 255) as trainer:
-            forests.append(Forest.of(trainer.parts(plan, 3), 6, 3, 0))
-    assert forests[0] == forests[1]

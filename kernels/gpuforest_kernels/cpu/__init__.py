@@ -1,4 +1,4 @@
-"""The CPU backend: Numba kernels under a thread pool, with one tree or block of rows a task.
+"""The CPU backend: Numba kernels under a thread pool, with some trees or a block of rows a task.
 
 To follow a tree, start at `growing`. Each node goes through these stages:
 
@@ -9,7 +9,8 @@ To follow a tree, start at `growing`. Each node goes through these stages:
 * `partition` its rows.
 
 `rebinning` lets the same search serve categories and random thresholds.
-`strategy` chooses among the ways, and `team` lets several threads share one tree.
+`strategy` chooses among the ways. A `team` of threads can share one large tree, and one call of
+the kernel can grow a *run* of small ones.
 """
 
 import threading
@@ -23,7 +24,7 @@ import numpy as np
 from gpuforest_kernels.cpu import binning, checking, routing
 from gpuforest_kernels.cpu.grower import Grower
 from gpuforest_kernels.cpu.jit import read_only
-from gpuforest_kernels.cpu.sampling import draw_rows
+from gpuforest_kernels.cpu.sampling import count_draws
 from gpuforest_kernels.cpu.threads import Threads
 from gpuforest_kernels.host import binned_bytes, free_host_bytes
 from gpuforest_kernels.tables import (
@@ -104,7 +105,7 @@ class CpuBackend:
 
         def draw(tree: int) -> Array:
             counts = np.empty(n_rows, np.int32)
-            draw_rows(read_only(sampling), 0, seeds[tree], counts)
+            count_draws(read_only(sampling), seeds[tree], counts)
             return counts
 
         return self.threads.map(draw, range(len(seeds)))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest_kernels.cpu.jit import kernel, u
+from gpuforest_kernels.cpu.jit import inlined, kernel, u
 from gpuforest_kernels.rules.primitives import bits_of_float32, i64
 from gpuforest_kernels.rules.routing import feature_and_flags, route_binned
 from gpuforest_kernels.tables import FEATURE, LEAF, NEXT_SPLIT, THRESHOLD, Array, Binned, Trees
@@ -25,7 +25,10 @@ _NODE = np.dtype(
 
 
 class Draft(NamedTuple):
-    """Fields are as in `nodes.Nodes`. Not every place is used."""
+    """Fields are as in `nodes.Nodes`. Not every place is used.
+
+    The drafts of a run are one `Draft` whose arrays have a further, first axis: see `draft_of`.
+    """
 
     nodes: Array  # _NODE
     left_categories: Array
@@ -35,44 +38,73 @@ class Draft(NamedTuple):
     leaves: Array  # int32 (rows), or empty: the node at which a drawn row ends, and else -1
 
 
-def allocate(n_drawn: int, n_outputs: int, category_words: int, n_leaves: int) -> Draft:
-    """`n_leaves` is the length of `leaves`."""
+def allocate(
+    n_trees: int, n_drawn: int, n_outputs: int, category_words: int, n_leaves: int
+) -> Draft:
+    """The drafts of a run. `n_leaves` is the length of each one's `leaves`."""
     return Draft(
-        np.empty(2 * n_drawn, _NODE),
-        np.empty((2 * n_drawn, category_words), "u8"),
-        np.empty(n_drawn * n_outputs, "i2"),
-        np.empty(n_drawn * n_outputs),
-        np.empty(2 * n_drawn, "u4"),
-        np.empty(n_leaves, "i4"),
+        np.empty((n_trees, 2 * n_drawn), _NODE),
+        np.empty((n_trees, 2 * n_drawn, category_words), "u8"),
+        np.empty((n_trees, n_drawn * n_outputs), "i2"),
+        np.empty((n_trees, n_drawn * n_outputs)),
+        np.empty((n_trees, 2 * n_drawn), "u4"),
+        np.empty((n_trees, n_leaves), "i4"),
     )
 
 
-def packed(draft: Draft, is_regression: bool, is_weighted: bool) -> Trees:
-    n_nodes, n_values = order_by_level(draft, is_regression)
-    n_splits = n_nodes // 2
-    tree = Trees(
-        split_start=np.array([0, n_splits], np.int64),
+@inlined
+def draft_of(drafts: Draft, tree: int) -> Draft:
+    return Draft(
+        drafts.nodes[tree],
+        drafts.left_categories[tree],
+        drafts.value_column[tree],
+        drafts.value[tree],
+        drafts.level_order[tree],
+        drafts.leaves[tree],
+    )
+
+
+def packed(drafts: Draft, n_trees: int, is_regression: bool, is_weighted: bool) -> Trees:
+    """The first `n_trees` drafts of a run."""
+    split_start, value_start = np.zeros(n_trees + 1, np.int64), np.zeros(n_trees + 1, np.int64)
+    _find_starts(drafts, is_regression, split_start, value_start)
+    n_splits, n_values = split_start.item(-1), value_start.item(-1)
+    n_leaves = n_splits + n_trees
+    trees = Trees(
+        split_start=split_start,
         splits=np.empty((n_splits, 3), np.int32),
-        left_categories=np.empty((n_splits, draft.left_categories.shape[1]), np.uint64),
-        leaf_value=np.empty(n_splits + 1, np.int32),
-        value_start=np.array([0, n_values], np.int64),
+        left_categories=np.empty((n_splits, drafts.left_categories.shape[2]), np.uint64),
+        leaf_value=np.empty(n_leaves, np.int32),
+        value_start=value_start,
         value_column=np.empty(n_values, np.int16),
         value=np.empty(n_values),
-        n_samples=np.empty(n_splits + 1, np.int32),
-        weight=np.empty((n_splits + 1) * is_weighted),
-        impurity=np.empty(n_nodes * is_regression),
+        n_samples=np.empty(n_leaves, np.int32),
+        weight=np.empty(n_leaves * is_weighted),
+        impurity=np.empty((n_splits + n_leaves) * is_regression),
     )
-    pack(draft, tree)
-    return tree
+    _pack_run(drafts, trees)
+    return trees
 
 
 @kernel
-def order_by_level(draft: Draft, is_regression: bool) -> tuple[int, int]:
+def _find_starts(
+    drafts: Draft, is_regression: bool, split_start: Array, value_start: Array
+) -> None:
+    for tree in range(len(split_start) - 1):
+        n_nodes, n_values = _order_by_level(
+            drafts.nodes[tree], drafts.level_order[tree], is_regression
+        )
+        split_start[tree + 1] = split_start[tree] + n_nodes // 2
+        value_start[tree + 1] = value_start[tree] + n_values
+
+
+@inlined
+def _order_by_level(nodes: Array, order: Array, is_regression: bool) -> tuple[int, int]:
     """Returns the numbers of nodes, and of values outside leaves of one class."""
-    order, n_done, n_nodes, n_values = draft.level_order, 0, 1, 0
+    n_done, n_nodes, n_values = 0, 1, 0
     order[0] = 0
     while n_done < n_nodes:
-        node, n_done = draft.nodes[order[u(n_done)]], n_done + 1
+        node, n_done = nodes[order[u(n_done)]], n_done + 1
         if node.feature != LEAF:
             order[u(n_nodes)], order[u(n_nodes + 1)] = node.child, node.child + 1
             n_nodes += 2
@@ -82,48 +114,52 @@ def order_by_level(draft: Draft, is_regression: bool) -> tuple[int, int]:
 
 
 @kernel
-def pack(draft: Draft, tree: Trees) -> None:
-    """Afterwards, `child` is each node's own number in the tree."""
-    nodes, n_splits, n_leaves, n_values = draft.nodes, 0, 0, 0
-    next_split = i64(nodes[0].feature != LEAF)
-    for number in range(2 * len(tree.splits) + 1):
-        old = draft.level_order[u(number)]
-        node = nodes[old]
-        child, node.child = node.child, number
-        if len(tree.impurity):
-            tree.impurity[u(number)] = node.impurity
-        if node.feature != LEAF:
-            left_is_leaf, right_is_leaf = nodes[child].feature < 0, nodes[child + 1].feature < 0
-            split = tree.splits[u(n_splits)]
-            split[FEATURE] = feature_and_flags(
-                node.feature, left_is_leaf, right_is_leaf, node.missing_left
-            )
-            split[THRESHOLD], split[NEXT_SPLIT] = bits_of_float32(node.threshold), next_split
-            for word in range(tree.left_categories.shape[1]):
-                tree.left_categories[n_splits, word] = draft.left_categories[old, word]
-            n_splits, next_split = n_splits + 1, next_split + 2 - left_is_leaf - right_is_leaf
-            continue
+def _pack_run(drafts: Draft, trees: Trees) -> None:
+    """Afterwards, `child` is each node's own number in its tree."""
+    n_splits, n_leaves, n_values = 0, 0, 0  # of all trees so far
+    for tree in range(len(trees.split_start) - 1):
+        draft, first_node = draft_of(drafts, tree), n_splits + n_leaves
+        nodes, next_split = draft.nodes, i64(draft.nodes[0].feature != LEAF)
+        for number in range(2 * (trees.split_start[tree + 1] - n_splits) + 1):
+            old = draft.level_order[u(number)]
+            node = nodes[old]
+            child, node.child = node.child, number
+            if len(trees.impurity):
+                trees.impurity[u(first_node + number)] = node.impurity
+            if node.feature != LEAF:
+                left_is_leaf, right_is_leaf = nodes[child].feature < 0, nodes[child + 1].feature < 0
+                split = trees.splits[u(n_splits)]
+                split[FEATURE] = feature_and_flags(
+                    node.feature, left_is_leaf, right_is_leaf, node.missing_left
+                )
+                split[THRESHOLD], split[NEXT_SPLIT] = bits_of_float32(node.threshold), next_split
+                for word in range(trees.left_categories.shape[1]):
+                    trees.left_categories[n_splits, word] = draft.left_categories[old, word]
+                n_splits, next_split = n_splits + 1, next_split + 2 - left_is_leaf - right_is_leaf
+                continue
 
-        tree.n_samples[u(n_leaves)] = node.n_samples
-        if len(tree.weight):
-            tree.weight[u(n_leaves)] = node.weight
-        if node.n_values == 1 and not len(tree.impurity):
-            tree.leaf_value[u(n_leaves)] = ~draft.value_column[child]
-        else:
-            tree.leaf_value[u(n_leaves)] = n_values
-            for at in range(child, child + node.n_values):
-                tree.value_column[u(n_values)] = draft.value_column[at]
-                tree.value[u(n_values)], n_values = draft.value[at], n_values + 1
-            tree.value_column[u(n_values - 1)] = ~tree.value_column[u(n_values - 1)]
-        n_leaves += 1
+            trees.n_samples[u(n_leaves)] = node.n_samples
+            if len(trees.weight):
+                trees.weight[u(n_leaves)] = node.weight
+            if node.n_values == 1 and not len(trees.impurity):
+                trees.leaf_value[u(n_leaves)] = ~draft.value_column[child]
+            else:
+                trees.leaf_value[u(n_leaves)] = n_values - trees.value_start[tree]
+                for at in range(child, child + node.n_values):
+                    trees.value_column[u(n_values)] = draft.value_column[at]
+                    trees.value[u(n_values)], n_values = draft.value[at], n_values + 1
+                trees.value_column[u(n_values - 1)] = ~trees.value_column[u(n_values - 1)]
+            n_leaves += 1
 
 
 @kernel
-def find_leaves(binned: Binned, draft: Draft, tree: Trees, leaves: Array) -> None:
-    """Of a draft that has been packed. Only the rows that were not drawn need to be routed."""
-    for row in range(len(leaves)):
-        node = draft.leaves[u(row)]
-        is_drawn = node >= 0
-        leaves[u(row)] = (
-            i64(draft.nodes[u(node)].child) if is_drawn else route_binned(binned, tree, 0, row)
-        )
+def find_leaves(binned: Binned, drafts: Draft, trees: Trees, leaves: Array) -> None:
+    """Of drafts that have been packed. Only the rows that were not drawn need to be routed."""
+    for tree in range(len(leaves)):
+        nodes, ends, own = drafts.nodes[tree], drafts.leaves[tree], leaves[tree]
+        for row in range(len(own)):
+            node = ends[u(row)]
+            is_drawn = node >= 0
+            own[u(row)] = (
+                i64(nodes[u(node)].child) if is_drawn else route_binned(binned, trees, tree, row)
+            )

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -22,6 +23,8 @@ from gpuforest_kernels.tables import (
     is_weighted,
     n_rows_of,
 )
+
+_SHARED_IN_A_RUN = [name for name in Batch._fields if name not in ("seed", "population")]
 
 
 class Grower:
@@ -46,16 +49,16 @@ class Grower:
         self._idle: list[Workspace] = []
 
     def grow(self, task: Task, batch: Batch, free_bytes: int) -> Iterator[Grown]:
-        task, trees = read_only(task), range(len(batch.seed))
+        task, n_trees = read_only(task), len(batch.seed)
         n_threads = self.threads.count
         if self._teams.are_paused():
-            n_threads = min(n_threads, len(trees))
+            n_threads = min(n_threads, n_trees)
         how = strategy.choose(self.sizes, task, batch, self._n_trees, n_threads, free_bytes)
-        self._n_trees += len(trees)
+        self._n_trees += n_trees
         self._make_layouts(how)
         shape = Shape(
             n_rows=n_rows_of(task),
-            n_drawn=min(self.n_rows, int(task.sampling.draw_start[-1])),
+            n_drawn=strategy.most_drawn(task),
             is_regression=task.criterion == SQUARED_ERROR,
             n_columns=len(task.columns),
             category_words=task.category_words,
@@ -66,20 +69,21 @@ class Grower:
         interrupt, timer = np.zeros(1, np.int64), timing.current()
         stop = partial(interrupt.fill, 1)
 
-        def grow(tree: int) -> Grown:
+        def grow(run: slice) -> Grown:
             with self._workspaces(shape) as spaces:
-                draft, team = spaces[0].draft, new_team(len(spaces), interrupt)
-                draft.leaves.fill(-1)
+                shared, team = spaces[0].drafts, new_team(len(spaces), interrupt)
+                shared.leaves.fill(-1)
                 self._teams.run(
-                    lambda i: spaces[i].grow(task, batch, tree, team[i], draft, timer),
+                    lambda i: spaces[i].grow(task, batch, run, team[i], shared, timer),
                     len(team),
                     stop,
                 )
                 if interrupt[0]:
                     raise InterruptedError("The tree was given up.")
-                return self._finished(task, draft)
+                return self._finished(task, shared, run.stop - run.start)
 
-        return self.threads.map(grow, trees, stop, how.n_teams) if how.n_teams else map(grow, trees)
+        runs = _runs(batch, how.run_length)
+        return self.threads.map(grow, runs, stop, how.n_teams) if how.n_teams else map(grow, runs)
 
     def _make_layouts(self, how: strategy.Strategy) -> None:
         columns, each = self.columns, self.threads.each
@@ -106,9 +110,20 @@ class Grower:
         with self._lock:
             self._idle += spaces
 
-    def _finished(self, task: Task, draft: drafts.Draft) -> Grown:
-        tree = drafts.packed(draft, task.criterion == SQUARED_ERROR, is_weighted(task))
-        leaves = np.empty((1, len(draft.leaves)), np.int32)
+    def _finished(self, task: Task, run: drafts.Draft, n_trees: int) -> Grown:
+        trees = drafts.packed(run, n_trees, task.criterion == SQUARED_ERROR, is_weighted(task))
+        leaves = np.empty((n_trees, run.leaves.shape[1]), np.int32)
         if task.return_leaves:
-            drafts.find_leaves(self.columns.binned, draft, tree, leaves[0])
-        return Grown(tree, leaves)
+            drafts.find_leaves(self.columns.binned, run, trees, leaves)
+        return Grown(trees, leaves)
+
+
+def _runs(batch: Batch, most: int) -> Iterator[slice]:
+    """Of at most so many trees. A run ends where anything but seed and population changes."""
+    edges = [0, len(batch.seed)]
+    if most > 1:
+        shared = np.array([getattr(batch, name) for name in _SHARED_IN_A_RUN])
+        edges[1:1] = (np.flatnonzero(np.diff(shared).any(axis=0)) + 1).tolist()
+    for begin, end in pairwise(edges):
+        for first in range(begin, end, most):
+            yield slice(first, min(first + most, end))

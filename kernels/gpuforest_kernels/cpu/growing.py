@@ -16,17 +16,18 @@ import numpy as np
 
 from gpuforest_kernels.cpu import gathering
 from gpuforest_kernels.cpu.clock import HISTOGRAMS, MEASURE, PARTITION, WAIT, lap
-from gpuforest_kernels.cpu.drafts import Draft
-from gpuforest_kernels.cpu.jit import inlined, kernel, u
+from gpuforest_kernels.cpu.drafts import Draft, draft_of
+from gpuforest_kernels.cpu.jit import inlined, kernel, large_step, u
 from gpuforest_kernels.cpu.layouts import ByRow, Columns
 from gpuforest_kernels.cpu.partition import partition
+from gpuforest_kernels.cpu.sampling import draw_rows
 from gpuforest_kernels.cpu.search import Search, search_candidates
 from gpuforest_kernels.cpu.splits import Node, Settings, Split, no_split
 from gpuforest_kernels.cpu.subtraction import Slots, search_siblings
 from gpuforest_kernels.cpu.team import Team, agree, is_interrupted, take_subtree
 from gpuforest_kernels.rules import random, scores
 from gpuforest_kernels.rules.primitives import mul
-from gpuforest_kernels.tables import LEAF, Array
+from gpuforest_kernels.tables import LEAF, Array, Sampling
 
 _SUBTREES = 8  # at least, for each member of a team
 
@@ -49,8 +50,44 @@ class Stacks(NamedTuple):
     aside: Array  # SIBLINGS: the subtrees that one member of a team will grow alone
 
 
+class Run(NamedTuple):
+    """Consecutive trees of a batch that differ only in their seeds and the rows that they draw.
+
+    A tree on a few dozen rows grows in less time than Python takes to call for it.
+    """
+
+    sampling: Sampling
+    seed: Array  # int64 (trees)
+    population: Array  # int64 (trees)
+
+
 @kernel
-def draft_tree(
+def draft_run(
+    columns: Columns,
+    by_row: ByRow,
+    slots: Slots | None,
+    statistics: Any,
+    settings: Settings,
+    team: Team,
+    stacks: Stacks,
+    space: Search,
+    clock: Array,
+    run: Run,
+    drafts: Draft,
+) -> None:
+    """Draw each tree's rows and grow it. `settings` are the first tree's. A team takes one tree."""
+    for tree in range(len(run.seed)):
+        own, draft = Settings(run.seed[tree], *settings[1:]), draft_of(drafts, tree)
+        draw_rows(run.sampling, run.population[tree], own.seed, statistics.counts)
+        for place in range(own.n_usable):
+            space.candidates.known[u(place)] = -1
+        _draft_tree(columns, by_row, slots, statistics, own, team, stacks, space, clock, draft)
+        if is_interrupted(team):
+            return
+
+
+@large_step
+def _draft_tree(
     columns: Columns,
     by_row: ByRow,
     slots: Slots | None,

@@ -1,11 +1,19 @@
 """Which rows a tree draws."""
 
-from gpuforest_kernels.cpu.jit import kernel, u
+import numpy as np
+
+from gpuforest_kernels.cpu.jit import inlined, kernel, u
 from gpuforest_kernels.rules.random import drawn_index
 from gpuforest_kernels.tables import Array, Sampling
 
 
 @kernel
+def count_draws(sampling: Sampling, seed: int, counts: Array) -> None:
+    """`draw_rows` from the first population, for Python to call."""
+    draw_rows(sampling, np.int64(0), seed, counts)
+
+
+@inlined
 def draw_rows(sampling: Sampling, population: int, seed: int, counts: Array) -> None:
     """Count how often a tree draws each row."""
     for row in range(len(counts)):

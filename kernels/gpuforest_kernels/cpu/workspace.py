@@ -20,9 +20,8 @@ from gpuforest_kernels.cpu import (
 )
 from gpuforest_kernels.cpu.clock import new_clock, shares
 from gpuforest_kernels.cpu.criteria import Entropy, Gini
-from gpuforest_kernels.cpu.growing import SIBLINGS, Stacks, draft_tree
+from gpuforest_kernels.cpu.growing import SIBLINGS, Run, Stacks, draft_run
 from gpuforest_kernels.cpu.layouts import ByRow, Columns, RowWise
-from gpuforest_kernels.cpu.sampling import draw_rows
 from gpuforest_kernels.cpu.search import Search
 from gpuforest_kernels.cpu.splits import Settings
 from gpuforest_kernels.cpu.strategy import Strategy
@@ -73,24 +72,27 @@ class Workspace:
         self.search = Search(candidates, scratch, lists, categories, by_column, queues)
         n_outputs = shape.n_columns if shape.is_regression else 1
         n_leaves = n_rows * shape.return_leaves
-        self.draft = drafts.allocate(n_drawn, n_outputs, shape.category_words, n_leaves)
+        self.drafts = drafts.allocate(
+            how.run_length, n_drawn, n_outputs, shape.category_words, n_leaves
+        )
 
     def grow(
         self,
         task: Task,
         batch: Batch,
-        tree: int,
+        trees: slice,
         team: Team,
-        draft: drafts.Draft,
+        into: drafts.Draft,
         timer: timing.Timer | None,
     ) -> None:
-        """Do this member's part of a tree."""
-        draw_rows(task.sampling, batch.population[tree], batch.seed[tree], self.counts)
-        self.search.candidates.known[: batch.n_usable[tree]] = -1
-        statistics, settings = self.statistics(task, batch, tree), settings_of(task, batch, tree)
+        """Do this member's part of a run."""
+        # Copies, so that the kernel meets one type of array however the batch was made.
+        run = Run(task.sampling, batch.seed[trees].copy(), batch.population[trees].copy())
+        first = trees.start
+        statistics, settings = self.statistics(task, batch, first), settings_of(task, batch, first)
         clock, start = new_clock(timer is not None), perf_counter()
         layouts, spaces = (self.columns, self.by_row, self.slots), (self.stacks, self.search)
-        draft_tree(*layouts, statistics, settings, team, *spaces, clock, draft)
+        draft_run(*layouts, statistics, settings, team, *spaces, clock, run, into)
         if timer is not None:
             timer.share_out("grow", perf_counter() - start, shares(clock))
 
