@@ -51,12 +51,13 @@ def write_annotation(
         _write_h5ad(adata, scratch)
 
 
-def write_table(table: pd.DataFrame, path: Path, digits: int = 4) -> None:
+def inert(text: pd.Series) -> pd.Series:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    return text.astype("string").str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)
 
-    def inert(text: pd.Series) -> pd.Series:
-        return text.astype("string").str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)
 
+def write_table(table: pd.DataFrame, path: Path, digits: int = 4) -> None:
+    """As CSV or TSV, by the name of `path`. All text is made `inert`."""
     texts = {name: inert(table[name]) for name in table.select_dtypes(exclude="number")}
     with replacing(path) as scratch:
         table.assign(**texts).to_csv(

@@ -14,6 +14,7 @@ from gpuforest.engine.summaries import Advance, Forests, forests_in_a_batch, sum
 from gpuforest.engine.training import Trainer
 from gpuforest.estimators.parameters import shape_of_trees
 from gpuforest.model.forest import Forest
+from gpuforest.tools.many_forests import importance_shares
 from gpuforest.tools.network.targets import Fit, Settings, Target, values_of
 
 _N_TREES = 1000
@@ -100,9 +101,6 @@ class _Trees(NamedTuple):
         """Each regulator's share of a tree's decrease in impurity, summed over the trees."""
         total = np.zeros(self.method.n_regulators)
         for forest in parts:
-            decrease = forest.impurity_decrease()
-            (splits,) = np.nonzero(decrease)
-            tree, decrease = forest.tree_of_node[splits], decrease[splits]
             # One by one in order of node, so that how the trees were grouped cannot matter.
-            np.add.at(total, forest.feature[splits], decrease / np.bincount(tree, decrease)[tree])
+            np.add.at(total, *importance_shares(forest))
         return total

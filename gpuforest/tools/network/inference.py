@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterable
 from contextlib import closing, nullcontext
 from importlib.metadata import version
 from itertools import islice
-from numbers import Integral, Real
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,6 +27,7 @@ from gpuforest.files import StrPath
 from gpuforest.io.names import examples
 from gpuforest.limits import MAX_ROWS, at_most
 from gpuforest.progress import progress
+from gpuforest.tools.many_forests import at_least
 from gpuforest.tools.network.checkpoint import Checkpoint
 from gpuforest.tools.network.columns import Survey, common, each_gene, find, predictable, survey
 from gpuforest.tools.network.genie3 import Genie3
@@ -42,16 +43,15 @@ Method = GrnBoost2 | Genie3
 METHODS: dict[str, type[Method]] = {"grnboost2": GrnBoost2, "genie3": Genie3}
 
 _MIN_CELLS = 30
-_WHOLE_NUMBER = Interval(Integral, 0, None, closed="left")
 _CONSTRAINTS = {
     **TreeModel._parameter_constraints,
     "method": [StrOptions(set(METHODS))],
-    "min_cells": [_WHOLE_NUMBER, None],
+    "min_cells": [at_least(0), None],
     "n_estimators": [COUNT, None],
     "learning_rate": [Interval(Real, 0, 1, closed="right"), None],
     "max_features": SPREADABLE["max_features"],
     "min_samples_leaf": [*SPREADABLE["min_samples_leaf"], None],
-    "random_state": [_WHOLE_NUMBER],
+    "random_state": [at_least(0)],
 }
 
 
