@@ -17,7 +17,7 @@ import numpy as np
 from gpuforest_kernels.cpu import gathering
 from gpuforest_kernels.cpu.clock import HISTOGRAMS, MEASURE, PARTITION, WAIT, lap
 from gpuforest_kernels.cpu.drafts import Draft, draft_of
-from gpuforest_kernels.cpu.jit import inlined, kernel, large_step, u
+from gpuforest_kernels.cpu.jit import inlined, kernel, u
 from gpuforest_kernels.cpu.layouts import ByRow, Columns
 from gpuforest_kernels.cpu.partition import partition
 from gpuforest_kernels.cpu.sampling import draw_rows
@@ -67,7 +67,7 @@ def draft_run(
     by_row: ByRow,
     slots: Slots | None,
     statistics: Any,
-    settings: Settings,
+    of_first: Settings,
     team: Team,
     stacks: Stacks,
     space: Search,
@@ -75,100 +75,86 @@ def draft_run(
     run: Run,
     drafts: Draft,
 ) -> None:
-    """Draw each tree's rows and grow it. `settings` are the first tree's. A team takes one tree."""
-    for tree in range(len(run.seed)):
-        own, draft = Settings(run.seed[tree], *settings[1:]), draft_of(drafts, tree)
-        draw_rows(run.sampling, run.population[tree], own.seed, statistics.counts)
-        for place in range(own.n_usable):
-            space.candidates.known[u(place)] = -1
-        _draft_tree(columns, by_row, slots, statistics, own, team, stacks, space, clock, draft)
-        if is_interrupted(team):
-            return
+    """Draw each tree's rows and grow it. It has the settings `of_first`, with its own seed.
 
+    A team's run is one tree, and every member calls this. They search the large nodes together, and
+    put small subtrees aside. When no pair waits any more, each takes one of those alone.
 
-@large_step
-def _draft_tree(
-    columns: Columns,
-    by_row: ByRow,
-    slots: Slots | None,
-    statistics: Any,
-    settings: Settings,
-    team: Team,
-    stacks: Stacks,
-    space: Search,
-    clock: Array,
-    draft: Draft,
-) -> None:
-    """Grow a tree on the rows that `statistics.counts` draws.
-
-    Every member of a team calls this. They search the large nodes together, and put small subtrees
-    aside. When no pair waits any more, each takes one of those and searches it alone.
+    The body of the loop is no step of its own, since that would take longer to compile.
     """
-    lap(clock, MEASURE)
-    rows, waiting = stacks.rows[: _list_drawn(statistics, stacks.rows)], stacks.waiting
-    tree_weight = statistics.start(rows, settings)
-    least = scores.min_leaf_weight(settings.min_weight, settings.min_fraction, tree_weight)
-    _put(waiting[0], 0, 0, 0, len(rows), len(rows), settings.seed, _slot_for(slots, 0, len(rows)))
-    n_waiting, n_aside, n_nodes, n_values = 1, 0, 1, 0
-    searchers = team
-    while True:
-        if not n_waiting:
-            subtree, searchers = take_subtree(team), Team(0, 1, team.board, team.interrupt)
-            if subtree >= n_aside:
-                return
-            waiting[0], n_waiting = stacks.aside[subtree], 1
-            n_nodes, n_values = waiting[0].n_nodes, waiting[0].n_values
-        n_waiting -= 1
-        pair = waiting[n_waiting]
-        depth, slot = pair.depth, pair.slot
-        larger = _measured(statistics, settings, least, rows, pair, 0)
-        nodes = larger, _measured(statistics, settings, least, rows, pair, 1)
+    for tree in range(len(run.seed)):
+        settings, draft = Settings(run.seed[tree], *of_first[1:]), draft_of(drafts, tree)
+        draw_rows(run.sampling, run.population[tree], settings.seed, statistics.counts)
+        for place in range(settings.n_usable):
+            space.candidates.known[u(place)] = -1
+
         lap(clock, MEASURE)
-        searched, kept, splits = _by_histograms(
-            slots, columns, statistics, settings, searchers, space, nodes, depth, slot
-        )
-        lap(clock, HISTOGRAMS)
+        rows, waiting = stacks.rows[: _list_drawn(statistics, stacks.rows)], stacks.waiting
+        tree_weight = statistics.start(rows, settings)
+        least = scores.min_leaf_weight(settings.min_weight, settings.min_fraction, tree_weight)
+        n_drawn = len(rows)
+        _put(waiting[0], 0, 0, 0, n_drawn, n_drawn, settings.seed, _slot_for(slots, 0, n_drawn))
+        n_waiting, n_aside, n_nodes, n_values = 1, 0, 1, 0
+        searchers = team
+        while True:
+            if not n_waiting:
+                subtree, searchers = take_subtree(team), Team(0, 1, team.board, team.interrupt)
+                if subtree >= n_aside:
+                    break
+                waiting[0], n_waiting = stacks.aside[subtree], 1
+                n_nodes, n_values = waiting[0].n_nodes, waiting[0].n_values
+            n_waiting -= 1
+            pair = waiting[n_waiting]
+            depth, slot = pair.depth, pair.slot
+            larger = _measured(statistics, settings, least, rows, pair, 0)
+            nodes = larger, _measured(statistics, settings, least, rows, pair, 1)
+            lap(clock, MEASURE)
+            searched, kept, splits = _by_histograms(
+                slots, columns, statistics, settings, searchers, space, nodes, depth, slot
+            )
+            lap(clock, HISTOGRAMS)
 
-        for sibling in range(2 if depth else 1):
-            node, split = nodes[sibling], splits[sibling]
-            if node.may_split:
-                split = _best_split(
-                    columns, by_row, statistics, settings, searchers, node, space, clock,
-                    settings.max_features * searched[sibling], split,
-                )  # fmt: skip
-                decrease = statistics.decrease(node, split.score)
-                if not scores.worthwhile(decrease, node.weight, tree_weight, settings.min_decrease):
-                    split = no_split()
-            if is_interrupted(team):
-                return
+            for sibling in range(2 if depth else 1):
+                node, split = nodes[sibling], splits[sibling]
+                if node.may_split:
+                    split = _best_split(
+                        columns, by_row, statistics, settings, searchers, node, space, clock,
+                        settings.max_features * searched[sibling], split,
+                    )  # fmt: skip
+                    decrease = statistics.decrease(node, split.score)
+                    min_decrease = settings.min_decrease
+                    if not scores.worthwhile(decrease, node.weight, tree_weight, min_decrease):
+                        split = no_split()
+                if is_interrupted(team):
+                    return
 
-            record = draft.nodes[u(node.number)]  # the members of a team all write the same
-            record.n_samples, record.impurity = node.limits.n_samples, node.impurity
-            record.weight = mul(node.weight, settings.weight_unit)
-            if split.order < 0:
-                n_values += _make_leaf(statistics, node, searchers, draft, n_values)
-            else:
-                left_categories = draft.left_categories[node.number]
-                record.feature, record.threshold, record.missing_left, n_left = partition(
-                    columns, by_row, statistics, settings, node, split,
-                    space.candidates.items, space.categories, left_categories,
-                )  # fmt: skip
-                n_rows, record.child = len(node.rows), n_nodes
-                own_slot = slot + sibling if kept and searched[sibling] else -1
-                own_slot = _slot_for(slots, own_slot, max(n_left, n_rows - n_left))
-                is_small = searchers.size > 1 and n_rows * searchers.size * _SUBTREES <= len(rows)
-                is_aside = is_small and own_slot < 0
-                entry = stacks.aside[n_aside] if is_aside else waiting[n_waiting]
-                edges = node.first, node.first + n_left, node.first + n_rows
-                _put(entry, n_nodes, depth + 1, *edges, node.key, own_slot)
-                # Whoever takes a subtree must not write where another does. So it gets room for
-                # the most that it could need, which is a leaf for every row.
-                entry.n_nodes, entry.n_values = n_nodes + 2, n_values
-                n_nodes += 2 * (n_rows - 1) if is_aside else 2
-                n_values += n_rows * statistics.values_per_row() * is_aside
-                n_aside, n_waiting = n_aside + is_aside, n_waiting + (not is_aside)
-            statistics.forget(node)
-            lap(clock, PARTITION)
+                record = draft.nodes[u(node.number)]  # the members of a team all write the same
+                record.n_samples, record.impurity = node.limits.n_samples, node.impurity
+                record.weight = mul(node.weight, settings.weight_unit)
+                if split.order < 0:
+                    n_values += _make_leaf(statistics, node, searchers, draft, n_values)
+                else:
+                    left_categories = draft.left_categories[node.number]
+                    record.feature, record.threshold, record.missing_left, n_left = partition(
+                        columns, by_row, statistics, settings, node, split,
+                        space.candidates.items, space.categories, left_categories,
+                    )  # fmt: skip
+                    n_rows, record.child = len(node.rows), n_nodes
+                    own_slot = slot + sibling if kept and searched[sibling] else -1
+                    own_slot = _slot_for(slots, own_slot, max(n_left, n_rows - n_left))
+                    is_small = searchers.size > 1 and n_rows * searchers.size * _SUBTREES <= n_drawn
+                    is_aside = is_small and own_slot < 0
+                    entry = stacks.aside[n_aside] if is_aside else waiting[n_waiting]
+                    edges = node.first, node.first + n_left, node.first + n_rows
+                    _put(entry, n_nodes, depth + 1, *edges, node.key, own_slot)
+                    # Whoever takes a subtree must not write where another does. So it gets room for
+                    # the most that it could need, which is a leaf for every row.
+                    entry.n_nodes, entry.n_values = n_nodes + 2, n_values
+                    n_nodes += 2 * (n_rows - 1) if is_aside else 2
+                    n_values += n_rows * statistics.values_per_row() * is_aside
+                    n_aside, n_waiting = n_aside + is_aside, n_waiting + (not is_aside)
+                statistics.forget(node)
+                lap(clock, PARTITION)
 
 
 @inlined

@@ -54,11 +54,6 @@ def inlined(function: Callable[..., Any]) -> Any:
     return register_jitable(**INLINED)(function)
 
 
-def large_step(function: Callable[..., Any]) -> Any:
-    """A step that stays a function: inlined in a loop, it would only take longer to compile."""
-    return register_jitable(**INLINED | {"forceinline": False})(function)
-
-
 class TableType(types.NamedTuple):
     """Of the named tuples that have methods, so that no other tuple's fields are hidden by one."""
 
