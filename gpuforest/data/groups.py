@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
 _FEW_GROUPS = 20  # so many are believed, however few the cells
+_UNTREATED = "none", "-", "unlabeled", "unlabelled"  # which elsewhere mean that a label is missing
 
 
 def groups_of(
@@ -21,11 +22,11 @@ def groups_of(
 ) -> pd.Categorical:
     """Each cell's group, or missing. Labels keep their type and their order, so 2 precedes 10.
 
-    `what` is a plural for messages. With `may_be_none`, "none" is a group, as for a treatment.
+    `what` is a plural for messages. With `may_be_none`, the names of an untreated group count.
     """
     groups = pd.Categorical(obs_column(adata, column)).remove_unused_categories()
     labels = pd.Series(groups.categories)
-    is_group = is_label(labels) | (may_be_none & labels.astype(str).str.lower().eq("none"))
+    is_group = is_label(labels) | (may_be_none & labels.astype(str).str.lower().isin(_UNTREATED))
     groups = groups.remove_categories(labels[~is_group])
     if groups.categories.dtype.kind == "f" and (groups.categories % 1 == 0).all():
         groups = groups.rename_categories(int)  # a missing value makes floats of whole numbers

@@ -34,3 +34,9 @@ def test_numbers_are_found_however_they_are_written():
     groups = pd.Categorical([2.0, 10.0, 0.5])
     assert list(numbers_of(groups, ["10", 0.5], "group")) == [0, 2]
     assert list(numbers_of(groups, 2, "group")) == [1]
+
+
+@pytest.mark.parametrize("control", ["-", "Unlabeled"])
+def test_a_control_is_kept_whose_name_would_elsewhere_mean_no_label(control):
+    cells = AnnData(obs=pd.DataFrame({"arm": ["+", control]}, ["a", "b"]))
+    assert list(groups_of(cells, "arm", "arms", may_be_none=True)) == ["+", control]
