@@ -173,7 +173,7 @@ def speed(file: Path, method: str, n_targets: int, peer_targets: int, trees: int
 def scale(file: Path, n_targets: int | None, copies: int, jobs: int) -> None:
     """One whole call of GRNBoost2 with 1,000 regulators, at the defaults."""
     problem = _random_problem(file, n_targets, copies)
-    ours(problem._replace(targets=problem.targets[:1]), n_estimators=1)  # compiles
+    ours(problem._replace(targets=problem.regulators[:1]), n_estimators=1)  # compiles
     start, cpu_start = time.perf_counter(), time.process_time()
     edges = ours(problem, n_jobs=jobs)
     seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start

@@ -38,5 +38,5 @@ def test_numbers_are_found_however_they_are_written():
 
 @pytest.mark.parametrize("control", ["-", "Unlabeled"])
 def test_a_control_is_kept_whose_name_would_elsewhere_mean_no_label(control):
-    cells = AnnData(obs=pd.DataFrame({"arm": ["+", control]}, ["a", "b"]))
+    cells = anndata.AnnData(obs=pd.DataFrame({"arm": ["+", control]}, ["a", "b"]))
     assert list(groups_of(cells, "arm", "arms", may_be_none=True)) == ["+", control]
