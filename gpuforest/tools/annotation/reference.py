@@ -59,7 +59,7 @@ class ReferenceModel(Serializable, tag="ReferenceModel"):
         if self.blend.pooling == "mean":  # not calibrated, and far too timid for the thresholds
             proba = proba**3 / (proba**3).sum(axis=1, keepdims=True)
         similarity, is_foreign = self.evidence.similarity(cells, best)
-        score, is_empty = proba[np.arange(len(best)), best], ~cells.counts.any(axis=1)
+        score, is_empty = proba[np.arange(len(best)), best], cells.counts.sum(axis=1) == 0
         reason = thresholds.reasons(score, similarity, is_foreign, is_empty)
         label = np.where(reason == MATCHES, np.array(self.types, object)[best], ROOT)
         (rejected,) = np.nonzero((reason != MATCHES) & ~is_empty)
