@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from importlib.util import find_spec
+from typing import cast
 
 import joblib
 import numpy as np
@@ -16,7 +17,7 @@ from gpuforest.engine.costs import Job, repays_a_gpu
 from gpuforest_kernels.array import ArrayBackend
 from gpuforest_kernels.cpu import CpuBackend
 from gpuforest_kernels.host import recent
-from gpuforest_kernels.tables import Backend, Matrix
+from gpuforest_kernels.tables import Backend, Matrix, Processor
 
 NAMES = ("cuda", "cpu", "cupy", "numpy")  # the fastest first
 ON_GPU = ("cuda", "cupy")
@@ -51,6 +52,11 @@ def n_threads(n_jobs: int | None) -> int:
 
 def host(n_jobs: int | None = -1) -> CpuBackend:
     return CpuBackend(n_threads(n_jobs))
+
+
+def processor_of(backend: Backend, n_jobs: int | None = 1) -> Processor:
+    """Where a backend's rules run. The array backends compile nothing, so theirs run on the CPU."""
+    return host(n_jobs) if isinstance(backend, ArrayBackend) else cast(Processor, backend)
 
 
 def choose(name: str, n_jobs: int | None = -1) -> Backend:

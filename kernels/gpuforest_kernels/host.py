@@ -84,10 +84,20 @@ def in_batches(
 
 
 def mapped(function: Callable[[Array], Array], table: Any) -> Any:
-    """Apply a function to each array in a nest of named tuples."""
+    """Apply a function to each array in a nest of tuples, which may be named ones."""
     if isinstance(table, tuple):
-        return type(table)(*(mapped(function, field) for field in table))
+        return getattr(table, "_make", tuple)(mapped(function, field) for field in table)
     return function(table) if getattr(table, "ndim", 0) else table
+
+
+def is_on_device(array: Array) -> bool:
+    """Whether it is a CuPy array."""
+    return not isinstance(array, np.ndarray)
+
+
+def to_host(table: Any) -> Any:
+    """An array, or a tuple of arrays, with NumPy's in the place of CuPy's."""
+    return mapped(lambda array: array.get() if is_on_device(array) else array, table)
 
 
 def recent(seconds: float) -> Callable[[Callable[[], int]], Callable[[], int]]:

@@ -1,6 +1,6 @@
 """The arrays that pass between the engine and a backend, with their shapes and types."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 Array = Any  # a NumPy or CuPy array, or Numba's view of one
@@ -186,6 +186,35 @@ class Backend(Protocol):
 
         Tree t is left out for row r if bit t % 8 of skip[r, t // 8] is set. `skip` is uint8, and
         has no columns if every tree votes.
+        """
+
+
+class Processor(Protocol):
+    """Runs rules on arrays that stay in its memory. The cpu and cuda backends are processors."""
+
+    name: str
+    xp: Any  # NumPy or CuPy, which makes the arrays that rules write to
+
+    def free_bytes(self) -> int:
+        """In the memory that this processor computes in."""
+
+    def release(self) -> None:
+        """Give back the memory and the threads that were kept for reuse."""
+
+    def upload(self, table: Any) -> Any:
+        """An array, or a named tuple of arrays, where rules can read it. It may be no copy."""
+
+    def download(self, table: Any) -> Any:
+        """The same on the host. It may be no copy."""
+
+    def for_each(
+        self, rule: Callable[..., None], n_items: int, *arguments: Any, cost: int, together: int = 1
+    ) -> None:
+        """Call `rule(first, stop, *arguments)` for ranges that cover the items, in any order.
+
+        A GPU thread gets one item, and a CPU thread gets a multiple of `together`. The rule stands
+        in `rules/`. `cost` is about the nanoseconds that a CPU thread takes for an item, from which
+        a CPU sizes its tasks and a GPU its launches.
         """
 
 

@@ -14,19 +14,20 @@ the kernel can grow a *run* of small ones.
 """
 
 import threading
-from collections.abc import Iterator
-from functools import reduce
+from collections.abc import Callable, Iterator
+from functools import cache, reduce
 from itertools import pairwise
 from operator import or_
+from typing import Any
 
 import numpy as np
 
 from gpuforest_kernels.cpu import binning, checking, routing
 from gpuforest_kernels.cpu.grower import Grower
-from gpuforest_kernels.cpu.jit import read_only
+from gpuforest_kernels.cpu.jit import kernel, read_only
 from gpuforest_kernels.cpu.sampling import count_draws
 from gpuforest_kernels.cpu.threads import Threads
-from gpuforest_kernels.host import binned_bytes, free_host_bytes
+from gpuforest_kernels.host import binned_bytes, free_host_bytes, to_host
 from gpuforest_kernels.tables import (
     Array,
     Batch,
@@ -41,10 +42,14 @@ from gpuforest_kernels.tables import (
 
 _STEPS = 1 << 17  # pairs of row and tree in a task
 _FEWEST_STEPS = 1 << 13  # that repay a thread
+_LEAST_COST, _MOST_COST = 1 << 18, 1 << 22  # of a task of `for_each`, in nanoseconds
+
+_kernel_of = cache(kernel)
 
 
 class CpuBackend:
     name = "cpu"
+    xp = np
 
     def __init__(self, n_threads: int, grows_here: bool = True) -> None:
         """Without `grows_here`, matrices are binned in the form that suits a GPU."""
@@ -62,8 +67,21 @@ class CpuBackend:
         self._grower = None
         self.threads.close()
 
-    def load(self, matrix: Matrix) -> Matrix:
-        return read_only(matrix)
+    def upload(self, table: Any) -> Any:
+        return read_only(to_host(table))
+
+    load = upload
+
+    def download(self, table: Any) -> Any:
+        return table
+
+    def for_each(
+        self, rule: Callable[..., None], n_items: int, *arguments: Any, cost: int, together: int = 1
+    ) -> None:
+        task_cost = min(max(n_items * cost // self.n_threads, _LEAST_COST), _MOST_COST)
+        step, run = -(-task_cost // (cost * together)) * together, _kernel_of(rule)
+        firsts = range(0, n_items, step)
+        self.threads.each(lambda first: run(first, min(first + step, n_items), *arguments), firsts)
 
     def bin(self, matrix: Matrix, position: Array, max_bins: Array, categorical: Array) -> Binned:
         return self.bin_tiles(lambda *_: [(0, matrix)], position, max_bins, categorical)

@@ -30,6 +30,7 @@ from numba.extending import (
 
 from gpuforest_kernels.caching import with_cache_key
 from gpuforest_kernels.compilers import KernelCompiler, StepCompiler
+from gpuforest_kernels.host import mapped
 from gpuforest_kernels.rules.primitives import compiled_as
 
 Table = TypeVar("Table", bound=type)
@@ -113,11 +114,10 @@ def prefetch(context: Any, array: Any, index: Any) -> Any:
 
 def read_only(table: Any) -> Any:
     """Numba compiles apart for read-only arrays, which some inputs are. So make all of them so."""
-    fields = list(table)
-    for number, field in enumerate(fields):
-        if isinstance(field, np.ndarray):
-            fields[number] = field = field.view()
-            field.setflags(write=False)
-        elif isinstance(field, tuple):
-            fields[number] = read_only(field)
-    return table._make(fields)
+    return mapped(_read_only_view, table)
+
+
+def _read_only_view(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.setflags(write=False)
+    return view

@@ -4,14 +4,16 @@
 """
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
 from gpuforest_kernels.cuda import binning, routing
 from gpuforest_kernels.cuda.device import Device
 from gpuforest_kernels.cuda.growing import Grower, job_of
+from gpuforest_kernels.cuda.jit import kernel_of
 from gpuforest_kernels.cuda.roots import most_draws
 from gpuforest_kernels.cuda.scheduling import Tuning
 from gpuforest_kernels.host import binned_bytes, in_batches, mapped, release_device_memory
@@ -41,7 +43,7 @@ class CudaBackend:
     name = "cuda"
 
     def __init__(self, device: Device, tuning: Tuning | None = None) -> None:
-        self.device, self.tuning = device, tuning or Tuning()
+        self.device, self.xp, self.tuning = device, device.xp, tuning or Tuning()
 
     def free_bytes(self) -> int:
         return self.device.free_bytes()
@@ -53,14 +55,24 @@ class CudaBackend:
         _resident.clear()
         release_device_memory(self.device.xp)
 
-    def load(self, matrix: Matrix) -> Matrix:
-        return mapped(self.device.upload, matrix)
+    def upload(self, table: Any) -> Any:
+        return mapped(self.device.upload, table)
+
+    load = adopt = upload
+
+    def download(self, table: Any) -> Any:
+        return mapped(self.device.download, table)
+
+    def for_each(
+        self, rule: Callable[..., None], n_items: int, *arguments: Any, cost: int, together: int = 1
+    ) -> None:
+        step = max(self.tuning.launch_cost // cost, 1)
+        for first in range(0, n_items, step):
+            stop = min(first + step, n_items)
+            self.device.for_each(kernel_of(rule), stop - first, first, stop, arguments)
 
     def bin(self, matrix: Matrix, position: Array, max_bins: Array, categorical: Array) -> Binned:
         return binning.bin_matrix(self.device, matrix, position, max_bins, categorical)
-
-    def adopt(self, binned: Binned) -> Binned:
-        return mapped(self.device.upload, binned)
 
     def grow(self, binned: Binned, task: Task, batch: Batch) -> Iterator[Grown]:
         free = self.device.free_bytes()

@@ -26,6 +26,7 @@ __all__ = [
     "device_function",
     "has_files",
     "kernel",
+    "kernel_of",
     "specialised",
 ]
 
@@ -79,15 +80,26 @@ def specialised(define: Any = None, *, max_registers: int | None = None) -> Any:
         # Numba names a kernel's files and its symbol after this, so each case gets its own.
         digest = hashlib.sha256(repr(constants).encode()).hexdigest()[:10]
         function.__name__, function.__qualname__ = define.__name__, f"{define.__name__}_{digest}"
-        launchable = _launchable(function, max_registers)
+        launchable = _launchable_closure(function, max_registers)
         launchable.constants = constants
-        # Numba would also key the files by a pickle of the closure. If that holds a device
-        # function, the pickle differs in every process, and nothing would be found again.
-        launchable._cache._py_func = specialised
         return launchable
 
     KERNELS[define.__name__] = case
     return case
+
+
+@cache
+def kernel_of(rule: Callable[..., None]) -> Any:
+    """The kernel in which a thread runs `rule` for one item: see `Processor.for_each`."""
+
+    def run(first: int, stop: int, arguments: tuple[Any, ...]) -> None:
+        item = first + cuda.grid(1)
+        if item < stop:
+            rule(item, item + 1, *arguments)
+
+    run.__name__ = rule.__name__
+    run.__qualname__ = f"{rule.__module__.rpartition('.')[2]}_{rule.__name__}"
+    return _launchable_closure(run, None)
 
 
 def device_function(function: Callable[..., Any]) -> Any:
@@ -115,3 +127,12 @@ def compile_for(kernel: Any, arguments: Sequence[Any]) -> tuple[bytes, str]:
 
 def _launchable(function: Callable[..., None], max_registers: int | None) -> Any:
     return cuda.jit(cache=True, max_registers=max_registers)(with_cache_key(function))
+
+
+def _launchable_closure(function: Callable[..., None], max_registers: int | None) -> Any:
+    """For a function whose qualified name stands for all that its closure holds."""
+    launchable = _launchable(function, max_registers)
+    # Numba would also key the files by a pickle of the closure. If that holds a device function,
+    # the pickle differs in every process, and nothing would be found again.
+    launchable._cache._py_func = specialised
+    return launchable

@@ -46,6 +46,9 @@ class Tuning(NamedTuple):
     busy_warps: int = 4096  # that keep the device busy
     histograms: int = 1 << 15  # in global memory at once
     short_pairs: int = 2048  # the largest node in which `short_lists` are tried
+    # The most work in a launch, in nanoseconds of one CPU thread. A display's watchdog allows two
+    # seconds, and we take a small card to be at least ten times as fast as that thread.
+    launch_cost: int = 1 << 32
 
     def within(self, n_bytes: int) -> "Tuning":
         """With no more histograms than fit in that much memory, at three planes each."""

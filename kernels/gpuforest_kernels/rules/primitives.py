@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
-from numba import boolean, float32, float64, int32, int64, uint64
+from numba import boolean, float32, float64, int32, int64, uint64, void
 from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
@@ -167,6 +167,21 @@ def bit_length(a: Int) -> Int:
 @compiled_as(int64(uint64), lambda builder, a: builder.ctpop(a))
 def popcount(a: Int) -> Int:
     return np.bitwise_count(a)
+
+
+@intrinsic
+def _atomic_add(context: Any, array: Any, index: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, operands: Any) -> None:
+        data = context.make_array(array)(context, builder, operands[0]).data
+        builder.atomic_rmw("add", builder.gep(data, [operands[1]]), operands[2], "monotonic")
+
+    return void(array, int64, int64), generate
+
+
+@in_kernels(lambda array, index, value: _atomic_add(array, index, value))
+def atomic_add(array: Any, index: Int, value: Int) -> None:
+    """Add to the element at a flat index of an int64 array, to which other threads add too."""
+    np.add.at(array.reshape(-1), index, value)
 
 
 @rule
