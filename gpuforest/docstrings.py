@@ -12,9 +12,9 @@ from typing import TypeVar
 Documented = TypeVar("Documented")
 
 PARAMETERS = {
-    "layer": "The layer to read in place of `X`.",
-    "use_raw": """Whether to read `.raw`. By default, the matrix with the most genes whose values
-        are usable is read.""",
+    "layer": 'The layer to read in place of `X`, or "X" to read nothing else.',
+    "use_raw": """Whether to read `.raw`. By default `X` is read, and `.raw` or else a layer of
+        counts only if the values of `X` cannot be turned back into counts.""",
     "gene_symbols": "A column of `var` to take gene names from, in place of `var_names`.",
     "scale": """What the values are: "counts" (also for CPM and TPM), "log1p", "log2", "log10" or
         "sqrt". By default the values themselves show it.""",

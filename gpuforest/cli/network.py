@@ -1,5 +1,6 @@
 """The command `network`."""
 
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,6 @@ from gpuforest.cli import options
 from gpuforest.cli.options import INPUT, INPUT_FILE, OUTPUT, check_outputs, check_suffix, take
 
 if TYPE_CHECKING:
-    import pandas as pd
     from anndata import AnnData
 
 
@@ -39,6 +39,11 @@ if TYPE_CHECKING:
     type=click.IntRange(1),
     help="For each target.  [default: 60, or 1000 for genie3]",
 )
+@click.option(
+    "--normalize/--no-normalize",
+    default=True,
+    help="Log-normalise counts, or use any values as they are.  [default: normalize]",
+)
 @click.option("--layer", help="Use this layer.  [default: X]")
 @click.option("--use-raw", is_flag=True, help="Use raw.")
 @options.naming
@@ -64,7 +69,7 @@ def network(
         check_suffix(table)
     if loom and loom.suffix != ".loom":
         raise click.ClickException(f"{loom} must end in .loom.")
-    from gpuforest.data.choice import as_written
+    from gpuforest.data.expression import network_values
     from gpuforest.io.writing import write_table
     from gpuforest.tools.network.scenic import write_loom
 
@@ -77,7 +82,10 @@ def network(
     if scores:
         write_table(targets, scores)
     if loom:
-        matrix = as_written(adata, rest["layer"], rest["use_raw"], rest["gene_symbols"])
+        with warnings.catch_warnings(action="ignore"):  # they were shown for the network
+            matrix = network_values(
+                adata, **take(rest, "layer", "use_raw", "gene_symbols", "normalize")
+            )
         write_loom(matrix, adata.obs_names, loom)
     checkpoint.unlink()
 
@@ -91,33 +99,12 @@ def network(
 
 def _read_inputs(data: Path, rest: dict[str, Any]) -> tuple["AnnData", dict[str, Any]]:
     """The cells and the lists of genes. The options that only say how to read them are removed."""
-    from gpuforest.data.genes import gene_names
-    from gpuforest.io.errors import explained
-    from gpuforest.io.lists import fields_in
+    from gpuforest.data.genes import written_names
+    from gpuforest.io.lists import fields_in, read_names
 
     lists = {role: path for role, path in take(rest, "regulators", "targets").items() if path}
-    mentioned: set[str] = set()
-    for path in lists.values():
-        with explained(path):
-            mentioned |= fields_in(path)
+    mentioned = {field for path in lists.values() for field in fields_in(path)}
     adata = gpuforest.read_cells(data, genes=mentioned, **take(rest, "genes_in", "genome"))
     var = adata.raw.var if rest["use_raw"] and adata.raw is not None else adata.var
-    genes = gene_names(var, rest["gene_symbols"]).dropna()
-    return adata, {role: _read_list(path, genes) for role, path in lists.items()}
-
-
-def _read_list(path: Path, genes: "pd.Index") -> list[str]:
-    """A file's first column. If no gene is there, as after R's row numbers, wherever genes are."""
-    from gpuforest.io.lists import fields_in, first_column
-    from gpuforest.io.names import examples, plain_names
-
-    first = plain_names(first_column(path))
-    others = plain_names(fields_in(path)).intersection(genes).difference(first)
-    if others.empty:
-        return list(first)
-    if not first.isin(genes).any():
-        return list(others)
-    raise click.ClickException(
-        f"{path} names genes outside its first column, such as {examples(others)}. "
-        "Give one name a line."
-    )
+    genes = written_names(var, rest["gene_symbols"]).dropna()
+    return adata, {role: read_names(path, genes) for role, path in lists.items()}

@@ -43,7 +43,7 @@ naming = together(
 )
 
 matrix = together(
-    click.option("--layer", help="Use this layer.  [default: the usable matrix with most genes]"),
+    click.option("--layer", help="Use this layer.  [default: X, if it is usable]"),
     click.option("--use-raw/--no-use-raw", default=None, help="Use raw, or never use it."),
     click.option("--scale", type=SCALES, help="The scale, where the values cannot show it."),
     naming,

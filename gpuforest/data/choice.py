@@ -1,36 +1,45 @@
-"""Which matrix of an AnnData is meant. These functions make every `GeneMatrix`."""
+"""Which matrix of an AnnData is meant. These functions make every `GeneMatrix`.
 
+It is X, unless the user names another, or the values of X cannot be turned back into counts.
+"""
+
+import re
+import warnings
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 
 from gpuforest.data.blocks import row_blocks
-from gpuforest.data.genes import gene_names, in_memory, is_gene, is_numbered, written_names
+from gpuforest.data.genes import POSITION, in_memory, is_gene, is_numbered, written_names
 from gpuforest.data.matrix import GeneMatrix
 from gpuforest.data.scale import UNDO, ScaleError
-from gpuforest.data.survey import survey
-from gpuforest.io.errors import explained
-from gpuforest.io.names import examples
+from gpuforest.io.names import examples, plain_names
 from gpuforest.io.stores import layer_names
+from gpuforest.limits import MAX_ROWS, at_most
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
 # The name of a layer says nothing of its scale, but "unspliced" is not expression at all.
-_EXPRESSION_LAYERS = "count", "umi", "raw", "log", "norm", "data"
+_EXPRESSION_LAYERS = re.compile("count|umi|raw|log|norm|data", re.IGNORECASE)
 _BASES = {None: "log1p", 2: "log2", 10: "log10"}
-_COMPARED_CELLS = 300
+_MAX_LACKING = 0.02  # the share of another matrix's values that may be of genes which X lacks
+_MIN_EMPTY_CELLS = 10
 
 
 def require_anndata(adata: "AnnData", role: str) -> None:
+    if hasattr(adata, "mod"):
+        raise TypeError(
+            f"The {role} is a MuData, with the modalities {list(adata.mod)}. Pass the one that "
+            "holds the genes, as in mdata['rna']."
+        )
     if not hasattr(adata, "obs"):
         raise TypeError(f"The {role} must be an AnnData, not {type(adata).__name__}.")
     if adata.n_obs == 0:
         raise ValueError(f"The {role} has no cells.")
+    at_most(MAX_ROWS, adata.n_obs, "cells")
 
 
 def as_written(
@@ -44,17 +53,17 @@ def as_written(
     if isinstance(data, pd.DataFrame):
         if layer is not None or use_raw:
             raise ValueError("layer and use_raw are for an AnnData, and this is a DataFrame.")
-        source, (matrix, var) = "the table", (_values_of(data), pd.DataFrame(index=data.columns))
+        at_most(MAX_ROWS, len(data), "cells")
+        source, matrix, var = "the table", _values_of(data), pd.DataFrame(index=data.columns)
     elif not hasattr(data, "obs"):
         raise TypeError(f"The data must be an AnnData or a DataFrame, not {type(data).__name__}.")
-    elif layer is None and not use_raw and data.X is None:
-        raise ValueError(f"X is empty. Name one of the layers {layer_names(data)} (--layer).")
     else:
-        source, (matrix, var) = next(iter(_candidates(data, "data", layer, use_raw).items()))
-    names = written_names(var, gene_symbols)
-    return GeneMatrix(
-        matrix, "data", source, var, names.where(is_gene(var, names) | (not only_genes))
-    )
+        require_anndata(data, "data")
+        source, matrix, var = next(_candidates(data, "data", layer, use_raw))
+        if matrix is None:
+            raise ValueError(f"X is empty. Name one of the layers {layer_names(data)} (--layer).")
+    found = GeneMatrix(matrix, "data", source, var, written_names(var, gene_symbols))
+    return _genes_of(found) if only_genes else found
 
 
 def as_counts(
@@ -65,127 +74,112 @@ def as_counts(
     gene_symbols: str | None = None,
     scale: str | None = None,
     wanted: pd.Index | None = None,
-    needs_names: bool = True,
+    is_compared: bool = True,
 ) -> GeneMatrix:
-    """The matrix that was asked for, or else the best, read as proportional to counts.
+    """The first usable one of X, raw and the layers of counts, read as proportional to counts.
 
-    One whose scale is proved is better than one whose scale is not. After that, the best has the
-    most genes with values, or the most of those `wanted`, whose spelling it also takes.
-    Without `needs_names`, genes may be only numbered, as when no other data must match them.
+    A warning names any but X. Data that `is_compared` with other data needs names for its genes,
+    which lose Ensembl's versions, and is better off with a known base for its logarithms. Genes
+    take the spelling of those `wanted`, and a later matrix is used if it has more of those.
     """
     if scale is not None and scale not in UNDO:
         raise ValueError(f"scale must be one of {', '.join(UNDO)}, not {scale!r}.")
-    candidates = _candidates(adata, role, layer, use_raw)
-    # Where no var has the column, all are kept and `gene_names` says so.
-    sources = [s for s, (_, var) in candidates.items() if gene_symbols in var] or list(candidates)
-    named = [_named(role, source, *candidates[source], gene_symbols, wanted) for source in sources]
     hint = _BASES.get(dict(adata.uns["log1p"]).get("base")) if "log1p" in adata.uns else None
+    candidates = [each for each in _candidates(adata, role, layer, use_raw) if each[1] is not None]
+    # Where no var has the column, all are kept and `written_names` says so.
+    candidates = [each for each in candidates if gene_symbols in each[2]] or candidates
 
-    faults: list[str] = []
-    unproved: list[GeneMatrix] = []
-    ranked = _most_genes_first(named, wanted)
-    for n_genes, found in ranked:
-        if unproved and n_genes < ranked[0][0] / 50:  # too few to be worth a proof
-            break
-        try:
-            found = _surveyed(found, scale, hint, needs_names and gene_symbols is None)
-        except ScaleError as error:
-            faults.append(f"{found.source} cannot be used: {error}")
+    prefix = "" if wanted is None else POSITION  # V1 names a gene only within its own table
+    best, faults = None, ["X is empty"] * (layer is None and not use_raw and adata.X is None)
+    for source, matrix, var in candidates:
+        names = written_names(var, gene_symbols)
+        names = plain_names(names).where(names.notna()) if is_compared else names
+        found = _genes_of(GeneMatrix(matrix, role, source, var, names))
+        found = found if wanted is None else found.spelled_like(wanted)
+        is_open = best is not None and is_compared and bool(best.scale.rivals)
+        has_more = best is not None and wanted is not None and _has_more(found, best, wanted)
+        if best is not None and not (is_open or has_more):
             continue
-        if found.scale.is_proved:
-            return found
-        unproved.append(found)
-    if unproved:
-        return unproved[0]
-    raise ScaleError(
-        f"In the {role}, {'; '.join(faults) or 'X is empty'}. Counts or log-normalised values are "
-        f"needed, in X, in raw or in a layer named with layer= (--layer). "
-        f"Its layers: {layer_names(adata)}."
-    )
-
-
-def _named(
-    role: str,
-    source: str,
-    matrix: Any,
-    var: pd.DataFrame,
-    gene_symbols: str | None,
-    wanted: pd.Index | None,
-) -> GeneMatrix:
-    names = gene_names(var, gene_symbols)
-    n_others = names.isna().sum()
-    notes = (f"Left out {n_others:,} columns that are not named genes.",) if n_others else ()
-    found = GeneMatrix(matrix, role, source, var, names, notes=notes)
-    if source != "raw" and "feature_is_filtered" in var:  # CELLxGENE sets these to zero
-        is_filtered = var["feature_is_filtered"].astype(str).str.lower().eq("true").to_numpy()
-        found = found.without(names[is_filtered].dropna(), "that are marked feature_is_filtered")
-    return found if wanted is None else found.spelled_like(wanted)
-
-
-def _most_genes_first(
-    matrices: list[GeneMatrix], wanted: pd.Index | None
-) -> list[tuple[int, GeneMatrix]]:
-    """By the genes that their first cells have values for. About as many keep their order."""
-    if len(matrices) < 2:
-        return [(1, found) for found in matrices]
-    heads = [next(_gene_blocks(found)) for found in matrices]
-    n_cells, sizes = min(_COMPARED_CELLS, *(head.shape[0] for head in heads)), []
-    for found, head in zip(matrices, heads, strict=True):
-        genes = found.names[np.unique(head[:n_cells].indices)].unique()
-        sizes.append(
-            0
-            if is_numbered(found.genes)
-            else len(genes if wanted is None else genes.intersection(wanted))
+        try:
+            if is_compared and gene_symbols is None and is_numbered(found.genes, 0, prefix):
+                raise ScaleError("its genes are numbered, and have no names in var")
+            found = found.with_survey(scale, hint)
+            if source != "X":
+                _check_stand_in(found, adata, is_asked_for=layer is not None)
+        except ScaleError as error:
+            faults.append(f"{source} cannot be used: {error}")
+            continue
+        if best is not None:
+            if found.scale.rivals and not has_more:
+                continue
+            lack = "genes that are needed" if has_more else "any sign of its logarithms' base"
+            faults.append(f"{best.source} lacks {lack}")
+        best = found
+    if best is None:
+        raise ScaleError(
+            f"In the {role}, {'; '.join(faults)}. Counts or log-normalised values are needed, in "
+            "X, in raw or in a layer named with layer= (--layer). "
+            f"Its layers: {layer_names(adata)}."
         )
-    sizes = [max(sizes) if size > 0.98 * max(sizes) else size for size in sizes]
-    return sorted(zip(sizes, matrices, strict=True), key=lambda pair: -pair[0])
+    if best.source != "X" and layer is None and not use_raw:
+        why = f", since {faults[0]}" if faults else ""
+        warnings.warn(f"Using the {role}'s {best.source}{why}.", stacklevel=4)
+    return best
 
 
-def _surveyed(
-    found: GeneMatrix, stated: str | None, hint: str | None, needs_names: bool
-) -> GeneMatrix:
-    if needs_names and is_numbered(found.genes):
-        raise ScaleError("its genes are numbered, and have no names in var")
-    result = survey(_gene_blocks(found), found.matrix.shape, stated, hint)
-    why = "whose values are too high to be logarithms"
-    return replace(found, survey=result).without(found.names[result.strays], why)
+def _genes_of(found: GeneMatrix) -> GeneMatrix:
+    """Without the features that are no genes, and the genes that CELLxGENE has set to zero."""
+    found = found.without_columns(~is_gene(found.var, found.names), "that are not named genes")
+    if found.source == "raw" or "feature_is_filtered" not in found.var:
+        return found
+    is_filtered = found.var["feature_is_filtered"].astype(str).str.lower().eq("true").to_numpy()
+    return found.without(found.names[is_filtered].dropna(), "that are marked feature_is_filtered")
 
 
-def _gene_blocks(found: GeneMatrix) -> Iterator[sp.csr_array]:
-    """With only the genes' values. This first pass is where damage to a file shows."""
-    is_other = found.names.isna()
-    with explained(f"the {found.role}'s {found.source}"):
-        for block in row_blocks(found.matrix):
-            if is_other.any():
-                block.data[is_other[block.indices]] = 0
-                block.eliminate_zeros()
-            yield block
+def _has_more(other: GeneMatrix, best: GeneMatrix, wanted: pd.Index) -> bool:
+    """Whether the first cells of `other` have many values of wanted genes that `best` lacks."""
+    if not (is_lacking := best.n_cells_with(wanted := wanted.unique()).to_numpy() == 0).any():
+        return False
+    n_values = np.bincount(next(other.blocks(wanted)).indices, minlength=len(wanted))
+    return bool(n_values[is_lacking].sum() > _MAX_LACKING * n_values.sum())
+
+
+def _check_stand_in(found: GeneMatrix, adata: "AnnData", is_asked_for: bool) -> None:
+    """Refuse a layer of a model's estimates, and one that an outer join left empty for a batch."""
+    if found.source != "raw" and not is_asked_for and not found.surveyed.is_discrete:
+        raise ScaleError("its values are smooth, as after denoising")
+    if (is_empty := found.surveyed.n_values == 0).sum() >= _MIN_EMPTY_CELLS and adata.X is not None:
+        totals = np.concatenate([abs(block).sum(axis=1) for block in row_blocks(adata.X)])
+        if len(np.unique(totals[is_empty])) > is_empty.sum() / 2:  # empty cells would be alike
+            raise ScaleError(f"it is empty for {is_empty.sum():,} cells that have values in X")
 
 
 def _candidates(
     adata: "AnnData", role: str, layer: str | None, use_raw: bool | None
-) -> dict[str, tuple[Any, pd.DataFrame]]:
-    """Each matrix that may be used, with its var, in order of preference."""
+) -> Iterator[tuple[str, Any, pd.DataFrame]]:
+    """Each matrix that may be used, with its name and its var, in order of preference."""
     var = in_memory(adata.var)
-    if layer is not None:
-        if use_raw:
-            raise ValueError("Pass layer or use_raw=True, not both.")
-        if layer not in adata.layers:
-            raise ValueError(f"The {role} has no layer {layer!r}, only {layer_names(adata)}.")
-        return {f"layers[{layer!r}]": (adata.layers[layer], var)}
+    if layer is not None and use_raw:
+        raise ValueError("Pass layer or use_raw=True, not both.")
     if use_raw and adata.raw is None:
         raise ValueError(f"use_raw=True, but the {role} has no raw.")
+    if layer in layer_names(adata):
+        yield f"layers[{layer!r}]", adata.layers[layer], var
+        return
+    if layer not in (None, "X"):
+        raise ValueError(f"The {role} has no layer {layer!r}, only {layer_names(adata)}.")
 
-    found = {} if use_raw else {"X": (adata.X, var)}
-    if adata.raw is not None and use_raw is not False:
+    if not use_raw:
+        yield "X", adata.X, var
+    if layer is None and adata.raw is not None and use_raw is not False:
         raw_var = in_memory(adata.raw.var)
         if raw_var.index.equals(var.index):  # columns that were added after raw was set
             raw_var = raw_var.assign(**{str(c): var[c].values for c in var if c not in raw_var})
-        found["raw"] = (adata.raw.X, raw_var)
-    for name in () if use_raw else sorted(layer_names(adata)):
-        if any(word in name.lower() for word in _EXPRESSION_LAYERS):
-            found[f"layers[{name!r}]"] = (adata.layers[name], var)
-    return {source: pair for source, pair in found.items() if pair[0] is not None}
+        yield "raw", adata.raw.X, raw_var
+    if layer is None and not use_raw:
+        for name in sorted(layer_names(adata), key=lambda name: (name != "counts", name)):
+            if _EXPRESSION_LAYERS.search(name):
+                yield f"layers[{name!r}]", adata.layers[name], var
 
 
 def _values_of(table: pd.DataFrame) -> Any:

@@ -1,55 +1,100 @@
-"""`Expression`: the log-normalised values of one study, under the study's own gene names."""
+"""The cells of one study, all on one footing, for the tools that compare them with each other."""
 
+import warnings
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 
-from gpuforest.data.choice import as_counts, require_anndata
-from gpuforest.data.genes import written_names
-from gpuforest.data.matrix import GeneMatrix, log_normalise, narrowed
-from gpuforest.data.scale import BASES
+from gpuforest.data.choice import as_counts, as_written
+from gpuforest.data.matrix import GeneMatrix
+from gpuforest.data.padding import measured_in_all
+from gpuforest.data.scale import BASES, ScaleError
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
+_SAME_TOTAL = 0.05  # totals within this share of each other were normalised alike
+_MIN_CELLS = 5  # with one total
 
-class Expression(NamedTuple):
-    """Logarithms are read as they are, so that a threshold holds for the user's own matrix.
 
-    Anything else, such as counts or cells on several scales, becomes log1p of counts per 10,000.
+def study_counts(
+    adata: "AnnData",
+    layer: str | None,
+    use_raw: bool | None,
+    gene_symbols: str | None,
+    scale: str | None,
+    batches: Iterable[pd.Categorical] = (),
+) -> GeneMatrix:
+    """The counts of the genes that were measured in all cells. Warnings count the other columns.
+
+    `batches` are groups, such as conditions or samples, that may have been joined with padding.
     """
+    counts = as_counts(adata, "data", layer, use_raw, gene_symbols, scale, is_compared=False)
+    if counts.genes.empty:
+        raise ValueError(f"The data's {counts.source} has no genes.")
+    return _told(measured_in_all(counts, batches))
 
-    matrix: GeneMatrix
-    genes: pd.Index  # `matrix.genes` as the data spells them, so with any Ensembl version
 
-    @classmethod
-    def of(
-        cls,
-        adata: "AnnData",
-        layer: str | None,
-        use_raw: bool | None,
-        gene_symbols: str | None,
-        scale: str | None,
-    ) -> Self:
-        require_anndata(adata, "data")
-        matrix = as_counts(adata, "data", layer, use_raw, gene_symbols, scale, needs_names=False)
-        if matrix.genes.empty:
-            raise ValueError(f"The data's {matrix.source} has no genes.")
-        if matrix.scale.name in BASES and matrix.scale.exceptions is None:
-            matrix = replace(matrix, survey=None)
-        is_first = ~matrix.names.duplicated()
-        written = pd.Series(written_names(matrix.var, gene_symbols), matrix.names)[is_first]
-        return cls(matrix, pd.Index(written.loc[matrix.genes].to_numpy(), dtype=object))
+def log_values(counts: GeneMatrix) -> GeneMatrix:
+    """Logarithms on one footing as they are, so that a threshold holds for the user's own matrix.
 
-    def read(
-        self, cells: np.ndarray, genes: np.ndarray | None = None, verbose: int = 0
-    ) -> sp.csr_array:
-        """float32 and in memory: the cells in a mask, by all genes or those with these numbers."""
-        parts = []
-        for block in self.matrix.blocks_of(cells, "Reading cells", verbose):
-            values = block if self.matrix.survey is None else log_normalise(block)
-            parts.append(narrowed(values if genes is None else values[:, genes]))
-        return sp.vstack(parts, format="csr")
+    Anything else becomes log1p of counts per 10,000.
+    """
+    if counts.scale.name in BASES and not _has_several_footings(counts):
+        return replace(counts, survey=None)
+    return counts.normalised()
+
+
+def network_values(
+    data: "AnnData | pd.DataFrame",
+    layer: str | None,
+    use_raw: bool,
+    gene_symbols: str | None,
+    normalize: bool,
+) -> GeneMatrix:
+    """X, or the matrix that was asked for, as it is.
+
+    With `normalize`, an AnnData loses its padded genes, and it is log-normalised if it holds counts
+    or its cells were normalised in different ways.
+    """
+    values = as_written(data, layer, use_raw, gene_symbols)
+    if normalize and not isinstance(data, pd.DataFrame):
+        with suppress(ScaleError):  # such as z-scores
+            counts = values.with_survey()
+            if counts.scale.is_proved or _holds_counts(counts):
+                counts = measured_in_all(counts)
+                is_uneven = _holds_counts(counts) or _has_several_footings(counts)
+                values = counts.normalised() if is_uneven else replace(counts, survey=None)
+    return _told(values)
+
+
+def _holds_counts(matrix: GeneMatrix) -> bool:
+    """Whole numbers, or fractions whose totals rise with the genes detected, unlike CPM's."""
+    if matrix.scale.name != "counts" or matrix.surveyed.depth.counts:
+        return matrix.scale.name == "counts"
+    sample = matrix.surveyed.sample
+    cells = pd.DataFrame({"genes": np.diff(sample.indptr), "total": sample.sum(axis=1)})
+    return bool(cells["total"].std() > _SAME_TOTAL * cells["total"].mean() > 0) and bool(
+        cells.corr("spearman").iloc[0, 1] > 0.5
+    )
+
+
+def _has_several_footings(matrix: GeneMatrix) -> bool:
+    """Whether cells are on different scales, or were normalised to different totals."""
+    totals = matrix.sample(matrix.genes).sum(axis=1)
+    logs = np.sort(np.log(totals[totals > 0]))
+    runs = np.split(logs, np.flatnonzero(np.diff(logs) > _SAME_TOTAL) + 1)
+    runs = [run for run in runs if len(run) >= _MIN_CELLS]
+    is_even = [np.subtract(*np.quantile(run, [0.9, 0.1])) < _SAME_TOTAL for run in runs]
+    n_even = sum(len(run) for run, even in zip(runs, is_even, strict=True) if even)
+    return matrix.scale.exceptions is not None or (len(runs) > 1 and n_even > 0.9 * len(logs))
+
+
+def _told(matrix: GeneMatrix) -> GeneMatrix:
+    for note in matrix.notes:
+        warnings.warn(note, stacklevel=4)
+    return matrix

@@ -17,8 +17,20 @@ NAME_COLUMNS = (
     r"(gene|feature)s?_?ids?",
 )
 FEATURE_COLUMNS = ("feature_types", "feature_type", "modality")
-NOT_GENES = r"antibody|antigen|crispr|multiplexing|peaks|custom|^adt$|^hto$|^protein( expression)?$"
-TAG_NAMES = r"(?i)totalseq|^(adt|hto)[-_.]|[-_.](adt|hto)$"
+GENE_TYPES = r"gene expression|gex"  # beside these, any other type is no gene
+OTHER_TYPES = (
+    r".*(antibod|antigen|crispr|guide|multiplex|peak|atac|custom|control|codeword|blank).*"
+    r"|adt|hto|ab|prot(ein( expression)?)?"
+)
+OTHER_NAMES = (
+    r".*(totalseq.*|[-_.](adt|hto|prot)|[|.](p|st)abo)",  # antibodies and hashtags
+    r"(adt|hto|cite)[-_.](?!\d$).*|(hto|hashtag|cmo)[-_.]?\d+",  # but adt-1 is a worm's gene
+    r"(chr\w+|\d\d?|[xy]|[gk][li]\d+\.\d)[-_.:]\d+[-_.:]\d+",  # peaks
+    r"(negcontrol(probe|codeword)|(unassigned|deprecated)codeword|antisense_|intergenic_region).*",
+    r"(blank|negative|negprb|systemcontrol|falsecode)[-_. ]?\d+",  # MERSCOPE's and CosMx's controls
+    r"ercc[-_.]\d{5}|__(no_feature|ambiguous|too_low_aqual|not_aligned|alignment_not_unique)",
+)
+POSITION = r"(?:V|X|Var|[Cc]olumn_?|Unnamed: |\.\.\.)?"  # what R and others put before a number
 FEWEST_SHARED = 20
 MOST_ROWS = 100_000  # of any var. A list of Entrez ids has higher numbers, unless it is short
 
@@ -28,12 +40,13 @@ def in_memory(frame: Any) -> pd.DataFrame:
     return frame if isinstance(frame, pd.DataFrame) else frame.to_memory()
 
 
-def is_numbered(names: pd.Index, highest: int = 0) -> bool:
+def is_numbered(names: pd.Index, highest: int = 0, prefix: str = "") -> bool:
     """Whether they are row numbers, with some gaps or up to `highest`. Entrez ids run higher."""
-    text = names.dropna().astype(str)
-    if not (len(text) and text[0].isdigit() and text.str.fullmatch(r"\d{1,9}").all()):
+    text, pattern = names.dropna().astype(str), rf"^{prefix}(\d{{1,9}})$"
+    if not (len(text) and re.match(pattern, text[0])):
         return False
-    return bool(text.astype(int).max() <= max(20 * len(text), highest))
+    numbers = text.str.extract(pattern, expand=False).astype(float).to_numpy()
+    return bool(numbers.max() <= max(20 * len(text), highest))  # which NaN is not
 
 
 def written_names(var: pd.DataFrame, gene_symbols: str | None) -> pd.Index:
@@ -42,7 +55,7 @@ def written_names(var: pd.DataFrame, gene_symbols: str | None) -> pd.Index:
         raise ValueError(
             f"gene_symbols={gene_symbols!r} is not a column of var, which has {list(var.columns)}."
         )
-    if gene_symbols is None and is_numbered(var.index, MOST_ROWS):
+    if gene_symbols is None and is_numbered(var.index, MOST_ROWS, POSITION):
         text = var.select_dtypes(exclude=["number", "bool"])
         columns = [
             c
@@ -56,18 +69,22 @@ def written_names(var: pd.DataFrame, gene_symbols: str | None) -> pd.Index:
 
 
 def is_gene(var: pd.DataFrame, names: pd.Index) -> np.ndarray:
-    """Which columns have a name, and are not antibodies, guides or peaks."""
+    """Which columns have a name, and are not antibodies, guides, peaks or controls.
+
+    Types in `var` decide where they set genes apart, and else the names do. In a matrix without
+    any gene, such as one of peaks, all features are kept.
+    """
     plain = plain_names(names)
-    found = names.notna() & (plain != "") & (plain.str.count(TAG_NAMES) == 0)
+    has_name = np.asarray(names.notna() & (plain != ""))
+    is_other = np.asarray(plain.str.fullmatch("|".join(OTHER_NAMES), case=False), bool)
     for column in var.columns.intersection(FEATURE_COLUMNS):
-        found &= ~var[column].astype(str).str.lower().str.count(NOT_GENES).to_numpy(bool)
-    return np.asarray(found)
-
-
-def gene_names(var: pd.DataFrame, gene_symbols: str | None) -> pd.Index:
-    """As `written_names`, without Ensembl's versions, and missing for what is not a gene."""
-    names = written_names(var, gene_symbols)
-    return plain_names(names).where(is_gene(var, names))
+        types = var[column].astype("string").str.strip().str.lower().fillna("")
+        is_typed, is_rna = (types != "").to_numpy(bool), types.str.fullmatch(GENE_TYPES)
+        if is_rna.any() and not is_rna[is_typed].all():
+            is_other = np.where(is_typed, ~is_rna.to_numpy(bool), is_other)
+        else:
+            is_other = is_other | types.str.fullmatch(OTHER_TYPES).to_numpy(bool)
+    return has_name & ~is_other if (has_name & ~is_other).any() else has_name
 
 
 class GeneList(NamedTuple):

@@ -7,26 +7,23 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gpuforest.data.labels import is_label, obs_column
+from gpuforest.data.labels import is_given, is_label, obs_column
 from gpuforest.io.names import examples
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
 _FEW_GROUPS = 20  # so many are believed, however few the cells
-_UNTREATED = "none", "-", "unlabeled", "unlabelled"  # which elsewhere mean that a label is missing
 
 
-def groups_of(
-    adata: "AnnData", column: str, what: str, may_be_none: bool = False
-) -> pd.Categorical:
+def groups_of(adata: "AnnData", column: str, what: str, are_types: bool = True) -> pd.Categorical:
     """Each cell's group, or missing. Labels keep their type and their order, so 2 precedes 10.
 
-    `what` is a plural for messages. With `may_be_none`, the names of an untreated group count.
+    `what` is a plural for messages. Only if they `are_types` does a word like "none" mean missing.
     """
     groups = pd.Categorical(obs_column(adata, column)).remove_unused_categories()
     labels = pd.Series(groups.categories)
-    is_group = is_label(labels) | (may_be_none & labels.astype(str).str.lower().isin(_UNTREATED))
+    is_group = is_label(labels) if are_types else is_given(labels)
     groups = groups.remove_categories(labels[~is_group])
     if groups.categories.dtype.kind == "f" and (groups.categories % 1 == 0).all():
         groups = groups.rename_categories(int)  # a missing value makes floats of whole numbers

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from gpuforest.data.copies import is_repeat
 from gpuforest.data.genes import in_memory
 
 if TYPE_CHECKING:
@@ -17,8 +18,9 @@ if TYPE_CHECKING:
 UNASSIGNED = "unassigned"
 # In any letter case, and without punctuation: "#N/A", "n.a." and "<NA>" are all "na".
 _PUNCTUATION = re.compile(r"[-\s_.?#/<>()\[\]]")
+_PLACEHOLDER = re.compile(r"\s*([-_.?/])?\1*\s*")  # such as "--", but not the genotype "-/-"
 _NO_LABEL = re.compile(
-    r"|na|nan|none|null|missing|nolabel|unknown(cells?|(cell)?type)?|not(applicable|available)"
+    r"na|nan|none|null|missing|nolabel|unknown(cells?|(cell)?type)?|not(applicable|available)"
     r"|(un|not)(assigned|annotated|classified|labell?ed|defined|determined|identified)(cells?)?"
 )
 
@@ -33,11 +35,20 @@ def obs_column(adata: "AnnData", name: str) -> pd.Series:
     return obs[name] if isinstance(obs, pd.DataFrame) else in_memory(obs[[name]])[name]
 
 
-def is_label(values: pd.Series) -> np.ndarray:
-    """Which of them are neither missing nor a word for that."""
+def is_given(values: pd.Series) -> np.ndarray:
+    """Which of them are not empty. That is all that makes a condition or a sample missing."""
     codes, distinct = pd.factorize(values)
-    words = (_PUNCTUATION.sub("", str(value).casefold()) for value in distinct)
-    return np.array([*(not _NO_LABEL.fullmatch(word) for word in words), False])[codes]
+    return np.array([*(bool(str(value).strip()) for value in distinct), False])[codes]
+
+
+def is_label(values: pd.Series) -> np.ndarray:
+    """Which of these cell types are neither missing nor a word for that."""
+    codes, distinct = pd.factorize(values)
+    is_missing = (
+        _PLACEHOLDER.fullmatch(text) or _NO_LABEL.fullmatch(_PUNCTUATION.sub("", text.casefold()))
+        for text in map(str, distinct)
+    )
+    return np.array([*(not missing for missing in is_missing), False])[codes]
 
 
 def cell_types(adata: "AnnData", column: str) -> pd.Categorical:
@@ -69,10 +80,7 @@ def renamed(labels: pd.Categorical, mapping: Mapping[str, str]) -> pd.Categorica
 def training_types(
     adata: "AnnData", column: str, mapping: Mapping[str, str] | None = None
 ) -> pd.Categorical:
-    """`cell_types` under their new names, refused unless a classifier can be learned from them.
-
-    A type of one cell is left out, since its mean in a model would be that cell's values.
-    """
+    """`cell_types` under their new names, refused unless a classifier can learn them."""
     labels = cell_types(adata, column)
     if mapping and len((labels := renamed(labels, mapping)).categories) < 2:
         raise ValueError(f"The mapping leaves a reference with only {list(labels.categories)}.")
@@ -92,14 +100,7 @@ def training_types(
             f"obs[{column!r}].",
             stacklevel=4,
         )
-    if len(single := labels.categories[labels.value_counts().to_numpy() == 1]):
-        if n_types - len(single) < 2:
-            raise ValueError(
-                f"At least two types need two cells each, and {len(single):,} of the {n_types:,} "
-                f"in obs[{column!r}] have one. A reference is single cells, not averages or bulk."
-            )
-        warnings.warn(f"Leaving out the types that have one cell: {list(single)}.", stacklevel=4)
-        labels = labels.remove_categories(single)
+    labels = _without_single_cells(labels)
     plain = labels.categories.map(lambda name: unicodedata.normalize("NFKC", name).casefold())
     if len(alike := labels.categories[plain.str.split().str.join(" ").duplicated(keep=False)]):
         warnings.warn(
@@ -108,6 +109,29 @@ def training_types(
             stacklevel=4,
         )
     return labels
+
+
+def without_copies(labels: pd.Categorical, original: np.ndarray) -> pd.Categorical:
+    """With no label for a copy of a cell, which would flatter any score of held-out cells."""
+    is_copy = is_repeat(original, labels.codes) & labels.notna()
+    if not is_copy.any():
+        return labels
+    warnings.warn(f"Leaving out {is_copy.sum():,} exact copies of other cells.", stacklevel=4)
+    codes = np.where(is_copy, -1, labels.codes)
+    return _without_single_cells(pd.Categorical.from_codes(codes, labels.categories))
+
+
+def _without_single_cells(labels: pd.Categorical) -> pd.Categorical:
+    """The mean of a type of one cell would put that cell's values into a model."""
+    types = labels.categories
+    if len(single := types[labels.value_counts().to_numpy() == 1]):
+        if len(types) - len(single) < 2:
+            raise ValueError(
+                f"At least two types need two cells each, and {len(single):,} of the "
+                f"{len(types):,} have one. A reference is single cells, not averages or bulk."
+            )
+        warnings.warn(f"Leaving out the types that have one cell: {list(single)}.", stacklevel=5)
+    return labels.remove_categories(single)
 
 
 def rank_within_type(codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:

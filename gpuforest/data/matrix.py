@@ -14,7 +14,8 @@ from gpuforest.data.blocks import Streamed, opened, row_blocks
 from gpuforest.data.genes import GeneList
 from gpuforest.data.scale import NAMES, Scale, ScaleError
 from gpuforest.data.spelling import respelled
-from gpuforest.data.survey import Survey
+from gpuforest.data.survey import Survey, survey
+from gpuforest.io.errors import explained
 from gpuforest.io.names import examples
 from gpuforest.progress import progress
 
@@ -32,6 +33,7 @@ class GeneMatrix:
     names: pd.Index  # one a column, missing where the column is not a gene
     survey: Survey | None = None  # with one, values are read as counts, and else as they are
     notes: tuple[str, ...] = ()
+    totals: np.ndarray | None = None  # of each cell's counts. With them, values are log-normalised
 
     @cached_property
     def genes(self) -> pd.Index:
@@ -57,6 +59,27 @@ class GeneMatrix:
 
     # Other views of the same values
 
+    def with_survey(self, stated: str | None = None, hint: str | None = None) -> Self:
+        """Read as counts from now on. This first pass is where damage to a file shows."""
+        is_other = self.names.isna()
+
+        def blocks() -> Iterator[sp.csr_array]:
+            with explained(f"the {self.role}'s {self.source}"):
+                for block in row_blocks(self.matrix):
+                    if is_other.any():
+                        block.data[is_other[block.indices]] = 0
+                        block.eliminate_zeros()
+                    yield block
+
+        found = survey(blocks(), self.matrix.shape, stated, hint)
+        why = "whose values are too high to be logarithms"
+        return replace(self, survey=found).without(self.names[found.strays], why)
+
+    def normalised(self) -> Self:
+        """Read as log1p of counts per 10,000 from now on."""
+        totals = [block.sum(axis=1) for block in self.blocks(self.genes)]
+        return replace(self, totals=np.concatenate(totals))
+
     def spelled_like(self, wanted: pd.Index) -> Self:
         """With the spelling of those `wanted`, where only punctuation or a prefix differs."""
         names = respelled(self.names, wanted)
@@ -68,11 +91,14 @@ class GeneMatrix:
 
     def without(self, genes: pd.Index, why: str) -> Self:
         """As if it did not have these. `why` continues "Left out 3 genes, such as..."."""
-        if genes.empty:
+        return self.without_columns(self.names.isin(genes), why, "genes")
+
+    def without_columns(self, is_out: np.ndarray, why: str, what: str = "columns") -> Self:
+        """As `without`, for a mask."""
+        if not is_out.any():
             return self
-        note = f"Left out {len(genes):,} genes, such as {examples(genes)}, {why}."
-        names = self.names.where(~self.names.isin(genes))
-        return replace(self, names=names, notes=(*self.notes, note))
+        note = f"Left out {is_out.sum():,} {what}, such as {examples(self.names[is_out])}, {why}."
+        return replace(self, names=self.names.where(~is_out), notes=(*self.notes, note))
 
     def on_scale(self, name: str, evidence: str) -> Self:
         """With a scale that was open settled."""
@@ -89,9 +115,12 @@ class GeneMatrix:
                 yield self._picked(block, np.arange(first, first := first + block.shape[0]), picker)
                 bar.update(block.shape[0])
 
-    def cells(self, chosen: np.ndarray) -> sp.csr_array:
-        """All `genes`, in memory, for the cells in the mask `chosen`."""
-        return sp.vstack(list(self.blocks_of(chosen)), format="csr")
+    def cells(
+        self, chosen: np.ndarray, genes: np.ndarray | None = None, show: int = 0
+    ) -> sp.csr_array:
+        """float32 and in memory: the cells in a mask, by all genes or those with these numbers."""
+        blocks = self.blocks_of(chosen, "Reading cells", show)
+        return sp.vstack([narrowed(b if genes is None else b[:, genes]) for b in blocks], "csr")
 
     def blocks_of(
         self, chosen: np.ndarray, task: str = "", show: int = 0
@@ -160,7 +189,7 @@ class GeneMatrix:
                 f"{self.source} is on the scale {self.scale.name!r}, but some genes have "
                 "values far too high for that. Remove the columns that are not genes."
             )
-        return counts
+        return counts if self.totals is None else log_normalise(counts, self.totals[cells])
 
     # What a user should know
 
@@ -192,8 +221,8 @@ def narrowed(block: sp.csr_array) -> sp.csr_array:
     return narrow
 
 
-def log_normalise(counts: sp.csr_array, total: float = CELL_TOTAL) -> sp.csr_array:
-    """Scale each cell to `total` and take log1p. A cell with no counts stays empty."""
-    totals = np.repeat(counts.sum(axis=1), np.diff(counts.indptr))
-    values = np.log1p(counts.data / totals * total).astype(np.float32)
+def log_normalise(counts: sp.csr_array, totals: np.ndarray | None = None) -> sp.csr_array:
+    """log1p of counts per 10,000, of each cell's sum or else of its entry in `totals`."""
+    totals = np.repeat(counts.sum(axis=1) if totals is None else totals, np.diff(counts.indptr))
+    values = np.log1p(counts.data / totals * CELL_TOTAL).astype(np.float32)
     return sp.csr_array((values, counts.indices, counts.indptr), shape=counts.shape)

@@ -6,6 +6,7 @@ matrix has been padded, and none of its genes that are zero throughout can be tr
 """
 
 import warnings
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -85,6 +86,13 @@ def padded_batches(matrix: GeneMatrix, expected: Expected) -> Batches:
         of_cell[of_cell == batch] = len(unmeasured) if is_padded else 0
         unmeasured += [matrix.genes[counts == 0]] * is_padded
     return Batches(of_cell, unmeasured)
+
+
+def measured_in_all(matrix: GeneMatrix, batches: Iterable[pd.Categorical] = ()) -> GeneMatrix:
+    """Leave out the genes that some batch was padded with, as an inner join would have."""
+    found = padded_batches(matrix, Expected.from_abundance(matrix.n_cells_with(matrix.genes)))
+    genes = found.unmeasured[0].append(found.unmeasured[1:]).unique()
+    return matrix.without(genes, "that are zero in a batch of cells, as if not measured in it")
 
 
 def _lacks_others_too(own: pd.Series, rest: pd.Series, expected: Expected) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from gpuforest.data.copies import fingerprints, originals
 from gpuforest.data.scale import (
     COUNTS,
     LARGEST_LOG,
@@ -41,6 +42,9 @@ class Survey(NamedTuple):
     strays: np.ndarray  # by column: whether it is too high to be a gene on that scale
     sampled: np.ndarray  # cells from all over the matrix
     sample: sp.csr_array  # their values
+    n_values: np.ndarray  # by cell
+    original: np.ndarray  # by cell: the first cell that has the same values
+    is_discrete: bool  # whether most cells' values still show single molecules
 
 
 def survey(
@@ -48,9 +52,11 @@ def survey(
 ) -> Survey:
     """The scale is `stated`, or else as from `judge_scale`."""
     sampled = np.unique(np.linspace(0, shape[0] - 1, SAMPLED_CELLS).astype(np.intp))
-    n_cells_with, large, parts, sample, first = np.zeros(shape[1], np.int64), [], [], [], 0
+    n_cells_with, first = np.zeros(shape[1], np.int64), 0
+    large, parts, prints, sample = [], [], [], []
     for block in blocks:
         parts.append(found := examine(block))
+        prints.append(fingerprints(block))
         n_cells_with += np.bincount(block.indices, minlength=shape[1])
         may_be_log = np.repeat(~found.is_whole & ~found.is_large, found.n_values)
         is_high = block.data > LARGEST_LOG
@@ -74,6 +80,8 @@ def survey(
         )
     if stated is not None:
         scale, among_logs = Scale(stated, "as stated"), anywhere
+    else:
+        _refuse_coarse(values, is_whole=bool(cells.is_whole.all()))
     scales, strays = scale.of_cells(np.arange(shape[0])), np.zeros(shape[1], bool)
     if not np.isin(scales, [COUNTS, SQRT]).all() and (stated or len(among_logs) <= STRAY_COLUMNS):
         strays[among_logs] = True
@@ -81,7 +89,25 @@ def survey(
         raise ScaleError(f"{strays.sum():,} of its columns are too high for scale {scale.name!r}")
     counts = np.median(cells.total[:, COUNTS]) if cells.is_whole.all() else 0
     depth = Depth(round(np.median(cells.n_values)), round(counts))
-    return Survey(scale, depth, n_cells_with, strays, sampled, values)
+    is_discrete = bool(np.mean(is_odd & ~cells.is_mostly_whole) < 0.5)
+    by_cell = cells.n_values, originals(np.concatenate(prints))
+    return Survey(scale, depth, n_cells_with, strays, sampled, values, *by_cell, is_discrete)
+
+
+def _refuse_coarse(values: sp.csr_array, is_whole: bool) -> None:
+    """Counts vary at least as Poisson's do. Binarised values and rounded logarithms vary less."""
+    if values.nnz < _FEWEST**2:
+        return
+    highest = values.max(axis=1).toarray()
+    if (values.data == np.repeat(highest, np.diff(values.indptr))).all():
+        raise ScaleError("it is binarised: its values are, or were, only 0 and 1")
+    if is_whole and highest.max() <= LARGEST_LOG and min(values.shape) >= _FEWEST:
+        common = values[:, np.argsort(-np.bincount(values.indices))[: _FEWEST // 2]].toarray()
+        if np.mean(common.var(axis=0) < common.mean(axis=0) / 2) > 0.5:
+            raise ScaleError(
+                "its whole numbers vary less than counts can, so they may be rounded logarithms. "
+                "If so, state their base with scale= (--scale)"
+            )
 
 
 def _is_scaled(values: sp.csr_array) -> bool:

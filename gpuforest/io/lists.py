@@ -6,7 +6,8 @@ import pandas as pd
 
 from gpuforest.io import delimited
 from gpuforest.io.delimited import MISSING
-from gpuforest.io.names import examples
+from gpuforest.io.errors import explained
+from gpuforest.io.names import examples, plain_names
 
 _NOT_SPACES = delimited.SEPARATORS.strip(" ")
 
@@ -78,7 +79,8 @@ def _label_column(
 def fields_in(path: Path) -> set[str]:
     """Every field of a file, whatever separates them. The names that it lists are among these."""
     tables = (delimited.rows(path, separator) for separator in delimited.SEPARATORS)
-    return {field for table in tables for _, row in table for field in row}
+    with explained(path):
+        return {field for table in tables for _, row in table for field in row}
 
 
 def _small_table(path: Path) -> list[list[str]]:
@@ -97,3 +99,17 @@ def read_mapping(path: Path) -> dict[str, str]:
     if delimited.usual_width(table) != 2:
         raise ValueError(f"{path} must have two columns: a name, and the name that replaces it.")
     return {row[0]: row[1] for row in table if len(row) == 2}
+
+
+def read_names(path: Path, genes: pd.Index) -> list[str]:
+    """A file's first column. If no gene is there, as after R's row numbers, wherever genes are."""
+    first, genes = plain_names(first_column(path)), plain_names(genes)
+    others = plain_names(fields_in(path)).intersection(genes).difference(first)
+    if others.empty:
+        return list(first)
+    if not first.isin(genes).any():
+        return list(others)
+    raise ValueError(
+        f"{path} names genes outside its first column, such as {examples(others)}. "
+        "Give one name a line."
+    )

@@ -97,3 +97,30 @@ def test_accuracy_rises_with_the_size_of_the_reference():
     np.testing.assert_allclose(curve.accuracy(means.index), means, atol=0.05)
     with pytest.raises(ValueError, match="the 240 that are not held out"):
         gpuforest.learning_curve(reference, "type", sizes=[8, 30, 300])
+
+
+def test_an_accuracy_says_which_cells_it_covers():
+    assert "on 6 of 8 cells" in repr(gpuforest.evaluate(by_hand(), "truth")).splitlines()[0]
+
+
+def test_copies_of_cells_do_not_flatter_held_out_scores():
+    cells = experiment(60, ["B"])
+    cells.obs["type"] = np.random.default_rng(0).choice(["a", "b"], cells.n_obs)
+    thrice = anndata.concat([cells] * 3, index_unique="-")
+    with pytest.warns(UserWarning, match="120 exact copies"):
+        table = gpuforest.cross_validate(thrice, "type", **QUICK)
+    assert table["accuracy"].mean() < 0.65
+
+
+def test_only_what_an_annotation_wrote_is_replaced():
+    adata = experiment(5)
+    adata.obs["cell_cluster"] = adata.obs["my_score"] = "mine"
+    adata = annotated(adata, key_added="cell")
+    gpuforest.smooth_labels(adata, "type", key="cell")
+    adata = annotated(adata, key_added="cell")
+    assert "cell_majority" not in adata.obs
+    with pytest.raises(ValueError, match=r"obs\['cell_cluster'\], which no annotation wrote"):
+        gpuforest.cluster_unassigned(adata, key="cell")
+    with pytest.raises(ValueError, match=r"obs\['my_score'\], which no annotation wrote"):
+        annotated(adata, key_added="my")
+    assert set(adata.obs["cell_cluster"]) == {"mine"}

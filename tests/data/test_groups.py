@@ -27,7 +27,7 @@ def test_a_categorys_order_is_kept_and_unused_ones_are_dropped():
 def test_none_can_be_a_treatment():
     cells = cells_with(["None", "LPS", "unknown"])
     with pytest.warns(UserWarning, match="1 of 3 cells .* such as 'unknown'"):
-        assert list(groups_of(cells, "group", "arms", may_be_none=True).codes) == [1, 0, -1]
+        assert list(groups_of(cells, "group", "arms", are_types=False).codes) == [1, 0, -1]
 
 
 def test_numbers_are_found_however_they_are_written():
@@ -39,4 +39,4 @@ def test_numbers_are_found_however_they_are_written():
 @pytest.mark.parametrize("control", ["-", "Unlabeled"])
 def test_a_control_is_kept_whose_name_would_elsewhere_mean_no_label(control):
     cells = anndata.AnnData(obs=pd.DataFrame({"arm": ["+", control]}, ["a", "b"]))
-    assert list(groups_of(cells, "arm", "arms", may_be_none=True)) == ["+", control]
+    assert list(groups_of(cells, "arm", "arms", are_types=False)) == ["+", control]

@@ -34,7 +34,9 @@ def read_as_pyscenic(path="edges.tsv", separator="\t"):
 
 def assert_expected(found, table=None, n_trees=5, **more):
     table = expression() if table is None else table
-    expected = gpuforest.infer_network(table, REGULATORS, None, n_trees, n_jobs=1, **more)
+    expected = gpuforest.infer_network(
+        anndata.AnnData(table), REGULATORS, None, n_trees, n_jobs=1, **more
+    )
     pd.testing.assert_frame_equal(found, expected, check_dtype=False, rtol=1e-7)
 
 
@@ -76,19 +78,23 @@ def test_a_wrong_output_is_refused_before_the_work(option, message):
     assert not list(Path().glob("edges*"))
 
 
-def test_the_loom_file_has_the_values_and_the_names_of_the_edges(monkeypatch):
+@pytest.mark.parametrize("option", ["", "--no-normalize"])
+def test_the_loom_file_has_the_values_and_the_names_of_the_edges(option, monkeypatch):
     table = expression().rename(columns={"A": "-A"})
     cells = anndata.AnnData(table.assign(again=1).astype(np.float32))
     cells.var["symbol"], cells.var_names = [*table, "B"], [f"ENSG{i}" for i in range(9)]
     cells.layers["counts"], cells.X = cells.X, np.zeros(cells.shape)
     cells.write_h5ad("cells.h5ad")
     monkeypatch.setattr("gpuforest.budget.BLOCK_ENTRIES", 300)
-    assert run(f"{COMMAND} --gene-symbols symbol --layer counts --loom used.loom").exit_code == 0
+    options = f"--gene-symbols symbol --layer counts --loom used.loom {option}"
+    assert run(f"{COMMAND} {options}").exit_code == 0
 
     with h5py.File("used.loom") as file:  # as pySCENIC reads it
         names = (file[name].asstr()[:] for name in ("col_attrs/CellID", "row_attrs/Gene"))
         used = pd.DataFrame(file["matrix"][:].T, *names)
     expected = table.assign(B=table["B"] + 1).rename(columns={"-A": "'-A"})
+    if not option:
+        expected = np.log1p(expected.div(expected.sum(axis=1), axis=0) * 1e4)
     pd.testing.assert_frame_equal(used, expected, check_like=True)
     assert set(read_as_pyscenic()["target"]) == set(used)
 

@@ -132,7 +132,7 @@ def test_sparse_counts_are_ranked_better_than_with_small_leaves_and_few_candidat
         return len(truth.intersection(zip(edges["TF"], edges["target"], strict=True)))
 
     found = n_true(n_estimators=None)
-    assert found >= 15 and found > n_true(n_estimators=27, max_features=0.1, min_samples_leaf=1)
+    assert found >= 12 and found > n_true(n_estimators=27, max_features=0.1, min_samples_leaf=1)
 
 
 @settings(max_examples=12)
@@ -160,7 +160,7 @@ def test_neither_batches_nor_backend_nor_threads_change_an_edge(method, monkeypa
 
 @pytest.mark.parametrize("form", [np.array, sp.csr_matrix, sp.csc_matrix])
 def test_every_form_of_anndata_gives_the_same(form, tmp_path, monkeypatch):
-    expected, cells = infer(), anndata.AnnData(TABLE)
+    expected, cells = infer(anndata.AnnData(TABLE)), anndata.AnnData(TABLE)
     cells.X = form(cells.X)
     cells.layers["counts"], cells.raw = cells.X.copy(), cells
     cells.write_h5ad(tmp_path / "cells.h5ad")
@@ -170,7 +170,26 @@ def test_every_form_of_anndata_gives_the_same(form, tmp_path, monkeypatch):
     assert_same(infer(anndata.read_h5ad(tmp_path / "cells.h5ad", backed="r")), expected)
     assert_same(infer(gpuforest.read_cells(tmp_path / "cells.h5ad"), layer="counts"), expected)
     assert_same(infer(cells[:, :2], use_raw=True), expected)
+    assert_same(infer(cells, normalize=False), infer())
     np.testing.assert_array_equal(cells.to_df(), TABLE)
+
+
+def test_depth_is_not_taken_for_regulation():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(np.outer(rng.lognormal(0, 0.5, 600), rng.lognormal(0, 1, 300)))
+    cells = anndata.AnnData(counts.astype(np.float32))
+
+    def n_predicted(**more):
+        genes = cells.var_names[:30], cells.var_names[30:60]
+        return (infer(cells, *genes, None, return_scores=True, **more)[1]["r2"] > 0.03).sum()
+
+    assert n_predicted() <= 2 and n_predicted(normalize=False) >= 20
+
+
+@pytest.mark.parametrize("change", [np.log1p, lambda v: v - 0.5, lambda v: v / v.sum(1)[:, None]])
+def test_values_that_are_no_counts_are_used_as_they_are(change):
+    table = pd.DataFrame(change(TABLE.to_numpy()), TABLE.index, TABLE.columns)
+    assert_same(infer(anndata.AnnData(table)), infer(table))
 
 
 def test_a_backed_matrix_is_never_held_whole(tmp_path, monkeypatch):
@@ -178,6 +197,7 @@ def test_a_backed_matrix_is_never_held_whole(tmp_path, monkeypatch):
     anndata.AnnData(sp.csr_matrix(values)).write_h5ad(tmp_path / "cells.h5ad")
     cells = anndata.read_h5ad(tmp_path / "cells.h5ad", backed="r")
     monkeypatch.setattr("gpuforest.budget.BLOCK_ENTRIES", 50_000)
+    monkeypatch.setattr("gpuforest.data.survey.SAMPLED_CELLS", 100)
     infer(cells, cells.var_names[:20], ["30"], 1)  # which compiles
     tracemalloc.start()
     infer(cells, cells.var_names[:20], ["30"], 1)
@@ -196,7 +216,7 @@ def test_names_keep_the_spelling_of_the_data():
     cells = anndata.AnnData(TABLE)
     cells.var["symbol"], cells.var_names = cells.var_names, [f"ENSG0{i}.7" for i in range(8)]
     assert set(infer(cells, ["ENSG00", "ENSG01.2"])["TF"]) == {"ENSG00.7", "ENSG01.7"}
-    assert_same(infer(cells, gene_symbols="symbol"), infer())
+    assert_same(infer(cells, gene_symbols="symbol", normalize=False), infer())
     with pytest.raises(ValueError, match="gene_symbols='symbol'"):
         infer(cells)
 

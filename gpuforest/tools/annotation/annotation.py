@@ -21,7 +21,7 @@ from gpuforest.tools.annotation.model import CellTypeModel, committee_of
 from gpuforest.tools.annotation.parameters import N_MARKERS, documented, settings_from, summary_of
 from gpuforest.tools.annotation.query import Reading, read_for
 from gpuforest.tools.annotation.rejection import STRICTNESS, Thresholds
-from gpuforest.tools.annotation.results import record_inputs, write_annotation
+from gpuforest.tools.annotation.results import record_inputs, require_free, write_annotation
 from gpuforest.tools.annotation.training import train_on
 
 if TYPE_CHECKING:
@@ -117,6 +117,7 @@ def annotate(
     Thresholds.at(strictness)  # a mistake should not wait for the training
     if not key_added or "/" in key_added:
         raise ValueError(f"key_added={key_added!r} could not be written to an .h5ad file.")
+    require_free(query, key_added)
     if copy:
         query = query.to_memory(copy=True)
     elif query.isbacked and query.is_view:

@@ -10,7 +10,7 @@ from gpuforest.data.labels import UNASSIGNED, obs_column
 from gpuforest.data.matrix import log_normalise
 from gpuforest.tools.annotation.parameters import documented
 from gpuforest.tools.annotation.query import Reading
-from gpuforest.tools.annotation.results import annotated_counts, annotation_info
+from gpuforest.tools.annotation.results import add_column, annotated_counts, annotation_info
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -53,7 +53,7 @@ def smooth_labels(adata: "AnnData", by: str, *, key: str = "gpuforest") -> None:
     winner = tally.sort_values(["size", "sum"]).groupby("cluster")["label"].last()
     codes = np.where(cluster >= 0, winner[cluster], label.codes)
     majority = pd.Categorical.from_codes(codes, label.categories)
-    adata.obs[f"{key}_majority"] = majority.remove_unused_categories()
+    add_column(adata, key, "majority", majority.remove_unused_categories())
 
 
 @documented
@@ -129,7 +129,7 @@ def cluster_unassigned(
             )
             table = pd.concat(sc.get.rank_genes_groups_df(cells, g).assign(group=g) for g in groups)
 
-    adata.obs[f"{key}_cluster"] = pd.Categorical(cluster)
+    add_column(adata, key, "cluster", pd.Categorical(cluster))
     return table[list(columns)].rename(columns=columns).reset_index(drop=True)
 
 

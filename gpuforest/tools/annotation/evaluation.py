@@ -59,12 +59,17 @@ class Evaluation:
     def macro_f1(self) -> float:
         return float(self.per_type["f1"].mean())
 
+    @property
+    def coverage(self) -> str:
+        """The cells that `accuracy` and `macro_f1` are of, among all that have a true label."""
+        return f"{int(self.per_type['cells'].sum()):,} of {self.categories.sum():,} cells"
+
     def __repr__(self) -> str:
         if self.per_type.empty:
             return f"{NO_MATCH}\n\n{self.confusion.to_string()}"
         others = f"\n\nNot among the model's types, and so counted as new: {self.other_types}"
         return (
-            f"Accuracy {self.accuracy:.3f}, macro-F1 {self.macro_f1:.3f}\n\n"
+            f"Accuracy {self.accuracy:.3f}, macro-F1 {self.macro_f1:.3f}, on {self.coverage}\n\n"
             f"{self.categories.to_string()}\n\n{self.per_type.round(3).to_string()}"
         ) + others * bool(self.other_types)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from gpuforest.data.choice import require_anndata
-from gpuforest.data.labels import cell_types, obs_column, training_types
+from gpuforest.data.labels import cell_types, obs_column, training_types, without_copies
 from gpuforest.io.names import examples
 from gpuforest.tools.annotation.learning import Labelled
 from gpuforest.tools.annotation.query import Reading
@@ -29,21 +29,24 @@ def labelled_references(
     reading: Reading,
     batch_key: str | Sequence[str | None] | None = None,
     mapping: Mapping[str, str] | None = None,
+    panel: pd.Index | None = None,
 ) -> list[Labelled]:
     """The checked matrix and labels of each reference. `gene_symbols` is used where it exists."""
     references = as_list(reference)
     columns = _one_each(labels, references, "labels")
     types = [training_types(*pair, mapping) for pair in zip(references, columns, strict=True)]
     batch_keys = _one_each(batch_key, references, "batch_key")
-    batches = [batches_of(*each) for each in zip(references, batch_keys, types, strict=True)]
 
     anywhere = any(has_var_column(adata, reading.gene_symbols) for adata in references)
     labelled: list[Labelled] = []
-    for adata, own_types, own_batches in zip(references, types, batches, strict=True):
+    for adata, own_types, key in zip(references, types, batch_keys, strict=True):
         lacks_symbols = anywhere and not has_var_column(adata, reading.gene_symbols)
         own = reading._replace(gene_symbols=None) if lacks_symbols else reading
-        wanted = labelled[0].expression.genes if labelled else None  # so that all have one spelling
-        labelled.append(Labelled(own.counts(adata, "reference", wanted), own_types, own_batches))
+        counts = own.counts(adata, "reference", panel)
+        if labelled:
+            counts = counts.spelled_like(labelled[0].expression.genes)
+        own_types = without_copies(own_types, counts.surveyed.original)
+        labelled.append(Labelled(counts, own_types, batches_of(adata, key, own_types)))
     return labelled
 
 

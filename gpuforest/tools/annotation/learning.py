@@ -216,7 +216,9 @@ def _checks(
     types = reference.types.categories
     checks = [f"Trained on {sizes.sum():,} cells of {len(types):,} types, {n_genes:,} genes."]
     if n_left_out := len(reference.types) - sizes.sum():
-        checks.append(f"Left out {n_left_out:,} cells that have no label, or one of their own.")
+        checks.append(
+            f"Left out {n_left_out:,} cells that are copies, or have no label or one of their own."
+        )
     if len(rare := types[sizes < 10]):
         checks.append(f"These types have under ten cells, and may be missed: {', '.join(rare)}.")
     if 2 * np.sum(sizes > folds.FEWEST_LEFT) < len(sizes):

@@ -1,6 +1,7 @@
 """An annotation as it stands in an AnnData: writing it, and reading it back."""
 
 import warnings
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,41 @@ if TYPE_CHECKING:
 
 LISTED_MARKERS = 5  # of each type
 WARNING = "Warning: "  # starts those of the checks that call the labels into doubt
+COLUMNS = "best", "label", "score", "similarity", "reason"  # of obs, after the key
+
+
+def require_free(adata: "AnnData", key: str, parts: Iterable[str] = COLUMNS) -> None:
+    """Refuse to write results over anything that an earlier annotation did not write."""
+    ours = _written_parts(adata, key)
+    taken = [f"obs['{key}_{p}']" for p in parts if f"{key}_{p}" in adata.obs and p not in ours]
+    taken += [f"obsm['{key}_proba']"] * (f"{key}_proba" in adata.obsm and not ours)
+    taken += [f"uns[{key!r}]"] * (key in adata.uns and not _is_annotation(adata.uns[key]))
+    if taken:
+        raise ValueError(
+            f"The results would replace {', '.join(taken)}, which no annotation wrote. Choose "
+            "another key_added (--key-added)."
+        )
+
+
+def add_column(adata: "AnnData", key: str, part: str, values: pd.Categorical) -> None:
+    """Write a later result, which the next annotation under this key will remove."""
+    require_free(adata, key, [part])
+    adata.obs[f"{key}_{part}"] = values
+    added = {*annotation_info(adata, key).get("added", []), part}
+    adata.uns[key] = {**adata.uns[key], "added": np.array(sorted(added), object)}
+
+
+def _is_annotation(info: Any) -> bool:
+    return isinstance(info, Mapping) and "classes" in info
+
+
+def _written_parts(adata: "AnnData", key: str) -> list[str]:
+    """The ends of the columns that annotations wrote. `anndata.concat` keeps those, but not uns."""
+    if key == "gpuforest":
+        return [*COLUMNS, "majority", "cluster"]
+    if _is_annotation(info := adata.uns.get(key)):
+        return [*COLUMNS, *np.asarray(info.get("added", []))]
+    return list(COLUMNS) if all(f"{key}_{part}" in adata.obs for part in COLUMNS) else []
 
 
 def write_annotation(
@@ -42,10 +78,10 @@ def write_annotation(
 
     if not isinstance(query.obs, pd.DataFrame):
         query.obs = in_memory(query.obs)
-    for part in "best", "label", "reason", "majority", "cluster":
+    for part in _written_parts(query, key):
         query.uns.pop(f"{key}_{part}_colors", None)
-    for stale in query.obs.columns.intersection([f"{key}_majority", f"{key}_cluster"]):
-        del query.obs[stale]
+        if part not in COLUMNS and f"{key}_{part}" in query.obs:
+            del query.obs[f"{key}_{part}"]
     label = pd.Categorical.from_codes(prediction.label, committee.labels)
     query.obs[f"{key}_best"] = pd.Categorical.from_codes(
         prediction.proba.argmax(axis=1), model.classes

@@ -82,18 +82,19 @@ def train(
     )
     reading = Reading(layer, use_raw, gene_symbols, scale)
     mapping = checked_mapping(mapping, as_list(reference), labels)
-    labelled = labelled_references(reference, labels, reading, batch_key, mapping)
+    panel = None if genes is None else plain_names(genes).unique()
+    labelled = labelled_references(reference, labels, reading, batch_key, mapping, panel)
     matrices = [each.expression for each in labelled]
     for expression in matrices:
         require_scale(expression)
-    panels = [each.genes for each in matrices] if genes is None else _panels(matrices, genes)
+    panels = [each.genes for each in matrices] if panel is None else _panels(matrices, panel)
     learned = train_on(labelled, panels, settings)
     return CellTypeModel(learned, summary_of(settings), mapping, reading.stated())
 
 
-def _panels(matrices: list[GeneMatrix], genes: Iterable[str]) -> list[pd.Index]:
+def _panels(matrices: list[GeneMatrix], genes: pd.Index) -> list[pd.Index]:
     """Those of the user's `genes` that each reference has."""
-    panel = respelled(plain_names(genes).unique(), matrices[0].genes)
+    panel = respelled(genes, matrices[0].genes)
     panels = [shared_genes(e.gene_list, GeneList("the panel", panel)) for e in matrices]
     for found in panels:
         if len(lacking := panel.difference(found)):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gpuforest.data.choice import as_written
+from gpuforest.data.expression import network_values
 from gpuforest.data.matrix import GeneMatrix
 from gpuforest.distributed import growing_on
 from gpuforest.docstrings import shared_parameters
@@ -25,7 +25,6 @@ from gpuforest.estimators.base import TreeModel, training_backend
 from gpuforest.estimators.parameters import COUNT, SPREADABLE
 from gpuforest.files import StrPath
 from gpuforest.io.names import examples
-from gpuforest.limits import MAX_ROWS, at_most
 from gpuforest.progress import progress
 from gpuforest.tools.many_forests import at_least
 from gpuforest.tools.network.checkpoint import Checkpoint
@@ -74,6 +73,7 @@ def infer_network(
     max_features: int | float | str | None = "auto",
     min_samples_leaf: int | float | None = None,
     max_bins: int = 64,
+    normalize: bool = True,
     layer: str | None = None,
     use_raw: bool = False,
     gene_symbols: str | None = None,
@@ -89,7 +89,6 @@ def infer_network(
     ----------
     data
         Cells by genes: an AnnData, which may be backed, or a DataFrame with a column a gene.
-        The values are used as they are.
     regulators, targets
         Gene names. The default is all genes. A gene never predicts itself.
     n_estimators
@@ -113,6 +112,10 @@ def infer_network(
         GRNBoost2 it is 20, or a twentieth of the cells if that is fewer.
     max_bins
         The most bins that a regulator's values are divided into, up to 255.
+    normalize
+        Whether an AnnData's counts become log1p of counts per 10,000, without which every gene
+        predicts every other through the depth of a cell. Other values, and those of a DataFrame,
+        are used as they are.
     {layer} {use_raw} {gene_symbols} {backend} {n_jobs} {client}
     checkpoint
         A file that keeps each finished target. A later call with the same data and settings
@@ -151,8 +154,7 @@ def infer_network(
     validate_parameter_constraints(_CONSTRAINTS, choices | others, "infer_network")
     if method == "genie3" and learning_rate is not None:
         raise ValueError('learning_rate is for method="grnboost2". GENIE3 has none.')
-    matrix = as_written(data, layer, use_raw, gene_symbols)
-    at_most(MAX_ROWS, matrix.n_cells, "cells")
+    matrix = network_values(data, layer, use_raw, gene_symbols, normalize)
     if matrix.n_cells < 2:
         raise ValueError(f"A network needs at least 2 cells, and the data has {matrix.n_cells}.")
     if min_cells is None:

@@ -11,7 +11,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from gpuforest.data.choice import require_anndata
-from gpuforest.data.expression import Expression
+from gpuforest.data.expression import log_values, study_counts
 from gpuforest.data.groups import groups_of, numbers_of
 from gpuforest.data.labels import rank_within_type
 from gpuforest.docstrings import shared_parameters
@@ -117,7 +117,7 @@ def marker_panels(
     names, wanted = labels.categories, numbers_of(labels, clusters, groupby)
     if len(names) < 2:
         raise ValueError(f"At least two clusters are needed; obs[{groupby!r}] has {list(names)}.")
-    expression = Expression.of(adata, layer, use_raw, gene_symbols, scale)
+    expression = log_values(study_counts(adata, layer, use_raw, gene_symbols, scale))
 
     # From here on, cells are those with a label. Each fold has its share of every cluster.
     has_label = labels.notna()
@@ -125,7 +125,7 @@ def marker_panels(
     rank = rank_within_type(codes, np.random.default_rng(random_state))
     folds, in_sample, is_read = rank % n_folds, rank < max_cells, has_label.copy()
     is_read[has_label] = in_sample
-    sample = expression.read(is_read, verbose=verbose)
+    sample = expression.cells(is_read, show=verbose)
 
     fold_trees = math.ceil(n_estimators * _FOLD_TREES)
     trees = {_NO_FOLD: n_estimators} | dict.fromkeys(range(n_folds), fold_trees)
@@ -145,7 +145,7 @@ def marker_panels(
     # Thresholds and scores come from all cells, of which only the genes to be tried are read.
     lists = [own.genes[:max_markers] for by_fold in shortlists.values() for own in by_fold.values()]
     tried, rows = np.unique(np.concatenate(lists)), []
-    values = sample[:, tried] if in_sample.all() else expression.read(has_label, tried, verbose)
+    values = sample[:, tried] if in_sample.all() else expression.cells(has_label, tried, verbose)
     values = values.tocsc()
     for cluster, by_fold in shortlists.items():
         columns = {

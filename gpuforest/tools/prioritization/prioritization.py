@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.stats import false_discovery_control
 
 from gpuforest.data.choice import require_anndata
-from gpuforest.data.expression import Expression
+from gpuforest.data.expression import log_values, study_counts
 from gpuforest.data.groups import groups_of, numbers_of
 from gpuforest.docstrings import shared_parameters
 from gpuforest.engine import costs
@@ -123,8 +123,8 @@ def prioritize_cell_types(
     require_anndata(adata, "data")
     columns = [groupby, condition, *([] if sample_key is None else [sample_key])]
     types = groups_of(adata, groupby, "cell types")
-    arms = groups_of(adata, condition, "conditions", may_be_none=True)
-    samples = None if sample_key is None else groups_of(adata, sample_key, "samples")
+    arms = groups_of(adata, condition, "conditions", are_types=False)
+    samples = None if sample_key is None else groups_of(adata, sample_key, "samples", False)
     if len(set(columns)) < len(columns):
         raise ValueError(
             f"Types, conditions and samples each need a column of their own: {columns}."
@@ -137,10 +137,10 @@ def prioritize_cell_types(
         )
     found = populations(types, arms, samples, subsample_size, random_state)
 
-    expression = Expression.of(adata, layer, use_raw, gene_symbols, scale)
+    expression = log_values(study_counts(adata, layer, use_raw, gene_symbols, scale))
     is_read = np.zeros(adata.n_obs, bool)
     is_read[np.concatenate([population.cells for population in found])] = True
-    values, row_of_cell = expression.read(is_read, verbose=verbose), np.cumsum(is_read) - 1
+    values, row_of_cell = expression.cells(is_read, show=verbose), np.cumsum(is_read) - 1
 
     settings = Settings(n_subsamples, subsample_size, n_folds, n_permutations)
     design, rows = Folds(n_estimators, len(arms.categories)), []
