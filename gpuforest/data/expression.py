@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
 _SAME_TOTAL = 0.05  # totals within this share of each other were normalised alike
+_MIN_VALUES = 20  # a cell with fewer can fit another scale by chance
 _MIN_CELLS = 5  # with one total
 
 
@@ -85,13 +86,19 @@ def _holds_counts(matrix: GeneMatrix) -> bool:
 
 def _has_several_footings(matrix: GeneMatrix) -> bool:
     """Whether cells are on different scales, or were normalised to different totals."""
-    totals = matrix.sample(matrix.genes).sum(axis=1)
+    is_telling = matrix.surveyed.n_values >= _MIN_VALUES
+    if len(np.unique(matrix.scale.of_cells(np.flatnonzero(is_telling)))) > 1:
+        return True
+    counts = matrix.sample(matrix.genes)
+    if not is_telling.any() or np.allclose(counts.data, np.rint(counts.data), atol=1e-3):
+        return False  # whole counts were never normalised at all
+    totals = counts.sum(axis=1)
     logs = np.sort(np.log(totals[totals > 0]))
     runs = np.split(logs, np.flatnonzero(np.diff(logs) > _SAME_TOTAL) + 1)
     runs = [run for run in runs if len(run) >= _MIN_CELLS]
     is_even = [np.subtract(*np.quantile(run, [0.9, 0.1])) < _SAME_TOTAL for run in runs]
     n_even = sum(len(run) for run, even in zip(runs, is_even, strict=True) if even)
-    return matrix.scale.exceptions is not None or (len(runs) > 1 and n_even > 0.9 * len(logs))
+    return len(runs) > 1 and n_even > 0.9 * len(logs)
 
 
 def _told(matrix: GeneMatrix) -> GeneMatrix:

@@ -24,10 +24,10 @@ def test_a_categorys_order_is_kept_and_unused_ones_are_dropped():
     assert list(groups_of(cells_with(labels), "group", "groups").categories) == ["b", "a"]
 
 
-def test_none_can_be_a_treatment():
-    cells = cells_with(["None", "LPS", "unknown"])
-    with pytest.warns(UserWarning, match="1 of 3 cells .* such as 'unknown'"):
-        assert list(groups_of(cells, "group", "arms", are_types=False).codes) == [1, 0, -1]
+def test_a_condition_is_missing_only_where_it_is_empty():
+    cells = cells_with(["None", "-/-", "unknown", " "])
+    with pytest.warns(UserWarning, match="1 of 4 cells"):
+        assert list(groups_of(cells, "group", "arms", are_types=False).codes) == [1, 0, 2, -1]
 
 
 def test_numbers_are_found_however_they_are_written():

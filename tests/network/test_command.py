@@ -55,10 +55,10 @@ def test_it_writes_what_pyscenic_reads_and_replaces_nothing():
 def test_it_says_what_went_and_how_well_targets_are_predicted(method):
     table = expression().assign(rare=np.arange(150) < 20).astype(np.float32)
     anndata.AnnData(table).write_h5ad("cells.h5ad")
-    result = run(f"{COMMAND}0 --method {method} --min-cells 21 --scores scores.csv")
+    result = run(f"{COMMAND}0 --method {method} --min-cells 21 --scores scores.csv --no-normalize")
     assert "Left out 1 of 9 targets" in result.stderr
     assert "more than 10% of that of 3." in result.stdout
-    assert_expected(read_as_pyscenic(), n_trees=50, method=method)
+    assert_expected(read_as_pyscenic(), n_trees=50, method=method, normalize=False)
     scores = pd.read_csv("scores.csv", index_col="target")
     assert set(scores.index[:3]) == {"A", "B", "C"}
     assert scores.loc["rare", "n_cells"] == 20 and np.isnan(scores.loc["rare", "r2"])
