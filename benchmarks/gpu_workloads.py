@@ -13,6 +13,7 @@ from sklearn.datasets import make_classification
 import gpuforest
 from benchmarks.atlas import atlas
 from benchmarks.workloads import by_variance, read_h5ad
+from gpuforest.engine import backends
 
 N_CELLS = 20_000
 FOREST_TREES = 100  # of the forest that predicts
@@ -40,7 +41,7 @@ class Workload(NamedTuple):
         n_splits = depth[forest.start[:-1] + model.apply(self.X).reshape(self.X.shape[0], -1)]
         if self.y is not None and getattr(model, "bootstrap", False):
             y = np.searchsorted(model.classes_, self.y) if is_classifier(model) else self.y
-            in_bag = model._in_bag(model._row_order(y, np.ones(len(y))))
+            in_bag = model._row_order(y, np.ones(len(y))).in_bag(model._bags_, backends.host())
             n_splits *= np.unpackbits(in_bag, axis=1, count=forest.n_trees, bitorder="little")
         return int(n_splits.sum())
 

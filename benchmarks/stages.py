@@ -42,7 +42,7 @@ class Stages:
         backend, order = CpuBackend(1), RowOrder(np.ones(len(y), bool))
         with training_on(backend, as_matrix(X), order, 255) as trainer:
             self.columns = layouts.columns_of(trainer.binned)
-            task, batch = tables_of(plan, trainer.layout, return_leaves=False)
+            task, batch = tables_of(plan, trainer.layout, trainer.processor, return_leaves=False)
         self.by_row = layouts.by_row(self.columns.binned, len(y), backend.threads.each)
         how = Strategy(n_teams=0, team_size=1, by_row_rows=len(y))
         shape = Shape(len(y), len(y), is_regression, len(task.columns), 0, False, False, how)

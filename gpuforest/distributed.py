@@ -22,6 +22,7 @@ from gpuforest.engine import backends
 from gpuforest.engine.costs import Job
 from gpuforest.estimators.base import training_backend
 from gpuforest_kernels.cpu import CpuBackend
+from gpuforest_kernels.host import to_host
 from gpuforest_kernels.nodes import join
 from gpuforest_kernels.tables import Backend, Batch, Binned, Grown, Task, n_rows_of
 
@@ -215,7 +216,7 @@ def _on_worker(work: Work, item: Any, resident: _Resident, common: Any) -> Any:
 
 
 def _grow(backend: Backend, binned: Any, task: Task, batch: Batch) -> Grown:
-    parts, leaves = zip(*backend.grow(binned, task, batch), strict=True)
+    parts, leaves = zip(*map(to_host, backend.grow(binned, task, batch)), strict=True)
     return Grown(join(parts), np.concatenate(leaves))
 
 

@@ -80,8 +80,8 @@ def test_resources_show_a_limit_on_registers_and_its_spills():
 
 def test_the_table_of_resources(capsys):
     EmulatedDevice()
-    assert resources.main(["add_votes", "--fits", "Gini", "--rows", "100", "--sm", "86"]) == 0
+    assert resources.main(["move_pairs", "--fits", "Gini", "--rows", "100", "--sm", "86"]) == 0
     header, _, row, _ = capsys.readouterr().out.splitlines()
     assert header.split() == ["sm_86", "host"]
-    assert row.split()[0] == "add_votes"
+    assert row.split()[0] == "move_pairs"
     assert 0 < int(row.split()[1]) <= 255

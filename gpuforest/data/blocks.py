@@ -50,9 +50,14 @@ class Streamed:
             yield 0, sp.hstack([before, self.read_columns(first, stop), after], format="csc")
 
 
+def is_cupy(array: Any) -> bool:
+    """Whether it is a CuPy array or sparse matrix."""
+    return any(kind.__module__.startswith("cupy") for kind in type(array).__mro__)
+
+
 def on_host(array: Any) -> Any:
     """A CuPy array or sparse matrix as its NumPy or SciPy equal. Anything else as it is."""
-    return array.get() if type(array).__module__.startswith("cupy") else array
+    return array.get() if is_cupy(array) else array
 
 
 def is_anndata(data: Any) -> bool:

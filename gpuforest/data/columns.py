@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gpuforest.data.blocks import is_anndata
+from gpuforest.data.blocks import is_anndata, is_cupy
 from gpuforest.data.choice import as_written
 from gpuforest.data.genes import is_numbered
 from gpuforest.data.labels import is_label, obs_column
@@ -49,6 +49,8 @@ def features_of(adata: "AnnData", fitted: np.ndarray | None = None) -> tuple[Any
             f"Genes cannot be matched by name, since some names stand twice: {examples(twice)}. "
             "Call var_names_make_unique() before fitting and before predicting."
         )
+    if is_cupy(found.matrix):  # which is to stay on the GPU
+        return found.matrix[:, found.names.get_indexer_for(wanted)], fitted
     return found.features(wanted), fitted
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from importlib.util import find_spec
-from typing import cast
+from typing import TypeVar, cast
 
 import joblib
 import numpy as np
@@ -16,11 +16,13 @@ import numpy as np
 from gpuforest.engine.costs import Job, repays_a_gpu
 from gpuforest_kernels.array import ArrayBackend
 from gpuforest_kernels.cpu import CpuBackend
-from gpuforest_kernels.host import recent
+from gpuforest_kernels.host import is_out_of_memory, recent, unless_out_of_memory
 from gpuforest_kernels.tables import Backend, Matrix, Processor
 
 NAMES = ("cuda", "cpu", "cupy", "numpy")  # the fastest first
 ON_GPU = ("cuda", "cupy")
+
+Held = TypeVar("Held", Backend, Processor)
 
 _EXTRA = '"cuda12" or "cuda13", whichever CUDA version nvidia-smi shows'
 _NO_GPU = (34, 100)  # what the driver's cuInit returns if it is only a stub, or has no device
@@ -76,9 +78,10 @@ def for_prediction(name: str, n_jobs: int | None, job: Job) -> Backend:
 def for_training(name: str, n_jobs: int | None, job: Job) -> Backend:
     """As `choose`. Under "auto", a job that is too small or too large for the GPU gets the CPU."""
     backend = _for_job(name, n_jobs, job)
-    if job.n_bytes > backend.free_bytes():
-        backend.release()  # which may drop the forests that were kept there for prediction
-    if job.n_bytes <= backend.free_bytes():
+    if _can_hold(backend, job.n_bytes):
+        return backend
+    backend.release()  # which may drop the forests that were kept there for prediction
+    if _can_hold(backend, job.n_bytes):
         return backend
     if name != "auto" or backend.name == "cpu":
         raise MemoryError(no_room(backend, job.n_bytes))
@@ -86,8 +89,18 @@ def for_training(name: str, n_jobs: int | None, job: Job) -> Backend:
     return for_training("cpu", n_jobs, job)
 
 
+def _can_hold(backend: Backend, n_bytes: int) -> bool:
+    """On a GPU, only an allocation tells: another library's pool does not say what it has free."""
+    if n_bytes > backend.free_bytes():
+        return False
+    with unless_out_of_memory():
+        backend.xp.empty(n_bytes if backend.name in ON_GPU else 0, np.uint8)
+        return True
+    return False
+
+
 @contextmanager
-def releasing(backend: Backend) -> Iterator[Backend]:
+def releasing(backend: Held) -> Iterator[Held]:
     """Afterwards, the backend gives back the memory that it would keep for the next call."""
     try:
         yield backend
@@ -169,12 +182,10 @@ def _probe(name: str, process: int) -> str | None:
         matrix = Matrix(np.arange(3), np.empty(0, np.int32), np.arange(2, dtype=np.float32), 1)
         backend.bin(backend.load(matrix), np.arange(2), np.full(1, 255), np.zeros(1, bool))
         backend.release()
-    except MemoryError:
-        pass  # it is only full for now, and each job checks for the room that it needs
     except Exception as error:  # drivers and compilers fail in ways of their own
-        return (
-            f"{_cause(error)}. It needs an NVIDIA GPU, and a driver that suits the extra: {_EXTRA}."
-        )
+        if not is_out_of_memory(error):  # each job checks for the room that it needs
+            advice = f"It needs an NVIDIA GPU, and a driver that suits the extra: {_EXTRA}."
+            return f"{_cause(error)}. {advice}"
     _started.add(process)
     return None
 
@@ -200,4 +211,4 @@ def _create(name: str, n_jobs: int | None) -> Backend:
         return ArrayBackend(cupy)
     from gpuforest_kernels.cuda import CudaBackend, Device
 
-    return CudaBackend(Device(cupy))
+    return CudaBackend(Device(cupy, n_threads(n_jobs)))

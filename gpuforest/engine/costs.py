@@ -18,6 +18,7 @@ class Job(NamedTuple):
     n_bytes: int  # that it must keep in the backend's memory
     thread_seconds: float  # on a CPU
     n_steps: float  # on a GPU, each of which waits for the one before
+    is_on_gpu: bool = False  # whether its input is there already
 
 
 def of_growing(
@@ -35,12 +36,13 @@ def of_growing(
     return Job(n_bytes, n_probes * (_PROBE_SECONDS + density * _VALUE_SECONDS), depth * n_rounds)
 
 
-def of_predicting(n_rows: int, n_trees: int) -> Job:
-    return Job(0, n_rows * n_trees * _ROUTE_SECONDS, 5)
+def of_predicting(n_rows: int, n_trees: int, effort: float = 1) -> Job:
+    """With an `effort`, a job that takes that many times as long."""
+    return Job(0, n_rows * n_trees * effort * _ROUTE_SECONDS, 5)
 
 
 def repays_a_gpu(job: Job, n_threads: int, is_started: bool, is_compiled: bool) -> bool:
-    """Whether the CPU would take longer than a GPU's delays alone."""
+    """Whether the CPU would take longer than a GPU's delays alone, or the input is on a GPU."""
     delay = job.n_steps * _STEP_SECONDS + (0 if is_started else _START_SECONDS)
     delay += 0 if is_compiled else _COMPILE_SECONDS
-    return job.thread_seconds / n_threads > delay
+    return job.is_on_gpu or job.thread_seconds / n_threads > delay

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from gpuforest.engine import prediction
+from gpuforest.engine import backends, prediction
 from gpuforest.engine.combination import Combination
 from gpuforest.engine.matrices import Source, as_matrix
 from gpuforest.model.forest import Forest
-from gpuforest_kernels.tables import Backend, Matrix
+from gpuforest_kernels.host import unless_out_of_memory
+from gpuforest_kernels.tables import Backend, Matrix, Processor
+
+Result = TypeVar("Result")
 
 # From the training matrix, its labels or targets, and its sample weights: the bits of
 # `RowOrder.in_bag`, and the weights that the rows had in the fit. Other rows are refused.
@@ -44,7 +47,8 @@ class Description:
     read : callable
         Checks an X against the training columns, and gives it as the engine takes it.
     predictor : callable
-        Gives the backend on which to route the rows of a matrix.
+        Gives the backend on which to route the rows of a matrix, or with a second argument to do
+        that many times as much work.
     n_jobs : int or None
         The model's CPU threads.
     """
@@ -59,7 +63,7 @@ class Description:
     tree_importances: np.ndarray | None
     in_bag: InBag | None
     read: Callable[[Any], Source]
-    predictor: Callable[[Source], Backend]
+    predictor: Callable[..., Backend]
     n_jobs: int | None
 
     @property
@@ -68,13 +72,28 @@ class Description:
         return self.criterion != "squared_error"
 
     def matrix(self, X: Any) -> Matrix:
-        """As `read`, and in memory."""
+        """As `read`, and in the memory of the host or of the GPU."""
         source = self.read(X)
         return source if isinstance(source, Matrix) else as_matrix(source, self.n_jobs)
 
     def leaves(self, matrix: Source) -> np.ndarray:
         """int32 (rows, trees): the leaf that each row reaches, counted from its tree's root."""
         return prediction.apply(self.predictor(matrix), self.forest, matrix)
+
+    def on_processor(
+        self, work: Callable[[Processor], Result], matrix: Matrix, effort: float
+    ) -> Result:
+        """Do `work` on the model's backend, or on the host if a GPU runs out of memory.
+
+        `effort` is about how many times longer it takes than to predict the matrix.
+        """
+        processor = backends.processor_of(self.predictor(matrix, effort), self.n_jobs)
+        if processor.name in backends.ON_GPU:
+            with backends.releasing(processor), unless_out_of_memory():
+                return work(processor)
+            processor = backends.host(self.n_jobs)
+        with backends.releasing(processor):
+            return work(processor)
 
     def node_importances(self) -> np.ndarray:
         """The decrease in impurity at each node, as it counts for its feature's importance."""

@@ -9,20 +9,27 @@ import pandas as pd
 import scipy.sparse as sp
 from sklearn.utils import check_array
 
-from gpuforest.data.blocks import Streamed, on_host, opened
+from gpuforest.data.blocks import Streamed, is_cupy, on_host, opened
 from gpuforest.engine import backends
+from gpuforest.engine.device_input import count_faults, on_device
 from gpuforest.io.sparse import corrupt, validated
 from gpuforest.limits import MAX_FEATURES, MAX_ROWS, at_most
-from gpuforest_kernels.cpu.checking import INFINITE, OUT_OF_RANGE, UNSORTED
-from gpuforest_kernels.host import binned_bytes, starts
-from gpuforest_kernels.rules.matrices import is_dense
+from gpuforest_kernels.host import binned_bytes, is_on_device, module_of, starts
+from gpuforest_kernels.rules.matrices import INFINITE, OUT_OF_RANGE, UNSORTED, is_dense
 from gpuforest_kernels.tables import Matrix
 
 Source = Matrix | Streamed
 
 
-def as_source(X: Any, n_jobs: int | None = -1) -> Source:
-    """As `as_matrix`, but a matrix on disk stays there, and is checked as it is read."""
+def as_source(X: Any, n_jobs: int | None = -1, backend: str = "cpu") -> Source:
+    """As `as_matrix`, but a matrix on disk stays there, and is checked as it is read.
+
+    A matrix on the GPU stays there too, unless it is for a `backend` on the host.
+    """
+    if is_cupy(X) and backend in ("auto", "cuda") and not backends.why_unusable("cuda"):
+        _check_shape(X.shape)
+        if matrix := on_device(backends.processor_of(backends.choose("cuda", n_jobs)), X):
+            return matrix
     X = opened(X)
     if not isinstance(X, Streamed):
         return as_matrix(X, n_jobs)
@@ -51,14 +58,14 @@ def as_matrix(X: Any, n_jobs: int | None = -1, first_row: int = 0) -> Matrix:
         else:
             X = check_array(X, accept_sparse="csr", dtype=dtype, order="C", ensure_all_finite=False)
         matrix = _flattened(X)
-        faults = backends.host(n_jobs).faults(matrix)
-        if faults & OUT_OF_RANGE:
+        faults = count_faults(backends.host(n_jobs), matrix)
+        if faults[OUT_OF_RANGE]:
             raise corrupt(f"a column index is outside 0 to {X.shape[1] - 1}")
-        if faults & UNSORTED:
+        if faults[UNSORTED]:
             X = sp.csr_array((X.data, X.indices, X.indptr), shape=X.shape, copy=True)
             X.sum_duplicates()
             return as_matrix(X, n_jobs, first_row)
-    if faults & INFINITE:
+    if faults[INFINITE]:
         entry = np.isinf(matrix.data).argmax()
         row = np.searchsorted(matrix.indptr, entry, side="right") - 1
         column = matrix.indices[entry] if sp.issparse(X) else entry - matrix.indptr[row]
@@ -71,6 +78,10 @@ def as_matrix(X: Any, n_jobs: int | None = -1, first_row: int = 0) -> Matrix:
 
 def n_rows(matrix: Source) -> int:
     return matrix.n_rows if isinstance(matrix, Streamed) else len(matrix.indptr) - 1
+
+
+def is_on_gpu(matrix: Source) -> bool:
+    return isinstance(matrix, Matrix) and is_on_device(matrix.data)
 
 
 def binned_size(matrix: Source) -> int:
@@ -101,7 +112,8 @@ def row_blocks(matrix: Source, most_rows: int, most_entries: int) -> Iterator[tu
     if n_rows(matrix) <= most_rows and len(matrix.data) <= most_entries:
         yield slice(0, n_rows(matrix)), matrix
         return
-    by_entries = np.searchsorted(matrix.indptr, np.arange(0, matrix.indptr[-1], most_entries))
+    firsts = module_of(matrix.indptr).arange(0, len(matrix.data), most_entries)
+    by_entries = np.array(matrix.indptr.searchsorted(firsts).tolist(), np.int64)
     edges = np.union1d(by_entries, [*range(0, n_rows(matrix), most_rows), n_rows(matrix)])
     for first, stop in pairwise(edges.tolist()):
         yield slice(first, stop), some_rows(matrix, first, stop)
@@ -112,14 +124,14 @@ def some_rows(matrix: Matrix, first: int, stop: int) -> Matrix:
     if stop - first == n_rows(matrix):
         return matrix
     indptr = matrix.indptr[first : stop + 1]
-    entries = slice(indptr[0], indptr[-1])
+    entries = slice(int(indptr[0]), int(indptr[-1]))
     return Matrix(
         indptr - indptr[0], matrix.indices[entries], matrix.data[entries], matrix.n_features
     )
 
 
 def taken_rows(matrix: Source, wanted: np.ndarray) -> Matrix:
-    """A copy in memory of the rows that a mask picks."""
+    """A copy in memory of the rows that a mask picks, from a matrix on the host or on disk."""
     parts = []
     for rows, block in row_blocks(matrix, 2**31, 2**24):
         sizes = np.diff(block.indptr)

@@ -1,7 +1,6 @@
 """Route rows through a forest, a block at a time, and combine its leaves' values."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from gpuforest.engine import backends
 from gpuforest.engine.matrices import Source, n_rows, row_blocks, some_rows
 from gpuforest.model.forest import Forest
+from gpuforest_kernels.host import module_of, to_host, unless_out_of_memory
 from gpuforest_kernels.tables import Backend, Matrix
 
 _LEAF_VALUES = 1 << 22  # held at once, where each tree's is needed
@@ -42,8 +42,9 @@ def mean(
     if skip is None:
         totals /= forest.n_trees
         return totals
+    n_skipped = module_of(skip).bitwise_count(skip).sum(axis=1, keepdims=True)
     with np.errstate(invalid="ignore"):
-        totals /= forest.n_trees - np.bitwise_count(skip).sum(axis=1, keepdims=True, dtype=int)
+        totals /= forest.n_trees - to_host(n_skipped.astype(np.min_scalar_type(forest.n_trees)))
     return totals
 
 
@@ -59,7 +60,9 @@ def combined(
     def predict(on: Backend, rows: slice, block: Any) -> np.ndarray:
         values = forest.outputs_at(on.apply(block, forest.trees))
         if skip is not None:
-            bits = np.unpackbits(skip[rows], axis=1, count=forest.n_trees, bitorder="little")
+            bits = np.unpackbits(
+                to_host(skip[rows]), axis=1, count=forest.n_trees, bitorder="little"
+            )
             values[bits == 1] = np.nan
         return combine(values)
 
@@ -88,7 +91,7 @@ def _within_memory(
     """Where a GPU runs out of memory, go on in smaller blocks, and at last on the host."""
     size, done = n_rows(block), 0
     while backend.name in backends.ON_GPU:
-        with suppress(MemoryError):
+        with unless_out_of_memory():
             while done < n_rows(block):
                 part = some_rows(block, done, min(done + size, n_rows(block)))
                 own = slice(rows.start + done, rows.start + done + n_rows(part))

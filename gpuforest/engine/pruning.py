@@ -11,15 +11,15 @@ import scipy.sparse as sp
 
 from gpuforest.model.forest import Forest
 from gpuforest_kernels.nodes import Nodes, pack
-from gpuforest_kernels.tables import LEAF, Grown
+from gpuforest_kernels.tables import LEAF, Trees
 
 
-def prune(forest: Forest, leaves: np.ndarray, max_leaves: int | None, ccp_alpha: float) -> Grown:
-    """`leaves` is as in `Grown`, and comes back with the nodes' new numbers."""
+def prune(forest: Forest, max_leaves: int | None, ccp_alpha: float) -> tuple[Trees, np.ndarray]:
+    """The pruned trees, and the node that takes each old node's rows, counted from its root."""
     splits = _best_first(forest, max_leaves) if max_leaves else ~forest.is_leaf
     if ccp_alpha:
-        splits = _worth_tsurvivor_cost(forest, splits, ccp_alpha)
-    return _keep_splits(forest, splits, leaves)
+        splits = _worth_their_cost(forest, splits, ccp_alpha)
+    return _keep_splits(forest, splits)
 
 
 def _best_first(forest: Forest, max_leaves: int) -> np.ndarray:
@@ -39,7 +39,7 @@ def _best_first(forest: Forest, max_leaves: int) -> np.ndarray:
     return chosen
 
 
-def _worth_tsurvivor_cost(forest: Forest, splits: np.ndarray, alpha: float) -> np.ndarray:
+def _worth_their_cost(forest: Forest, splits: np.ndarray, alpha: float) -> np.ndarray:
     """The smallest subtree that minimises weighted impurity plus `alpha` for each leaf."""
     weight, left, splits = forest.weight, forest.left, splits.copy()
     cost = forest.impurity * weight / weight[forest.start[:-1]][forest.tree_of_node] + alpha
@@ -51,7 +51,7 @@ def _worth_tsurvivor_cost(forest: Forest, splits: np.ndarray, alpha: float) -> n
     return splits
 
 
-def _keep_splits(forest: Forest, splits: np.ndarray, leaves: np.ndarray) -> Grown:
+def _keep_splits(forest: Forest, splits: np.ndarray) -> tuple[Trees, np.ndarray]:
     """Turn the other splits into leaves, which predict the weighted mean of those below them."""
     # A node's survivor takes its rows: the node itself, or the ancestor that becomes a leaf.
     survivor, left = np.arange(forest.n_nodes), forest.left
@@ -60,7 +60,7 @@ def _keep_splits(forest: Forest, splits: np.ndarray, leaves: np.ndarray) -> Grow
         pruned = nodes[(feature[nodes] != LEAF) & ~(splits[nodes] & (survivor[nodes] == nodes))]
         survivor[left[pruned]] = survivor[left[pruned] + 1] = survivor[pruned]
     kept = np.flatnonzero(survivor == np.arange(forest.n_nodes))
-    new_number, roots = np.searchsorted(kept, survivor), forest.start[:-1, None]
+    new_number = np.searchsorted(kept, survivor)
 
     old = forest.leaf_values.tocoo()
     weighted = old.data * (weight / weight[survivor])[old.row]
@@ -78,5 +78,5 @@ def _keep_splits(forest: Forest, splits: np.ndarray, leaves: np.ndarray) -> Grow
         value_column=values.indices,
         value=values.data,
     )
-    new_leaves = (new_number[roots + leaves] - new_number[roots]).astype(np.int32)
-    return Grown(pack(np, pruned_nodes, forest.n_trees, forest.criterion), new_leaves)
+    from_root = new_number - new_number[forest.start[:-1]][forest.tree_of_node]
+    return pack(np, pruned_nodes, forest.n_trees, forest.criterion), from_root.astype(np.int32)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from gpuforest.engine import backends
 from gpuforest.limits import MAX_ROWS, at_most
 from gpuforest_kernels.host import starts
 from gpuforest_kernels.rules.random import random_bits
-from gpuforest_kernels.tables import Sampling
+from gpuforest_kernels.tables import Array, Processor, Sampling
 
 
 def tree_seeds(seed: int, first: int, stop: int) -> np.ndarray:
@@ -58,9 +58,14 @@ class RowOrder:
         """Equal for two orders in which the same bags draw the same rows."""
         return hashlib.sha256(self.position.tobytes() + self.class_start.tobytes()).hexdigest()
 
-    def sampling(self, bags: Bags, subsets: Sequence[np.ndarray] | None = None) -> Sampling:
-        """One population of all rows, or one for each of `subsets` of the original rows."""
-        sizes, rows = bags.sizes, np.arange(len(self.rows), dtype=np.int32)
+    def sampling(
+        self, bags: Bags, subsets: Sequence[np.ndarray] | None = None, xp: Any = np
+    ) -> Sampling:
+        """One population of all rows, or one for each of `subsets` of the original rows.
+
+        With CuPy as `xp`, the list of all rows is made on the GPU.
+        """
+        sizes, rows = bags.sizes, xp.arange(len(self.rows), dtype=np.int32)
         if subsets is not None:
             members = [np.sort(self.position[subset]) for subset in subsets]
             if not all(len(own) and own[0] >= 0 for own in members):
@@ -80,20 +85,21 @@ class RowOrder:
         self, all_bags: Sequence[Bags], n_jobs: int | None
     ) -> Iterator[np.ndarray]:
         """For each tree, how often it draws each of the original rows."""
-        backend = backends.host(n_jobs)
-        step = 2 * backend.n_threads + (1 << 20) // len(self.rows)
-        for bags in all_bags:
-            for first in range(0, len(bags.seeds), step):
-                seeds = bags.seeds[first : first + step]
-                for ordered in backend.bootstrap_counts(self.sampling(bags), seeds, len(self.rows)):
-                    counts = np.zeros(len(self.position), np.int32)
-                    counts[self.rows] = ordered
-                    yield counts
+        for ordered in self._ordered_counts(all_bags, backends.host(n_jobs)):
+            counts = np.zeros(len(self.position), np.int32)
+            counts[self.rows] = ordered
+            yield counts
 
-    def in_bag(self, all_bags: Sequence[Bags], n_jobs: int | None) -> np.ndarray:
-        """uint8 (rows, bytes): bit t % 8 of byte t // 8 is set if tree t counts the row."""
-        n_trees = sum(len(bags.seeds) for bags in all_bags)
-        bits = np.zeros((-(-n_trees // 8), len(self.position)), np.uint8)
-        for tree, counts in enumerate(self.bootstrap_counts(all_bags, n_jobs)):
-            bits[tree // 8] |= (counts > 0).view(np.uint8) << tree % 8
-        return np.ascontiguousarray(bits.T)
+    def in_bag(self, all_bags: Sequence[Bags], processor: Processor) -> Array:
+        """uint8 (rows, bytes) on the processor: bit t % 8 of byte t // 8 marks tree t's rows."""
+        xp, n_trees = processor.xp, sum(len(bags.seeds) for bags in all_bags)
+        # Rows that take no part have the position -1, and so get the column that stays empty.
+        bits = xp.zeros((-(-n_trees // 8), len(self.rows) + 1), np.uint8)
+        for tree, counts in enumerate(self._ordered_counts(all_bags, processor)):
+            bits[tree // 8, :-1] |= (counts > 0).view(np.uint8) << tree % 8
+        return xp.ascontiguousarray(bits.T)[processor.upload(self.position.astype(np.int32))]
+
+    def _ordered_counts(self, all_bags: Sequence[Bags], processor: Processor) -> Iterator[Array]:
+        for bags in all_bags:
+            sampling = self.sampling(bags, xp=processor.xp)
+            yield from processor.bootstrap_counts(sampling, bags.seeds, len(self.rows))

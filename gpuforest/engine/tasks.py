@@ -8,8 +8,10 @@ import numpy as np
 from gpuforest.engine.plan import CRITERIA, Plan
 from gpuforest.engine.sampling import RowOrder
 from gpuforest.limits import MAX_FEATURES, MAX_TREE_VALUES, at_most
+from gpuforest_kernels.host import module_of
 from gpuforest_kernels.rules.scores import MAX_L2
-from gpuforest_kernels.tables import Batch, Task
+from gpuforest_kernels.rules.weights import SIGNIFICANT_BITS, round_weights
+from gpuforest_kernels.tables import Array, Batch, Processor, Task
 
 
 class Layout(NamedTuple):
@@ -20,20 +22,22 @@ class Layout(NamedTuple):
     category_words: int
 
 
-def tables_of(plan: Plan, layout: Layout, return_leaves: bool) -> tuple[Task, Batch]:
+def tables_of(
+    plan: Plan, layout: Layout, processor: Processor, return_leaves: bool
+) -> tuple[Task, Batch]:
+    """The plan's targets and weights may be on the processor, if all rows stand in their order."""
     order, rows = layout.order, layout.order.rows
     at_most(MAX_TREE_VALUES, len(rows) * plan.n_outputs, "rows times outputs")
-    sampling = order.sampling(plan.bags, plan.subsets)
+    sampling = order.sampling(plan.bags, plan.subsets, processor.xp)
     weights, units = np.empty((0, len(rows)), np.int64), np.ones(1)
     if plan.weights is not None:
         most_draws = np.diff(sampling.draw_start[sampling.stratum_start]).max()
-        weights, units = integer_weights(plan.weights.take(rows, 1), most_draws)
+        weights, units = integer_weights(processor, order.ordered(plan.weights), most_draws)
 
     labels, targets = np.empty((0, len(rows)), np.int32), np.empty((0, len(rows)))
     if plan.targets is not None:
-        targets = np.add(
-            order.ordered(plan.targets), 0.0, order="C"
-        )  # so that there is only one zero
+        targets = order.ordered(plan.targets) + 0.0  # so that there is only one zero
+        targets = module_of(targets).ascontiguousarray(targets)
         columns = np.arange(plan.n_outputs, dtype=np.int32)
     elif plan.labels is not None:
         labels = plan.labels.take(rows, 1).astype(np.int32)
@@ -96,18 +100,23 @@ def _large_primes(count: int = 1024) -> np.ndarray:
     return MAX_FEATURES + np.flatnonzero(is_prime)[:count]
 
 
-def integer_weights(weights: np.ndarray, n_draws: int) -> tuple[np.ndarray, np.ndarray]:
+def integer_weights(processor: Processor, weights: Array, n_draws: int) -> tuple[Array, np.ndarray]:
     """Each row of weights as integers whose sum over `n_draws` stays under 2^62. Zero stays zero.
 
     Also returns the weight that 1 stands for. Weights count as ratios to the lightest, rounded to
     30 significant bits, so their scale changes nothing and whole ratios are exact.
     """
-    heaviest, counts = weights.max(axis=1, keepdims=True), weights > 0
-    lightest = weights.min(axis=1, keepdims=True, where=counts, initial=np.inf)
+    xp = processor.xp
+    weights = processor.upload(module_of(weights).ascontiguousarray(weights, np.float64))
+    lightest, heaviest = processor.download(xp.stack([weights.min(axis=1), weights.max(axis=1)]))
+    if not lightest.all():
+        lightest = processor.download(xp.where(weights > 0, weights, np.inf).min(axis=1))
     lightest = np.maximum(lightest, heaviest * 2.0**-62)
-    mantissa, exponent = np.frexp(weights / lightest)
-    mantissa = np.rint(mantissa * 2**30)
-    room = 61 - int(n_draws).bit_length() - exponent.max(axis=1, keepdims=True)
-    shift = np.minimum(room, 30)
-    integers = np.maximum(np.rint(np.ldexp(mantissa, exponent - 30 + shift)), counts)
-    return integers.astype(np.int64), np.ldexp(lightest, -shift).ravel()
+    room = 61 - int(n_draws).bit_length() - np.frexp(heaviest / lightest)[1]
+    scale, integers = (
+        np.ldexp(1.0, np.minimum(room, SIGNIFICANT_BITS)),
+        xp.empty(weights.shape, "i8"),
+    )
+    tables = weights, *processor.upload((lightest, scale)), integers
+    processor.for_each(round_weights, weights.shape[1], *tables, cost=2 * len(weights), together=64)
+    return integers, lightest / scale

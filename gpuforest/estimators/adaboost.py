@@ -6,7 +6,6 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import sklearn.tree
-from scipy.special import softmax
 
 from gpuforest.data.columns import targets_of
 from gpuforest.engine.combination import Combination
@@ -22,8 +21,12 @@ from gpuforest.estimators.trees import DecisionTreeClassifier, DecisionTreeRegre
 from gpuforest.model.archive import State, require
 from gpuforest.model.forest import Forest
 from gpuforest.progress import progress
+from gpuforest_kernels.cpu.jit import kernel, u
+from gpuforest_kernels.rules.elementary import exp, log
 from gpuforest_kernels.rules.random import random_bits
 from gpuforest_kernels.tables import Trees
+
+_TINY = float(np.finfo(float).tiny)
 
 
 class _Round(NamedTuple):
@@ -120,10 +123,12 @@ class AdaBoost(TreeModel):
     ) -> list[_Round]:
         rows, seed = trainer.order.rows, self._seed()
         rounds: list[_Round] = []
-        log_weights, weights = np.log(weights[rows]), np.zeros(len(y))
+        log_weights, weights = log(weights[rows].clip(_TINY)), np.zeros(len(y))
         with progress(self.n_estimators, "Boosting", "round", self.verbose) as bar:
             for number in range(self.n_estimators):
-                weights[rows] = softmax(log_weights)
+                shares = log_weights - log_weights.max()
+                _exponentiate(shares)
+                weights[rows] = shares / shares.sum()
                 plan = Plan(
                     bags=Bags(tree_seeds(seed, number, number + 1), np.array([len(rows)]), False),
                     criterion=tree.criterion,
@@ -168,7 +173,7 @@ class AdaBoost(TreeModel):
 
     def _tree_weight(self, error: float) -> float:
         """The weight of a tree with this mean loss: positive if it beats chance."""
-        return self.learning_rate * np.log((1 - error) / error)
+        return self.learning_rate * _log((1 - error) / max(error, _TINY))
 
 
 @documented
@@ -202,7 +207,7 @@ class AdaBoostClassifier(AdaBoost, TreeClassifier, tag="AdaBoostClassifier"):
     True
     """
 
-    _default_tree = partial(DecisionTreeClassifier, max_depth=1)
+    _default_tree = staticmethod(partial(DecisionTreeClassifier, max_depth=1))
 
     @documented
     def decision_function(self, X: Any) -> np.ndarray:
@@ -247,7 +252,7 @@ class AdaBoostClassifier(AdaBoost, TreeClassifier, tag="AdaBoostClassifier"):
         return tree, predicted[leaves] != y[trainer.order.rows]
 
     def _tree_weight(self, error: float) -> float:
-        return super()._tree_weight(error) + self.learning_rate * np.log(self.n_classes_ - 1)
+        return super()._tree_weight(error) + self.learning_rate * _log(self.n_classes_ - 1.0)
 
 
 @documented
@@ -285,7 +290,7 @@ class AdaBoostRegressor(AdaBoost, TreeRegressor, tag="AdaBoostRegressor"):
 
     loss: str = "linear"
 
-    _default_tree = partial(DecisionTreeRegressor, max_depth=3)
+    _default_tree = staticmethod(partial(DecisionTreeRegressor, max_depth=3))
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **AdaBoost._parameter_constraints,
         "loss": [StrOptions({"linear", "square", "exponential"})],
@@ -306,5 +311,17 @@ class AdaBoostRegressor(AdaBoost, TreeRegressor, tag="AdaBoostRegressor"):
         errors = np.abs(tree.outputs_at(leaves.T).ravel() - y[rows])
         errors /= errors.max() or 1.0
         if self.loss == "exponential":
-            return tree, -np.expm1(-errors)
+            return tree, 1 - exp(-errors)
         return tree, errors**2 if self.loss == "square" else errors
+
+
+@kernel
+def _exponentiate(values: np.ndarray) -> None:
+    """In place. NumPy's own exponential and logarithm would make a model depend on the CPU."""
+    for i in range(len(values)):
+        values[u(i)] = exp(values[u(i)]) if values[u(i)] > -708 else 0.0
+
+
+@kernel
+def _log(value: float) -> float:
+    return log(value)

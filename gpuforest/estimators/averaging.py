@@ -10,8 +10,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 
 from gpuforest.data.columns import targets_of
-from gpuforest.engine import prediction
-from gpuforest.engine.backends import releasing
+from gpuforest.engine import backends, prediction
 from gpuforest.engine.combination import Combination
 from gpuforest.engine.description import InBag
 from gpuforest.engine.matrices import Source
@@ -28,7 +27,8 @@ from gpuforest.limits import MAX_ROWS
 from gpuforest.model.archive import require
 from gpuforest.model.forest import Forest
 from gpuforest.progress import progress
-from gpuforest_kernels.tables import Matrix, Trees
+from gpuforest_kernels.host import unless_out_of_memory
+from gpuforest_kernels.tables import Backend, Matrix, Trees
 
 _WEIGHT_TABLE = 1 << 24  # entries, where each tree has weights of its own
 _OUT_OF_BAG = "oob_score_", "oob_decision_function_", "oob_prediction_"
@@ -133,10 +133,8 @@ class Averaging(TreeModel):
             elif self._rows_digest_ != order.digest():
                 self._rows_digest_ = None
 
-            self._add_trees(matrix, y, weights, order)
             self._forget(_OUT_OF_BAG)
-            if self.oob_score:
-                self._score_out_of_bag(matrix, y, order)
+            self._add_trees(matrix, y, weights, order)
         return self
 
     def _learn_outputs(self, y: Any) -> np.ndarray:
@@ -161,12 +159,16 @@ class Averaging(TreeModel):
     def _add_trees(
         self, matrix: Source, y: np.ndarray, weights: np.ndarray, order: RowOrder
     ) -> None:
+        """Grow the trees that are lacking, and score the rows out of bag if that was asked for."""
         first, stop = sum(len(bags.seeds) for bags in self._bags_), self.n_estimators
         if stop < first:
             raise ValueError(f"With warm_start, n_estimators={stop} must be at least {first}.")
         if stop == first:
             message = "Warm-start fitting without increasing n_estimators does not fit new trees."
             warnings.warn(message, UserWarning, stacklevel=3)
+            if self.oob_score:
+                with backends.releasing(self._predictor(matrix)) as backend:
+                    self._score_out_of_bag(backend, matrix, y, order)
             return
 
         seeds = tree_seeds(self._seed(), first, stop)
@@ -183,7 +185,7 @@ class Averaging(TreeModel):
         )
         with (
             progress(stop - first, "Growing", "tree", self.verbose) as bar,
-            self._trainer(matrix, order, shape, stop - first) as trainer,
+            self._trainer(matrix, order, shape, stop - first, 1, bool(self.oob_score)) as trainer,
         ):
             if self.class_weight == "balanced_subsample":
                 parts = self._grow_balanced(trainer, plan, y, weights)
@@ -191,8 +193,11 @@ class Averaging(TreeModel):
                 parts = trainer.parts(plan, self._n_columns())
             parts = watched(parts, stop - first, bar.update)
             new = Forest.of(parts, matrix.n_features, self._n_columns(), CRITERIA[self.criterion])
-        self.forest_ = self.forest_.followed_by(new) if self._bags_ else new
-        self._bags_ = [*self._bags_, bags]
+            self.forest_ = self.forest_.followed_by(new) if self._bags_ else new
+            self._bags_ = [*self._bags_, bags]
+            if self.oob_score:
+                backend = trainer.backend
+                self._score_out_of_bag(backend, trainer.turn_to_prediction(self.forest_), y, order)
 
     def _grow_balanced(
         self, trainer: Trainer, plan: Plan, y: np.ndarray, weights: np.ndarray
@@ -208,13 +213,23 @@ class Averaging(TreeModel):
 
     # Out of bag
 
-    def _score_out_of_bag(self, matrix: Source, y: np.ndarray, order: RowOrder) -> None:
+    def _score_out_of_bag(
+        self, backend: Backend, matrix: Source, y: np.ndarray, order: RowOrder
+    ) -> None:
         """A row that every tree drew is NaN, and is left out of the score."""
-        with releasing(self._predictor(matrix)) as backend:
-            predicted = self._combination().predict(backend, matrix, self._in_bag(order))
+        if order.digest() != self._rows_digest_:
+            raise ValueError(
+                "Out-of-bag results need the rows that all of the trees were grown on."
+            )
+        in_bag = None
+        with unless_out_of_memory():
+            in_bag = order.in_bag(self._bags_, backends.processor_of(backend, self.n_jobs))
+        if in_bag is None:
+            in_bag = order.in_bag(self._bags_, backends.host(self.n_jobs))
+        predicted = self._combination().predict(backend, matrix, in_bag)
         scored = ~np.isnan(predicted[:, 0]) & (order.position >= 0)
         if not scored.any():
-            warnings.warn("No row was out of bag, so oob_score_ is NaN.", UserWarning, stacklevel=3)
+            warnings.warn("No row was out of bag, so oob_score_ is NaN.", UserWarning, stacklevel=4)
         if self._classifies:
             self.oob_decision_function_ = predicted
             metric, predicted = accuracy_score, predicted.argmax(axis=1)
@@ -223,14 +238,6 @@ class Averaging(TreeModel):
             metric, y = r2_score, targets.squeezed(y.T)
         metric = self.oob_score if callable(self.oob_score) else metric
         self.oob_score_ = metric(y[scored], predicted[scored]) if scored.any() else np.nan
-
-    def _in_bag(self, order: RowOrder) -> np.ndarray:
-        """As `RowOrder.in_bag`, for the rows that this model was fitted on."""
-        if order.digest() != self._rows_digest_:
-            raise ValueError(
-                "Out-of-bag results need the rows that all of the trees were grown on."
-            )
-        return order.in_bag(self._bags_, self.n_jobs)
 
     def _in_bag_of_training_rows(
         self, matrix: Matrix, y: np.ndarray, sample_weight: np.ndarray
@@ -243,7 +250,7 @@ class Averaging(TreeModel):
                 "Out-of-bag results need the X, y and sample_weight that all of the trees were "
                 "grown on, in the same order. For other rows, pass held_out=True."
             )
-        return order.in_bag(self._bags_, self.n_jobs), weights
+        return order.in_bag(self._bags_, backends.host(self.n_jobs)), weights
 
     def _grew_first_tree(self, matrix: Matrix, order: RowOrder) -> bool:
         """The training rows, and hardly any others, fill a tree's leaves as they did in the fit."""

@@ -17,7 +17,7 @@ from gpuforest.data.blocks import is_anndata
 from gpuforest.engine import backends, costs, prediction
 from gpuforest.engine.combination import Combination
 from gpuforest.engine.description import Description, InBag
-from gpuforest.engine.matrices import Source, as_source, binned_size, density, n_rows
+from gpuforest.engine.matrices import Source, as_source, binned_size, density, is_on_gpu, n_rows
 from gpuforest.engine.sampling import RowOrder
 from gpuforest.engine.sklearn_private import Interval, StrOptions
 from gpuforest.engine.training import Trainer, training_on
@@ -234,14 +234,17 @@ class TreeModel(Estimator):
         shape: dict[str, Any],
         n_trees: int,
         n_rounds: int = 1,
+        then_predict: bool = False,
     ) -> AbstractContextManager[Trainer]:
         """For `n_trees` in each round, of a shape as from `shape_of_trees`."""
         trees = np.mean(shape["max_features"]), np.max(shape["max_depth"]), n_trees, n_rounds
         job = costs.of_growing(binned_size(matrix), len(order.rows), density(matrix), *trees)
+        job = job._replace(is_on_gpu=is_on_gpu(matrix))
         backend = training_backend.get()(self.backend, self.n_jobs, job)
         self.backend_ = backend.name
         n_categories = categories.counts(self.categories_, matrix.n_features)
-        return training_on(backend, matrix, order, self.max_bins, n_categories, self.n_jobs)
+        settings = self.max_bins, n_categories, self.n_jobs, then_predict
+        return training_on(backend, matrix, order, *settings)
 
     # Predicting
 
@@ -257,8 +260,9 @@ class TreeModel(Estimator):
         matrix = self._source(X)
         return prediction.apply(self._predictor(matrix), self.forest_, matrix)
 
-    def _predictor(self, matrix: Source) -> Backend:
-        job = costs.of_predicting(n_rows(matrix), self.forest_.n_trees)
+    def _predictor(self, matrix: Source, effort: float = 1) -> Backend:
+        job = costs.of_predicting(n_rows(matrix), self.forest_.n_trees, effort)
+        job = job._replace(is_on_gpu=is_on_gpu(matrix))
         return backends.for_prediction(self.backend, self.n_jobs, job)
 
     def _source(self, X: Any) -> Source:
@@ -268,13 +272,12 @@ class TreeModel(Estimator):
 
     def _checked(self, X: Any, reset: bool) -> Source:
         if is_anndata(X):
-            return as_source(
-                categories.encode(self._by_name(X, reset), self.categories_), self.n_jobs
-            )
+            X = categories.encode(self._by_name(X, reset), self.categories_)
+            return as_source(X, self.n_jobs, self.backend)
         if is_table := isinstance(X, pd.DataFrame):  # wrong columns explain any other fault
             validate_data(self, X, reset=reset, skip_check_array=True)
         with timing.phase("check"):
-            matrix = as_source(categories.encode(X, self.categories_), self.n_jobs)
+            matrix = as_source(categories.encode(X, self.categories_), self.n_jobs, self.backend)
         is_as_fitted = not reset and matrix.n_features == vars(self).get("n_features_in_")
         if not is_table and not (is_as_fitted and self._needs_no_names(X)):
             validate_data(self, X, reset=reset, skip_check_array=True)

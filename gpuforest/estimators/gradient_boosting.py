@@ -1,7 +1,7 @@
 """Second-order gradient boosting.
 
 A Newton step is a regression on -gradient / hessian, weighted by the hessian, so each round is an
-ordinary plan with a target and a weight column for each tree.
+ordinary plan with a target and a weight column for each tree. Those columns stay on the backend.
 """
 
 from collections.abc import Iterator
@@ -10,17 +10,16 @@ from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.special import log_softmax
 
 from gpuforest.data.columns import targets_of
-from gpuforest.engine import backends, prediction
 from gpuforest.engine.combination import Combination
-from gpuforest.engine.matrices import Source, taken_rows
+from gpuforest.engine.gradients import LOG_LOSS, SQUARED_LOSS, Loss, Scores, Validation
+from gpuforest.engine.matrices import Source
 from gpuforest.engine.plan import Plan
 from gpuforest.engine.sampling import Bags, RowOrder, tree_seeds
 from gpuforest.engine.sklearn_private import Interval, StrOptions
 from gpuforest.engine.training import Trainer
-from gpuforest.estimators import newton, targets
+from gpuforest.estimators import targets
 from gpuforest.estimators.base import TreeClassifier, TreeModel, TreeRegressor
 from gpuforest.estimators.docstrings import documented
 from gpuforest.estimators.parameters import (
@@ -35,11 +34,12 @@ from gpuforest.model.archive import require
 from gpuforest.model.forest import Forest
 from gpuforest.model.node_statistics import leaf_weights
 from gpuforest.progress import progress
+from gpuforest_kernels.nodes import join
+from gpuforest_kernels.rules.elementary import log
 from gpuforest_kernels.rules.random import random_bits
 from gpuforest_kernels.tables import SQUARED_ERROR, Trees
 
 _ANY_GAIN = float(np.finfo(float).tiny)
-_Newton = tuple[np.ndarray, np.ndarray | None]
 
 
 @dataclass(eq=False, repr=False)
@@ -148,12 +148,18 @@ class GradientBoosting(TreeModel):
     ) -> Iterator[Trees]:
         rows, width = trainer.order.rows, len(self.baseline_)
         sizes = np.array([max(int(self.subsample * len(rows)), 1)])
-        validation = taken_rows(matrix, held_out) if held_out.any() else None
-        host = backends.host(self.n_jobs)
-        raw, losses, best, stale = np.tile(self.baseline_[:, None], len(y)), [], np.inf, 0
+        is_weighted = self._classifies or (weights[rows] != 1).any()
+
+        def scores_of(rows: np.ndarray) -> Scores:
+            return Scores(trainer.processor, self._loss, y[rows], weights[rows], self.baseline_)
+
+        scores, losses, best, stale = scores_of(rows), [], np.inf, 0
+        validation = Validation(scores_of(held_out), matrix, held_out) if held_out.any() else None
+        # From here on, the rows are only those that were binned.
+        trainer.layout = trainer.layout._replace(order=RowOrder(np.ones(len(rows), bool)))
         with progress(self.n_estimators, "Boosting", "round", self.verbose) as bar:
             for number in range(self.n_estimators):
-                steps, hessians = self._newton(y, raw, weights)
+                steps, hessians = scores.newton_steps()
                 plan = Plan(
                     bags=Bags(tree_seeds(seed, number * width, (number + 1) * width), sizes, False),
                     criterion="squared_error",
@@ -161,20 +167,18 @@ class GradientBoosting(TreeModel):
                     l2=self.l2_regularization,
                     targets=steps,
                     target=np.arange(width),
-                    weights=hessians,
-                    weighting=0 if hessians is None else np.arange(width),
+                    weights=hessians if is_weighted else None,
+                    weighting=np.arange(width),
                     **shape,
                 )
-                grown, leaves = trainer.grow(plan, 1)
-                trees = self._shrunk(grown.trees)
-                yield trees
-                newton.add_steps(trees, leaves, rows, np.empty(grown.n_nodes), raw)
+                parts, leaves = zip(*trainer.grown(plan, 1, return_leaves=True), strict=True)
+                forest = Forest(self._shrunk(join(parts)), matrix.n_features, width, SQUARED_ERROR)
+                yield forest.trees
+                scores.add(forest, trainer.processor.xp.concatenate(leaves))
+                del leaves  # the next round needs their memory
                 bar.update()
                 if validation is not None:
-                    forest = Forest(trees, matrix.n_features, width, SQUARED_ERROR)
-                    raw[:, held_out] += prediction.total(host, forest, validation).T
-                    loss = self._losses(y[held_out], raw[:, held_out].T)
-                    losses.append(np.average(loss, weights=weights[held_out]))
+                    losses.append(validation.loss_after(forest))
                     self.validation_loss_ = np.array(losses)
                     stale += 1
                     if losses[-1] < best - self.tol:
@@ -199,18 +203,12 @@ class GradientBoosting(TreeModel):
 
     # The loss
 
+    _loss: ClassVar[Loss]
+
     def _strata(self, y: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
         return [rows]
 
     def _baseline(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        raise NotImplementedError
-
-    def _newton(self, y: np.ndarray, raw: np.ndarray, weights: np.ndarray) -> _Newton:
-        """-gradient / hessian, and the weighted hessian unless it is 1. All are (columns, rows)."""
-        raise NotImplementedError
-
-    def _losses(self, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
-        """Of each row. Here `raw` is (rows, columns)."""
         raise NotImplementedError
 
 
@@ -249,6 +247,7 @@ class GradientBoostingClassifier(
 
     loss: str = "log_loss"
 
+    _loss = LOG_LOSS
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **GradientBoosting._parameter_constraints,
         "loss": [StrOptions({"log_loss"})],
@@ -292,15 +291,8 @@ class GradientBoostingClassifier(
 
     def _baseline(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         shares = np.bincount(y, weights, self.n_classes_) / weights.sum()
-        logs = np.log(np.maximum(shares, np.finfo(float).eps))
+        logs = log(np.maximum(shares, np.finfo(float).eps))
         return np.diff(logs) if self.n_classes_ == 2 else logs - logs.mean()
-
-    def _newton(self, y: np.ndarray, raw: np.ndarray, weights: np.ndarray) -> _Newton:
-        return newton.of_log_loss(y, raw, weights, self.n_classes_)
-
-    def _losses(self, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
-        for_each_class = np.c_[np.zeros(len(raw)), raw] if self.n_classes_ == 2 else raw
-        return -log_softmax(for_each_class, axis=1)[np.arange(len(y)), y]
 
 
 @documented
@@ -336,6 +328,7 @@ class GradientBoostingRegressor(GradientBoosting, TreeRegressor, tag="GradientBo
 
     loss: str = "squared_error"
 
+    _loss = SQUARED_LOSS
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **GradientBoosting._parameter_constraints,
         "loss": [StrOptions({"squared_error"})],
@@ -346,9 +339,3 @@ class GradientBoostingRegressor(GradientBoosting, TreeRegressor, tag="GradientBo
 
     def _baseline(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return np.array([np.average(y, weights=weights)])
-
-    def _newton(self, y: np.ndarray, raw: np.ndarray, weights: np.ndarray) -> _Newton:
-        return y - raw, None if (weights == 1).all() else weights[None]
-
-    def _losses(self, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
-        return (y - raw[:, 0]) ** 2

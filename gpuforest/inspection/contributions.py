@@ -1,7 +1,6 @@
 """Why a row got its prediction: what each feature added to it on the way down the trees."""
 
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +9,6 @@ import pandas as pd
 import scipy.sparse as sp
 
 from gpuforest.budget import lines_within
-from gpuforest.engine import backends
 from gpuforest.engine.description import Description
 from gpuforest.engine.matrices import n_rows, row_blocks
 from gpuforest.inspection import names
@@ -147,8 +145,11 @@ def contributions(
     outputs, values, base = names.outputs(model)[columns], values[:, columns], base[columns]
     with progress(n_rows(matrix), "Explaining", "row", verbose) as bar:
         if method == "shap":
-            with closing(backends.host(model.n_jobs).threads) as threads:
-                found = shapley_values(forest, cover, values, matrix, threads, bar.update)
+            found = model.on_processor(
+                lambda on: shapley_values(on, forest, cover, values, matrix, bar.update),
+                matrix,
+                effort=forest.n_nodes / forest.n_trees / 5,
+            )
         else:
             found = _along_paths(model, values, matrix, bar.update)
     totals = np.transpose([own.sum(axis=1) for own in found]) + base

@@ -1,6 +1,5 @@
 """Which features matter: by the impurity that they remove, and by the error without them."""
 
-from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -8,11 +7,11 @@ import pandas as pd
 import scipy.sparse as sp
 from sklearn.utils import check_random_state
 
-from gpuforest.engine import backends
+from gpuforest.engine.sampling import tree_seeds
 from gpuforest.inspection import names
 from gpuforest.inspection.docstrings import documented
 from gpuforest.inspection.models import Model, describe, require_averaging
-from gpuforest.inspection.rerouting import Loss, Shuffle, add_loss_increases
+from gpuforest.inspection.permutation import loss_increases
 from gpuforest.inspection.sample import Sample
 from gpuforest.model.forest import Forest
 from gpuforest.progress import progress
@@ -115,7 +114,7 @@ def permutation_importance(
     -------
     DataFrame
         For each feature, the mean increase over the trees as `importance`, the `std` between the
-        trees, and the mean's `standard_error`.
+        trees, and the mean's `standard_error` over the rows.
 
     Examples
     --------
@@ -127,34 +126,15 @@ def permutation_importance(
     ['petal length (cm)', 'petal width (cm)']
     """
     model = require_averaging(model, "Permutation importance")
-    features, classifies = names.features(model, feature_names), model.classes is not None
+    features = names.features(model, feature_names)
     sample = Sample.of(model, X, y, sample_weight, held_out)
-    truth = sample.truth.reshape(len(sample.truth), -1).astype(np.float64)
-    seeds = check_random_state(random_state).randint(2**31, size=sample.n_trees)
-
-    def loss_increases(tree: int) -> np.ndarray | None:
-        rows, one = sample.unseen_by(tree), model.forest.tree(tree)
-        if not len(rows):
-            return None
-        predicted = one.majority() * 1.0 if classifies else one.trees.value
-        loss = Loss(predicted.reshape(-1, truth.shape[1]), truth, classifies)
-        shuffle = Shuffle(rows, np.random.default_rng(seeds[tree]).permutation(rows))
-        totals, last_rerouted = np.zeros(len(features)), np.full(len(features), -1)
-        add_loss_increases(sample.matrix, one.trees, shuffle, loss, last_rerouted, totals)
-        return totals / len(rows)
-
-    n_trees, mean, squares = 0, np.zeros(len(features)), np.zeros(len(features))
-    with (
-        progress(sample.n_trees, "Permuting", "tree", verbose) as bar,
-        closing(backends.host(model.n_jobs).threads) as threads,
-    ):
-        for increases in threads.map(loss_increases, range(sample.n_trees)):
-            bar.update()
-            if increases is not None:  # Welford's running variance
-                n_trees, change = n_trees + 1, increases - mean
-                mean += change / n_trees
-                squares += change * (increases - mean)
-    std = np.sqrt(squares / (n_trees - 1 or np.nan))
-    return pd.DataFrame(
-        {"importance": mean, "std": std, "standard_error": std / np.sqrt(n_trees)}, features
-    )
+    seeds = tree_seeds(check_random_state(random_state).randint(2**31), 0, sample.n_trees)
+    units = np.arange(len(sample.truth))
+    with progress(len(units), "Permuting", "row", verbose) as bar:
+        found = model.on_processor(
+            lambda on: loss_increases(on, model.forest, sample, seeds, units, bar.update),
+            sample.matrix,
+            effort=20,
+        )
+    columns = {"importance": found.mean, "std": found.std, "standard_error": found.standard_error}
+    return pd.DataFrame(columns, features)

@@ -1,32 +1,15 @@
-"""Single values of a `Matrix`, which may be dense or sparse."""
+"""Dense copies of a `Matrix`, which may be sparse."""
 
 import numpy as np
 
-from gpuforest_kernels.cpu.jit import inlined, kernel, u
-from gpuforest_kernels.tables import Array, Matrix
+from gpuforest.engine.matrices import n_rows
+from gpuforest_kernels.rules.matrices import copy_columns
+from gpuforest_kernels.tables import Array, Matrix, Processor
 
 
-@inlined
-def value_at(matrix: Matrix, row: int, feature: int) -> np.float32:
-    at, size = matrix.indptr[row], matrix.indptr[row + 1] - matrix.indptr[row]
-    if size == matrix.n_features:
-        return matrix.data[u(at + feature)]
-    while size > 1:  # a bisection without branches
-        half = size >> 1
-        at += half * (matrix.indices[u(at + half)] <= feature)
-        size -= half
-    return matrix.data[u(at)] if size and matrix.indices[u(at)] == feature else np.float32(0)
-
-
-def columns_of(matrix: Matrix, features: np.ndarray) -> np.ndarray:
-    """float32 (features, rows): a dense copy of some columns."""
-    columns = np.empty((len(features), len(matrix.indptr) - 1), np.float32)
-    _fill_columns(matrix, features.astype(np.int64), columns)
+def columns_of(matrix: Matrix, features: np.ndarray, processor: Processor) -> Array:
+    """float32 (features, rows) on the processor: a dense copy of some columns."""
+    columns = processor.xp.empty((len(features), n_rows(matrix)), np.float32)
+    inputs = processor.upload((matrix, features.astype(np.int64)))
+    processor.for_each(copy_columns, n_rows(matrix), *inputs, columns, cost=20 * len(features) + 1)
     return columns
-
-
-@kernel
-def _fill_columns(matrix: Matrix, features: Array, columns: Array) -> None:
-    for row in range(columns.shape[1]):
-        for number, feature in enumerate(features):
-            columns[number, row] = value_at(matrix, row, feature)

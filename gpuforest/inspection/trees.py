@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from gpuforest.engine.backends import host
 from gpuforest.engine.description import Description
 from gpuforest.engine.matrices import n_rows, some_rows
 from gpuforest.inspection import names
@@ -181,7 +182,7 @@ def decision_rules(
     name_of, matrix = names.feature_namer(model, feature_names), model.matrix(X)
     position = names.position(row, names.rows(n_rows(matrix), X))
     one = some_rows(matrix, position, position + 1)
-    (leaves,), values = model.leaves(one), columns_of(one, np.arange(one.n_features))[:, 0]
+    (leaves,), values = model.leaves(one), columns_of(one, np.arange(one.n_features), host(1))[:, 0]
 
     lines = []
     for number in range(model.forest.n_trees) if tree is None else [tree]:

@@ -1,6 +1,8 @@
 """Host code that backends share. `xp` is NumPy or CuPy."""
 
+import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache, wraps
 from time import monotonic
 from typing import Any
@@ -11,6 +13,7 @@ import psutil
 from gpuforest_kernels.tables import Array, Batch, Bins, Grown, Matrix
 
 _BITMAP_BUDGET = 8  # bytes of bitmaps for each value of the matrix, which is what CSR takes
+_ALLOCATION_FAILED = 2  # cudaErrorMemoryAllocation
 
 
 def starts(xp: Any, sizes: Array) -> Array:
@@ -65,22 +68,41 @@ def _no_room(tree_bytes: int, free_bytes: int) -> MemoryError:
     )
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Pools raise `MemoryError`. Without one, CuPy passes on the status of CUDA's runtime."""
+    return isinstance(error, MemoryError) or getattr(error, "status", 0) == _ALLOCATION_FAILED
+
+
+@contextmanager
+def unless_out_of_memory() -> Iterator[None]:
+    """Leave the block, with no error, if memory runs out in it."""
+    try:
+        yield
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+
+
 def in_batches(
     batch: Batch, grow: Callable[[Batch], Grown], tree_bytes: int, free_bytes: int, most: int
 ) -> Iterator[Grown]:
-    """Grow as many trees at once as should fit, and half as many from then on if they did not."""
+    """Grow as many trees at once as are sure to fit, and half as many from then on if they did not.
+
+    `tree_bytes` is an upper bound, so one tree is tried even if that much is not free.
+    """
     n_trees, done = len(batch.seed), 0
-    size = min(trees_that_fit(tree_bytes, free_bytes), max(most, 1), n_trees)
+    size = max(min(free_bytes // tree_bytes, most, n_trees), 1)
     while done < n_trees:
-        try:
-            grown = grow(batch.rows(done, done + size))
-        except MemoryError as error:
-            if size == 1:
-                raise _no_room(tree_bytes, free_bytes) from error
+        grown = []  # a list, so that this frame need not hold a batch while the next one grows
+        with unless_out_of_memory():
+            grown.append(grow(batch.rows(done, done + size)))
+        if grown:
+            done += size
+            yield grown.pop()
+        elif size == 1:
+            raise _no_room(tree_bytes, free_bytes)
+        else:
             size //= 2
-            continue
-        done += size
-        yield grown
 
 
 def mapped(function: Callable[[Array], Array], table: Any) -> Any:
@@ -93,6 +115,16 @@ def mapped(function: Callable[[Array], Array], table: Any) -> Any:
 def is_on_device(array: Array) -> bool:
     """Whether it is a CuPy array."""
     return not isinstance(array, np.ndarray)
+
+
+def module_of(array: Array) -> Any:
+    """NumPy or CuPy, whichever the array belongs to."""
+    return sys.modules["cupy"] if is_on_device(array) else np
+
+
+def n_bytes_of(table: Any) -> int:
+    """Of all the arrays in a nest of tuples."""
+    return sum(map(n_bytes_of, table)) if isinstance(table, tuple) else getattr(table, "nbytes", 0)
 
 
 def to_host(table: Any) -> Any:
@@ -116,9 +148,17 @@ def free_host_bytes() -> int:
 
 
 def free_device_bytes(cupy: Any) -> int:
-    """What CuPy could still allocate, within the limit on its pool if one is set."""
-    pool = cupy.get_default_memory_pool()
-    free = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+    """At most what CuPy could still allocate, within the limit on its pool if one is set.
+
+    That is exact with CuPy's default pool, or with none. Another allocator, such as RMM's pool or
+    managed memory, may hand out what the driver counts as taken, and does not say how much. Then
+    this is all of the GPU's memory, and a job takes smaller steps if an allocation fails.
+    """
+    allocator, pool = cupy.cuda.get_allocator(), cupy.get_default_memory_pool()
+    free, total = cupy.cuda.runtime.memGetInfo()
+    if getattr(allocator, "__self__", None) is not pool:
+        return int(free if allocator is cupy.cuda.memory._malloc else total)
+    free += pool.free_bytes()
     return int(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)
 
 

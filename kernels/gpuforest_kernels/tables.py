@@ -153,9 +153,14 @@ class Grown(NamedTuple):
 
 
 class Backend(Protocol):
-    """Arguments and results are on the host, but for what `load`, `bin` and `adopt` return."""
+    """Arguments and results are on the host, but for what `load`, `bin` and `adopt` return.
+
+    The cuda backend also takes a matrix, `skip` and the large arrays of a task on the device, and
+    leaves what it grows there.
+    """
 
     name: str
+    xp: Any  # NumPy or CuPy
 
     def free_bytes(self) -> int:
         """In the memory that this backend computes in."""
@@ -206,6 +211,9 @@ class Processor(Protocol):
 
     def download(self, table: Any) -> Any:
         """The same on the host. It may be no copy."""
+
+    def bootstrap_counts(self, sampling: Sampling, seeds: Array, n_rows: int) -> Iterator[Array]:
+        """For each tree's seed, how often it draws each row of the first population: int32."""
 
     def for_each(
         self, rule: Callable[..., None], n_items: int, *arguments: Any, cost: int, together: int = 1

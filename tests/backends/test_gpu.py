@@ -1,6 +1,5 @@
 """Both GPU backends on the real CuPy: on the device if there is one, and otherwise emulated."""
 
-import numpy as np
 import pytest
 
 import gpuforest as gf
@@ -28,27 +27,6 @@ def test_cuda_equals_cpu_on_more_rows(case):
 def test_an_atlas_of_300_types_equals_cpu():
     model = gf.RandomForestClassifier(10, oob_score=True, class_weight="balanced")
     assert_equals_cpu(backends.choose("cuda"), model, *atlas(50_000, 2000, 300), None)
-
-
-@pytest.mark.parametrize(
-    "form", ["dense", *(pytest.param(form, marks=pytest.mark.gpu) for form in ("csr", "csc"))]
-)
-def test_cupy_input(form):
-    import cupy
-    import cupyx.scipy.sparse
-
-    X, y = counts(200)
-    expected = gf.RandomForestClassifier(3, random_state=0, backend="cpu").fit(X, y)
-    if form == "dense":
-        on_device = cupy.asarray(X.toarray())
-    else:
-        pytest.importorskip("cupyx.cusparse", exc_type=ImportError)
-        stored = X.asformat(form)
-        arrays = tuple(map(cupy.asarray, (stored.data, stored.indices, stored.indptr)))
-        on_device = getattr(cupyx.scipy.sparse, f"{form}_matrix")(arrays, shape=X.shape)
-    model = gf.RandomForestClassifier(3, random_state=0, backend="cuda")
-    assert model.fit(on_device, cupy.asarray(y)).forest_ == expected.forest_
-    np.testing.assert_array_equal(model.predict(on_device), expected.predict(X))
 
 
 def test_device_memory_stays_flat():

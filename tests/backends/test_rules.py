@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 import gpuforest as gf
+from gpuforest.engine import backends
 from gpuforest.engine.sampling import tree_seeds
 from gpuforest.engine.tasks import integer_weights
 from gpuforest.limits import MAX_ROWS
@@ -52,7 +53,7 @@ def test_categories_are_placed_by_their_means(sums):
 @pytest.mark.parametrize("heavy", [1.0, 1.9999, 1e12, 1e90])
 def test_sums_cannot_overflow(n_rows, heavy):
     """In Python's integers, with every draw the heaviest and every row rounded up."""
-    heaviest = int(integer_weights(np.array([[1.0, heavy]]), n_rows)[0].max())
+    heaviest = int(integer_weights(backends.host(1), np.array([[1.0, heavy]]), n_rows)[0].max())
     assert heaviest * n_rows < 2**62
     total = np.array([heaviest * n_rows])
     assert int(total[0]) << int(scores.target_scale(np.ones(1), total).shift[0]) < 2**62

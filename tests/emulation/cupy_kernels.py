@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 
+from tests.emulation.driver import mock_gpu
 from tests.emulation.recording import Recording
 from tests.ptx import Program
 from tests.ptx.building import cache_folder
@@ -27,13 +28,25 @@ def configure() -> None:
     cupy._core.set_routine_accelerators([])
     cupy._core.set_reduction_accelerators([])
     thrust.sort, thrust.argsort, thrust.lexsort = _sort, _argsort, _lexsort
-    cupy.cuda.set_allocator(_poisoned)
+
+    class Poison(cupy.cuda.MemoryHook):
+        """A block that a pool hands out again could hold an earlier launch's right answer."""
+
+        name = "poison"
+
+        def malloc_postprocess(self, mem_ptr, size, **_):
+            if mem_ptr and not mock_gpu().is_idle:
+                ctypes.memset(mem_ptr, POISON, size)
+
+    Poison().__enter__()
 
 
 @cache
 def program(image: int) -> tuple[str, Program]:
     """The name and the program of the kernel whose PTX is at this address."""
     ptx = ctypes.string_at(image).decode()
+    name = ctypes.string_at(image + len(ptx) + 1).decode()
+    ptx = re.sub(rf"(?ms)^[.\w ]*\.entry (?!{name}\().*?^}}$", "", ptx)  # the module's others
     ptx = re.sub(r"(\.shared[^;]*)\[\]", rf"\1[{DYNAMIC_SHARED_BYTES}]", ptx)
     # CuPy asks for the active lanes only where a whole warp is together.
     ptx = re.sub(r"activemask\.b32\s+(%\w+)", r"mov.b32 \1, -1", ptx)
@@ -43,7 +56,7 @@ def program(image: int) -> tuple[str, Program]:
         lambda found: found[0] if ptx.count(found[1]) > 1 else "",
         ptx,
     )
-    return re.search(r"\.entry (\w+)", ptx)[1], Program(ptx)
+    return name, Program(ptx)
 
 
 def host_array(address: int, shape, dtype) -> np.ndarray:
@@ -52,15 +65,6 @@ def host_array(address: int, shape, dtype) -> np.ndarray:
     if not size:
         return np.empty(shape, dtype)
     return np.ndarray(shape, dtype, (ctypes.c_char * size).from_address(address))
-
-
-def _poisoned(size: int):
-    """A block that the pool hands out again could hold the right answer from an earlier launch."""
-    import cupy
-
-    memory = cupy.get_default_memory_pool().malloc(size)
-    ctypes.memset(memory.ptr, POISON, size)
-    return memory
 
 
 def _sort(dtype, data, _segments, shape, descending=False) -> None:
@@ -81,7 +85,9 @@ def _lexsort(dtype, order, keys, n_keys, length) -> None:
 
 def _charge_sort(n_keys: int, item_bytes: int, descending: bool = False) -> None:
     """Thrust takes a second buffer from CuPy's pool, so a sort can run out of memory."""
+    import cupy
+
     if descending:
         raise NotImplementedError("The emulation sorts only in ascending order.")
-    _poisoned(n_keys * item_bytes)
+    cupy.cuda.alloc(n_keys * item_bytes)
     Recording.note_sort(n_keys)

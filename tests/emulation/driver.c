@@ -18,6 +18,11 @@ struct {
     uint64_t is_plugged_in;
     uint64_t memory_bytes, device_bytes, peak_device_bytes, pinned_bytes, peak_pinned_bytes;
     uint64_t sectors_moved;  // Read or written by fills, and by copies within the device.
+    uint64_t allocations, bytes_up, bytes_down;
+    // An idle driver touches none of the device's memory, and reads back these answers in turn.
+    uint64_t is_idle;
+    const char *answers;
+    uint64_t answer_bytes;
     int (*on_launch)(const char *image, unsigned blocks, unsigned threads, unsigned shared_bytes,
                      void **parameters);
 } mock;
@@ -127,10 +132,11 @@ DOES_NOTHING(cudaEventSynchronize)
 // Memory. An allocation's size is kept in the page before it.
 
 static int allocate(char **out, size_t size, uint64_t *used, uint64_t *peak) {
-    char *start = mmap(0, PAGE + size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    char *start = mmap(0, PAGE + size, PROT_READ | PROT_WRITE, flags, -1, 0);
     if (start == MAP_FAILED) return OUT_OF_MEMORY;
     *(size_t *)start = size;
-    *out = memset(start + PAGE, POISON, size);
+    *out = mock.is_idle ? start + PAGE : memset(start + PAGE, POISON, size);
     *used += size;
     if (*used > *peak) *peak = *used;
     return SUCCESS;
@@ -155,6 +161,13 @@ int cuMemGetInfo(size_t *unused, size_t *total) { return cudaMemGetInfo(unused, 
 int cudaMalloc(char **out, size_t size) {
     current = &context;
     if (mock.device_bytes + size > mock.memory_bytes) return OUT_OF_MEMORY;
+    mock.allocations++;
+    return allocate(out, size, &mock.device_bytes, &mock.peak_device_bytes);
+}
+
+// Managed memory may exceed the device's, which then has none free.
+int cudaMallocManaged(char **out, size_t size) {
+    current = &context;
     return allocate(out, size, &mock.device_bytes, &mock.peak_device_bytes);
 }
 
@@ -167,15 +180,25 @@ int cudaFreeHost(char *memory) { return release(memory, &mock.pinned_bytes); }
 int cudaPointerGetAttributes(void *attributes) { return memset(attributes, 0, 24), SUCCESS; }
 
 int cudaMemcpy(void *to, const void *from, size_t size, int direction) {
-    enum { DEVICE_TO_DEVICE = 3, INFERRED = 4 };
-    if (direction == DEVICE_TO_DEVICE || direction == INFERRED)
+    enum { HOST_TO_DEVICE = 1, DEVICE_TO_HOST = 2 };
+    if (direction == HOST_TO_DEVICE)
+        mock.bytes_up += size;
+    else if (direction == DEVICE_TO_HOST)
+        mock.bytes_down += size;
+    else
         mock.sectors_moved += 2 * ((size + 31) / 32);
-    return memmove(to, from, size), SUCCESS;
+    if (!mock.is_idle) return memmove(to, from, size), SUCCESS;
+    if (direction == DEVICE_TO_HOST && size <= mock.answer_bytes) {
+        memcpy(to, mock.answers, size);
+        mock.answers += size, mock.answer_bytes -= size;
+    }
+    return SUCCESS;
 }
 
 int cudaMemset(void *to, int byte, size_t size) {
     mock.sectors_moved += (size + 31) / 32;
-    return memset(to, byte, size), SUCCESS;
+    if (!mock.is_idle) memset(to, byte, size);
+    return SUCCESS;
 }
 
 int cudaMemcpyAsync(void *to, const void *from, size_t size, int direction) {
@@ -184,13 +207,16 @@ int cudaMemcpyAsync(void *to, const void *from, size_t size, int direction) {
 
 int cudaMemsetAsync(void *to, int byte, size_t size) { return cudaMemset(to, byte, size); }
 
-// Kernels. A module, and each function in it, is a copy of its image up to the first zero byte:
-// all of CuPy's PTX, and only the start of a cubin.
+// Kernels. A module is a copy of its image up to the first zero byte: all of CuPy's PTX, and only
+// the start of a cubin. A function is the same, followed by its name.
 
 int cuModuleLoadData(void **out, const char *image) {
     return *out = strdup(image), current ? SUCCESS : INVALID_CONTEXT;
 }
-int cuModuleGetFunction(void **out, void *module) { return *out = module, SUCCESS; }
+int cuModuleGetFunction(char **out, const char *module, const char *name) {
+    *out = malloc(strlen(module) + strlen(name) + 2);
+    return strcpy(stpcpy(*out, module) + 1, name), SUCCESS;
+}
 int cuFuncGetAttribute(int *value, int number) { return give(value, number ? 0 : attribute(1)); }
 DOES_NOTHING(cuModuleUnload)
 
@@ -206,7 +232,7 @@ int cuLaunchKernel(const char *function, unsigned blocks, unsigned grid_y, unsig
                    void *stream, void **parameters) {
     if (!current) return INVALID_CONTEXT;
     if (grid_y * grid_z * block_y * block_z != 1) return NOT_SUPPORTED;
-    if (!mock.on_launch) return SUCCESS;
+    if (mock.is_idle || !mock.on_launch) return SUCCESS;
     return mock.on_launch(function, blocks, threads, shared_bytes, parameters);
 }
 

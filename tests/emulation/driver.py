@@ -27,6 +27,12 @@ class MockGpu(ctypes.Structure):
         ("pinned_bytes", ctypes.c_uint64),
         ("peak_pinned_bytes", ctypes.c_uint64),
         ("sectors_moved", ctypes.c_uint64),
+        ("allocations", ctypes.c_uint64),
+        ("bytes_up", ctypes.c_uint64),
+        ("bytes_down", ctypes.c_uint64),
+        ("is_idle", ctypes.c_uint64),
+        ("answers", ctypes.c_void_p),
+        ("answer_bytes", ctypes.c_uint64),
         ("on_launch", LaunchHandler),
     )
 

@@ -22,7 +22,8 @@ class Settings:
 
     cc: tuple[int, int] = (9, 0)  # The compute capability that they are linked for.
     check_races: bool = True
-    schedule: int = 0  # Each launch takes the next.
+    schedule: int = 0  # Each launch takes the next,
+    keeps_order: bool = False  # unless blocks are to start in their order, as on a GPU.
 
 
 settings = Settings()
@@ -97,7 +98,7 @@ def _emulated_launch(device, kernel, blocks, threads, *arguments) -> None:
     """Launch for real, check what reached the driver, and execute the kernel."""
     views = our_kernels.launch_and_check(device, kernel, blocks, threads, arguments)
     program = our_kernels.program(kernel, settings.cc)
-    settings.schedule += 1
+    settings.schedule += not settings.keeps_order
     program.launch(
         blocks,
         threads,

@@ -13,7 +13,7 @@ from tests.ptx.metering import Meter, Work
 
 # Thrust's sorts cannot be executed here, so they are charged this much for each key. It is an
 # assumption: eight radix passes, each of 80 instructions in a lane, over a 64-bit key and index.
-SORT_WORK = Work(instructions=20, lane_instructions=20 * 32, sectors=8)
+SORT_WORK = Work(instructions=20, lane_instructions=20 * 32, sectors=8, dram_sectors=8)
 
 SORTS, FILLS_AND_COPIES = "(sorts)", "(fills and copies)"
 
@@ -26,11 +26,15 @@ class Launch(NamedTuple):
 
 
 class Recording:
-    """Adds up the work that is done inside `with recording.running():`."""
+    """Adds up the work that is done inside `with recording.running():`.
+
+    `gpu_share` is as for a `Meter`.
+    """
 
     _running: ClassVar["Recording | None"] = None
 
-    def __init__(self) -> None:
+    def __init__(self, gpu_share: float = 1) -> None:
+        self.gpu_share = gpu_share
         self.launches: list[Launch] = []
         self._meters: dict[str, dict[Program, Meter]] = defaultdict(dict)
         self._keys_sorted = self._sectors_moved = 0
@@ -51,7 +55,7 @@ class Recording:
             for name, meters in self._meters.items()
         }
         work[SORTS] = Work(*(self._keys_sorted * cost for cost in SORT_WORK))
-        work[FILLS_AND_COPIES] = Work(sectors=self._sectors_moved)
+        work[FILLS_AND_COPIES] = Work(sectors=self._sectors_moved, dram_sectors=self._sectors_moved)
         return {name: counts for name, counts in work.items() if any(counts)}
 
     def by_line(self, name: str) -> dict[str, Work]:
@@ -73,7 +77,8 @@ class Recording:
         cls._running.launches.append(Launch(name, int(blocks), int(threads), kernel))
         meters = cls._running._meters[name]
         if program not in meters:
-            meters[program] = program.meter()
+            registers = kernel and kernel.targetoptions.get("max_registers")
+            meters[program] = program.meter(registers or 32, cls._running.gpu_share)
         return meters[program]
 
     @classmethod

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from sklearn.tree import DecisionTreeRegressor
 
 import gpuforest as gf
+from gpuforest.engine.device_input import count_faults
 from gpuforest.engine.matrices import as_matrix
 from gpuforest_kernels.cpu import CpuBackend
 from gpuforest_kernels.rules.bins import bin_at
@@ -121,5 +122,5 @@ def test_offsets_past_two_to_the_31():
     ]
     tail, backend = matrix._replace(indptr=matrix.indptr[1:]), CpuBackend(1)
     tree = gf.DecisionTreeClassifier().fit([[1, 2], [3, 4]], [0, 1]).forest_
-    assert backend.faults(tail) == 0
+    assert not count_faults(backend, tail).any()
     assert backend.apply(backend.load(tail), tree.trees).tolist() == [[1], [2]]

@@ -7,10 +7,13 @@ import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import expit, softmax
+from scipy.stats import sem
 from sklearn import ensemble
 from sklearn.base import is_classifier
 
 import gpuforest as gf
+from gpuforest.engine.sampling import tree_seeds
+from gpuforest_kernels.rules.random import drawn_index
 from tests.inspection.models import (
     ADDITIVE,
     ALL,
@@ -106,31 +109,39 @@ def test_each_class_gets_its_own_term_of_the_impurity(kind):
 
 
 def shuffled_by_brute_force(model, rows, y, unseen):
-    """Shuffle a whole column, and have the tree predict everything again."""
+    """(trees, rows, features): shuffle a whole column, and have the tree predict everything again.
 
-    def error(tree, block, truth):
+    A row that the tree is not tested on has NaN.
+    """
+
+    def errors(tree, block):
         predicted = tree.predict(block)
-        return np.mean(predicted != truth if is_classifier(tree) else (predicted - truth) ** 2)
+        wrong = predicted != y if is_classifier(tree) else (predicted - y) ** 2
+        return wrong.reshape(len(y), -1).mean(axis=1)
 
-    increases, seeds = [], np.random.RandomState(0).randint(2**31, size=unseen.shape[1])
-    for tree, own, seed in zip(model.estimators_, unseen.T, seeds, strict=True):
-        if own.any():
-            permuted = np.random.default_rng(seed).permutation(np.flatnonzero(own))
-            columns = np.eye(rows.shape[1], dtype=bool)
-            blocks = [np.where(column, rows[permuted], rows[own]) for column in columns]
-            before = error(tree, rows[own], y[own])
-            increases.append([error(tree, block, y[own]) - before for block in blocks])
-    return np.array(increases)
+    increases = np.full((unseen.shape[1], *rows.shape), np.nan)
+    seeds = tree_seeds(np.random.RandomState(0).randint(2**31), 0, unseen.shape[1])
+    for tree, own, seed, out in zip(model.estimators_, unseen.T, seeds, increases, strict=True):
+        every = np.full(len(rows), seed), 0, np.full(len(rows), len(rows)), np.arange(len(rows))
+        permuted = following = drawn_index(*every, replace=False)
+        while not own[permuted[own]].all():
+            permuted = np.where(own[permuted], permuted, following[permuted])
+        assert sorted(permuted[own]) == list(np.flatnonzero(own))
+        for feature, column in enumerate(np.eye(rows.shape[1], dtype=bool)):
+            change = errors(tree, np.where(column, rows[permuted], rows)) - errors(tree, rows)
+            out[own, feature] = change[own]
+    return increases[unseen.any(axis=0)]
 
 
 @pytest.mark.parametrize("kind", BAGGED)
 def test_permutation_importance_is_brute_force(kind):
     model, y = fitted(kind)
     increases = shuffled_by_brute_force(model, X, y, left_out(model, y))
+    by_tree = np.nanmean(increases, axis=1)
     for rows in X, sp.csr_array(X):
         table = gf.permutation_importance(model, rows, y)
-        np.testing.assert_allclose(table["importance"], increases.mean(axis=0), atol=1e-9)
-        np.testing.assert_allclose(table["std"], increases.std(axis=0, ddof=1), atol=1e-9)
+        np.testing.assert_allclose(table["importance"], by_tree.mean(axis=0), atol=1e-9)
+        np.testing.assert_allclose(table["std"], by_tree.std(axis=0, ddof=1), atol=1e-9)
 
 
 @settings(max_examples=15, deadline=None, derandomize=True)
@@ -143,7 +154,9 @@ def test_permutation_of_any_sparse_held_out_rows(seed, n_rows, n_genes, density)
     y = rng.random(n_rows)
     increases = shuffled_by_brute_force(model, rows, y, np.ones((n_rows, 3), bool))
     table = gf.permutation_importance(model, sp.csr_array(rows), y, held_out=True)
-    np.testing.assert_allclose(table["importance"], increases.mean(axis=0), atol=1e-9)
+    by_row = increases.mean(axis=0)
+    np.testing.assert_allclose(table["importance"], by_row.mean(axis=0), atol=1e-9)
+    np.testing.assert_allclose(table["standard_error"], sem(by_row), atol=1e-8)
 
 
 def test_a_loaded_model_keeps_its_names_and_its_bags(tmp_path):
@@ -201,4 +214,4 @@ def test_permutation_importance_shows_its_progress_on_request(planted, capsys):
     gf.permutation_importance(*planted)
     assert capsys.readouterr().err == ""
     gf.permutation_importance(*planted, verbose=2)
-    assert "0/60" in capsys.readouterr().err
+    assert "0/600" in capsys.readouterr().err

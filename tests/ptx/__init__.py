@@ -42,6 +42,7 @@ one). Anything else raises `UnsupportedPtx`; `instructions.py` says how to add a
     launching.py      arguments, limits and faults
     arithmetic.h      the instructions that C has no operator for
     memory.c          bounds and race checks
+    meter.c, dram.c   the counts of work that metering.py defines
     threads.c         fibers, barriers and warp operations
 """
 

@@ -27,7 +27,7 @@ FLAGS = (
 @cache
 def load_runtime() -> ctypes.CDLL:
     """The scheduler, the memory checks and the meter, built once and shared by all kernels."""
-    source = '#include "memory.c"\n#include "meter.c"\n#include "threads.c"\n'
+    source = "".join(f'#include "{name}.c"\n' for name in ("memory", "meter", "dram", "threads"))
     library = build(source, "-O3", "-fno-semantic-interposition")
     return ctypes.CDLL(str(library), mode=ctypes.RTLD_GLOBAL)
 

@@ -74,9 +74,12 @@ class _Launch(ctypes.Structure):
         ("schedule", ctypes.c_uint32),
         ("checks_races", ctypes.c_uint32),
         ("has_host_pointers", ctypes.c_uint32),
+        ("cache_sectors", ctypes.c_uint32),
+        ("resident_blocks", ctypes.c_uint32),
         ("warp_passes", ctypes.c_void_p),
         ("lane_passes", ctypes.c_void_p),
         ("sectors", ctypes.c_void_p),
+        ("dram_sectors", ctypes.c_void_p),
     )
 
 
@@ -117,9 +120,9 @@ class Program:
             return locations_by_analogy(self.kernel, parse(self._with_lines()))
         return [instruction.location for instruction in self.kernel.instructions]
 
-    def meter(self) -> Meter:
-        """A new meter, which adds up the work of the launches that it is given to."""
-        return Meter(self.kernel, self.run_of_site)
+    def meter(self, registers: int = 32, gpu_share: float = 1) -> Meter:
+        """A new `Meter`, which adds up the work of the launches that it is given to."""
+        return Meter(self.kernel, self.run_of_site, registers, gpu_share)
 
     def launch(
         self,
@@ -178,6 +181,9 @@ class Program:
             launch.warp_passes = meter.warp_passes.ctypes.data
             launch.lane_passes = meter.lane_passes.ctypes.data
             launch.sectors = meter.sectors.ctypes.data
+            launch.dram_sectors = meter.dram_sectors.ctypes.data
+            launch.cache_sectors = meter.cache_sectors
+            launch.resident_blocks = meter.resident_blocks(threads)
         fault = _Fault()
         with _one_launch_at_a_time:
             load_runtime().ptx_launch(ctypes.byref(launch), ctypes.byref(fault))

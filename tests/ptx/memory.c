@@ -182,6 +182,7 @@ void *ptx_access(u64 address, u32 size, enum AccessKind kind, int site) {
     int is_variable = address >> 32 == 0;
     if (running.has_host_pointers && !is_variable) {
         if (running.sectors) meter_access(address, site);
+        if (running.dram_sectors) dram_access((void *)address, kind, site);
         return (void *)address;
     }
     u32 shift = is_variable ? VARIABLE_SHIFT : REGION_SHIFT;
@@ -195,6 +196,8 @@ void *ptx_access(u64 address, u32 size, enum AccessKind kind, int site) {
     if (region->space == LOCAL) return region->start + ptx_thread * region->size + offset;
     if (running.sectors && region->space != SHARED)
         meter_access(region->metered_address + offset, site);
+    if (running.dram_sectors && region->space != SHARED)
+        dram_access(region->start + offset, kind, site);
     if (!running.checks_races) return region->start + offset;
 
     History *history = &histories[region->first_history];

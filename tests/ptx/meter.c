@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SECTOR_SHIFT = 5, CACHE_SHIFT = 12 };  // 2^12 sectors of 2^5 bytes are 128 KiB.
+enum { CACHE_SHIFT = 12 };  // 2^12 sectors of 2^5 bytes are 128 KiB.
 
 u32 *ptx_passes;
 

@@ -37,7 +37,7 @@ typedef struct {
     int site, other_site;
 } Fault;
 
-// What launching.py asks for. The last three are null unless the launch is metered.
+// What launching.py asks for. The last four are null unless the launch is metered.
 typedef struct {
     void (*kernel)(const char *parameters);
     const char *parameters;
@@ -46,9 +46,12 @@ typedef struct {
     u32 blocks, threads, schedule;
     u32 checks_races;
     u32 has_host_pointers;  // Addresses above 32 bits are the host's own, and are not checked.
+    u32 cache_sectors;      // Of the cache that the whole GPU shares.
+    u32 resident_blocks;    // That the GPU holds at once.
     u64 *warp_passes;       // For each run: over all warps, the most that any lane ran it.
     u64 *lane_passes;       // For each run: how often all lanes together ran it.
     u64 *sectors;           // For each site: its cache misses.
+    u64 *dram_sectors;      // For each site: the sectors that it moves to or from DRAM.
 } Launch;
 
 // How often each thread of the block has entered each run: [thread * run_count + run].

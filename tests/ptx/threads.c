@@ -107,6 +107,7 @@ static int complete_warp_operation(u32 warp, u32 live, const Thread *waiter) {
             return 0;
     }
 
+    dram_next_step();
     u32 common = 0;
     if (waiter->operation == SYNC) memory_sync_lanes(warp, members, members == live);
     if (waiter->operation == BALLOT) common = lanes_holding(lanes, members, 1);
@@ -198,9 +199,12 @@ void ptx_launch(const Launch *launch, Fault *fault) {
     if (_setjmp(launcher)) return;
     memory_start_launch(launch);
     meter_start_launch(launch);
+    dram_start_launch(launch);
     for (u32 turn = 0; turn < ptx_blocks; turn++) {
         ptx_block = launch->schedule % 2 ? ptx_blocks - 1 - turn : turn;
         run_block(launch->schedule);
         meter_finish_block();
+        dram_finish_block();
     }
+    dram_finish_launch();
 }

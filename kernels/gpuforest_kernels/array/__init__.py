@@ -13,6 +13,7 @@ from gpuforest_kernels.host import (
     in_batches,
     mapped,
     release_device_memory,
+    trees_that_fit,
 )
 from gpuforest_kernels.tables import Array, Batch, Binned, Grown, Matrix, Task, Trees, n_rows_of
 
@@ -59,6 +60,8 @@ class ArrayBackend:
             return mapped(self.to_host, grown)
 
         tree_bytes = n_rows * _ROW_BYTES * task.n_outputs
+        if self.xp is np:  # the host kills a process that takes too much, where a GPU refuses it
+            trees_that_fit(tree_bytes, self.free_bytes())
         return in_batches(batch, grow, tree_bytes, self.free_bytes(), _BLOCK // n_rows)
 
     def apply(self, matrix: routing.Entries, trees: Trees) -> Array:

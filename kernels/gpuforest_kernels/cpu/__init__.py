@@ -15,14 +15,12 @@ the kernel can grow a *run* of small ones.
 
 import threading
 from collections.abc import Callable, Iterator
-from functools import cache, reduce
-from itertools import pairwise
-from operator import or_
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from gpuforest_kernels.cpu import binning, checking, routing
+from gpuforest_kernels.cpu import binning, routing
 from gpuforest_kernels.cpu.grower import Grower
 from gpuforest_kernels.cpu.jit import kernel, read_only
 from gpuforest_kernels.cpu.sampling import count_draws
@@ -49,7 +47,7 @@ _kernel_of = cache(kernel)
 
 class CpuBackend:
     name = "cpu"
-    xp = np
+    xp: Any = np
 
     def __init__(self, n_threads: int, grows_here: bool = True) -> None:
         """Without `grows_here`, matrices are binned in the form that suits a GPU."""
@@ -115,26 +113,18 @@ class CpuBackend:
 
     def vote(self, matrix: Matrix, trees: Trees, n_columns: int, skip: Array) -> Array:
         totals = np.zeros((len(skip), n_columns))
-        self._route(matrix, trees, skip, np.empty((len(skip), 0), np.int32), totals)
+        self._route(matrix, trees, to_host(skip), np.empty((len(skip), 0), np.int32), totals)
         return totals
 
     def bootstrap_counts(self, sampling: Sampling, seeds: Array, n_rows: int) -> Iterator[Array]:
-        """How often each tree draws each row of the first population."""
-
         def draw(tree: int) -> Array:
             counts = np.empty(n_rows, np.int32)
             count_draws(read_only(sampling), seeds[tree], counts)
             return counts
 
-        return self.threads.map(draw, range(len(seeds)))
-
-    def faults(self, matrix: Matrix) -> int:
-        """The flags of `checking` that apply to a matrix whose `indptr` is valid."""
-        matrix, n_rows = read_only(matrix), len(matrix.indptr) - 1
-        n_parts = (len(matrix.data) >> 21) + 1
-        edges = [n_rows * part // n_parts for part in range(n_parts + 1)]
-        found = self.threads.each(lambda rows: checking.faults(matrix, *rows), pairwise(edges))
-        return reduce(or_, found)
+        step = 2 * self.n_threads + (1 << 20) // n_rows
+        for first in range(0, len(seeds), step):
+            yield from self.threads.each(draw, range(len(seeds))[first : first + step])
 
     def _route(self, matrix: Matrix, trees: Trees, skip: Array, *results: Array) -> None:
         trees, n_rows = read_only(trees), len(skip)

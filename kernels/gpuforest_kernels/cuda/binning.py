@@ -14,6 +14,7 @@ from gpuforest_kernels.rules.primitives import i64, popcount
 from gpuforest_kernels.tables import Array, Binned, Bins, Matrix
 
 _SORT_BYTES = 32  # for a value: its key, the sort's scratch space, the value, and room to spare
+_MOST_SORTED = 1 << 26  # values at once, which bounds the memory and the length of a launch
 
 
 def bin_matrix(
@@ -21,16 +22,15 @@ def bin_matrix(
 ) -> Binned:
     xp, n_features = device.xp, matrix.n_features
     n_rows, row_threads = int(position.max()) + 1, len(position) * WARP
-    position, limits = device.upload(position), device.upload(max_bins)
+    position, limits = device.upload(position.astype(np.int32)), device.upload(max_bins)
     counts = xp.zeros((2, n_features), xp.int64)
     device.for_each(count_entries, row_threads, matrix, position, counts)
     n_non_zero, n_known = device.download(counts)
-    bins = empty_bins(np, n_non_zero, max_bins, categorical)
-    bins = Bins(*map(device.upload, bins))
+    bins = empty_bins(xp, counts[0], limits, device.upload(categorical))
     n_zeros = device.upload(n_rows - n_non_zero)
 
     value_start = starts(np, n_known)
-    group_of = value_start[:-1] // max(device.free_bytes() // _SORT_BYTES, 1)
+    group_of = value_start[:-1] // min(device.free_bytes() // _SORT_BYTES + 1, _MOST_SORTED)
     edges = [0, *(np.flatnonzero(np.diff(group_of)) + 1).tolist(), n_features]
     for first, stop in pairwise(edges):
         start = value_start[first : stop + 1] - value_start[first]

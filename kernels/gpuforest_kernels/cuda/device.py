@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest_kernels.cuda import launching
+from gpuforest_kernels.cuda import launching, transfers
 from gpuforest_kernels.host import free_device_bytes
 from gpuforest_kernels.tables import Array
 
@@ -19,6 +19,8 @@ class Device:
     ----------
     xp
         The module `cupy`, which allocates, sorts and sums there.
+    n_threads
+        Of the host, for copying large arrays.
 
     Raises
     ------
@@ -26,14 +28,14 @@ class Device:
         If the GPU is too old for the kernels.
     """
 
-    def __init__(self, xp: Any) -> None:
+    def __init__(self, xp: Any, n_threads: int = 1) -> None:
         capability = int(xp.cuda.Device().compute_capability)
         if capability < _OLDEST:
             raise RuntimeError(
                 f"The cuda backend needs compute capability {_OLDEST / 10} or later, and this GPU "
                 f"has {capability / 10}."
             )
-        self.xp = xp
+        self.xp, self.n_threads = xp, n_threads
 
     def upload(self, array: Array) -> Array:
         """A contiguous array on the device, with the values of `array`, wherever that is."""
@@ -41,13 +43,19 @@ class Device:
             return self.xp.asarray(array, order="C")
         # `cupy.asarray` would first copy it all to pinned memory, and then keep that memory.
         on_device = self.xp.empty(array.shape, array.dtype)
-        if array.size:
+        if array.nbytes > 2 * transfers.BUFFER_BYTES:
+            transfers.upload(self.xp, np.asarray(array, order="C"), on_device, self.n_threads)
+        elif array.size:
             on_device.set(np.asarray(array, order="C"))
         return on_device
 
     def download(self, array: Array) -> Array:
         """A copy of `array` on the host, once the device has finished with it."""
-        return array.get()
+        if array.nbytes <= 2 * transfers.BUFFER_BYTES:
+            return array.get()
+        on_host = np.empty(array.shape, array.dtype)
+        transfers.download(self.xp, self.upload(array), on_host, self.n_threads)
+        return on_host
 
     def free_bytes(self) -> int:
         """What could still be allocated."""

@@ -38,7 +38,7 @@ class Job(NamedTuple):
 
 
 def job_of(device: Device, binned: Binned, task: Task) -> Job:
-    """`binned` is on the device already, and `task` is not."""
+    """`binned` is on the device already, and the labels of `task` are not."""
     case = Case(
         criterion=int(task.criterion),
         weighted=is_weighted(task),
@@ -48,9 +48,9 @@ def job_of(device: Device, binned: Binned, task: Task) -> Job:
         rare=len(binned.rows) > 0,
     )
     columns = Columns(binned, binned.bitmap.view(np.uint32))
-    rows = mapped(device.upload, all_rows(task))
+    rows = mapped(device.upload, all_rows(device.xp, task))
     unlabelled = task._replace(labels=task.labels[:0])  # the pairs carry the labels
-    return Job(case, columns, mapped(device.upload, unlabelled), rows, most_draws(task))
+    return Job(case, columns, mapped(device.upload, unlabelled), rows, most_draws(task.sampling))
 
 
 class Grower:
@@ -67,28 +67,41 @@ class Grower:
         counts = self.xp.zeros((n_trees, n_rows_of(task)), np.int32)
         scaled = self.xp.empty((n_targets, n_rows_of(task)), np.int64)
         self.samples = Samples(counts, task.weights, self.batch.weighting, scaled, task.n_outputs)
+        self.roots: Extent | None = None  # what was measured at depth 0
 
     def grow(self) -> Grown:
-        device, batch, (_, columns, task, rows, n_draws) = self.device, self.batch, self.job
-        front, roots = make_roots(device, task, batch, rows, self.samples, n_draws), None
-        depths: list[Nodes] = []
+        front, depths = self.make_roots(), list[Nodes]()
         while len(front.tree):
-            measured, extent = measure(device, self.case, task, batch, self.samples, front, roots)
-            roots = roots or extent
-            inputs = task, batch, front, measured, roots.facts
-            work = schedule(device, self.case, self.tuning, inputs, len(depths), self.max_features)
-            proposals = self._search(front, measured, work)
-            nodes, splits = self._choose(front, measured, roots, work, proposals)
-            del work, proposals
-            nodes, front = self._split(front, measured, extent, nodes, splits)
+            nodes, front = self.split_depth(front, len(depths))
             depths.append(nodes)
-            del measured, extent, splits
+        del self.samples, nodes
+        return self.finish(depths)
 
-        del self.samples
-        trees = pack(self.xp, by_tree(self.xp, depths), len(batch.seed), task.criterion)
-        leaves = self.xp.empty((len(batch.seed), n_rows_of(task) * task.return_leaves), np.int32)
-        device.for_each(routing.find_binned_leaves, leaves.size, columns.binned, trees, leaves)
-        return mapped(device.download, Grown(trees, leaves))
+    def make_roots(self) -> Frontier:
+        task, rows, n_draws = self.job.task, self.job.rows, self.job.n_draws
+        return make_roots(self.device, task, self.batch, rows, self.samples, n_draws)
+
+    def split_depth(self, front: Frontier, depth: int) -> tuple[Nodes, Frontier]:
+        """The finished nodes of a frontier, and their children."""
+        device, task, batch = self.device, self.job.task, self.batch
+        measured, extent = measure(device, self.case, task, batch, self.samples, front, self.roots)
+        roots = self.roots = self.roots or extent
+        inputs = task, batch, front, measured, roots.facts
+        work = schedule(device, self.case, self.tuning, inputs, depth, self.max_features)
+        proposals = self._search(front, measured, work)
+        nodes, splits = self._choose(front, measured, roots, work, proposals)
+        del work, proposals
+        return self._split(front, measured, extent, nodes, splits)
+
+    def finish(self, depths: list[Nodes]) -> Grown:
+        """Pack the nodes of all depths as trees, and find each row's leaf if that is wanted."""
+        task, n_trees = self.job.task, len(self.batch.seed)
+        trees = pack(self.xp, by_tree(self.xp, depths), n_trees, task.criterion)
+        leaves = self.xp.empty((n_trees, n_rows_of(task) * task.return_leaves), np.int32)
+        for first, stop in self.tuning.launches(n_trees, leaves.shape[1] * routing.ROUTE_COST + 1):
+            tables = self.job.columns.binned, trees, first, leaves[first:stop]
+            self.device.for_each(routing.find_binned_leaves, leaves[first:stop].size, *tables)
+        return Grown(trees, leaves)
 
     def _search(self, front: Frontier, measured: Measured, work: Work) -> Proposals:
         case, launch, n_parts = self.job.case, self.device.launch, len(work.part_node)

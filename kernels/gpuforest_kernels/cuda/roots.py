@@ -1,6 +1,6 @@
 """Draw each tree's rows, and gather them into the pairs of its root."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,18 +23,18 @@ class AllRows(NamedTuple):
     label: Array  # int32, of the same shape
 
 
-def most_draws(task: Task) -> int:
+def most_draws(sampling: Sampling) -> int:
     """Of any one tree. On the host."""
-    return int(np.diff(task.sampling.draw_start[task.sampling.stratum_start]).max())
+    return int(np.diff(sampling.draw_start[sampling.stratum_start]).max())
 
 
-def all_rows(task: Task) -> AllRows:
-    """On the host."""
+def all_rows(xp: Any, task: Task) -> AllRows:
+    """Those of classes are made on the host. Those of regression, on the device: no bytes move."""
     if not len(task.labels):
-        word = np.arange(-(-n_rows_of(task) // 32), dtype=np.uint64)[None]
-        pairs = word << 32 | (2**32 - 1)
-        pairs[0, -1] ^= 2**32 - 2 ** (n_rows_of(task) - 32 * int(word[0, -1]))
-        return AllRows(pairs, np.zeros(pairs.shape, np.int32))
+        n_words = -(-n_rows_of(task) // 32)
+        pairs = xp.arange(n_words, dtype=np.uint64)[None] << 32 | (2**32 - 1)
+        pairs[0, -1:] ^= 2**32 - 2 ** (n_rows_of(task) - 32 * (n_words - 1))
+        return AllRows(pairs, xp.zeros(pairs.shape, np.int32))
     by_column = [_pairs_by_class(labels) for labels in task.labels]
     shape = len(by_column), max(len(pairs) for pairs, _ in by_column)
     rows = AllRows(np.zeros(shape, np.uint64), np.zeros(shape, np.int32))
@@ -55,7 +55,8 @@ def make_roots(
 ) -> Frontier:
     """Fill in `samples.bootstrap_counts`, and return the roots. `n_draws` is `most_draws`."""
     xp, n_trees = device.xp, len(batch.seed)
-    device.for_each(draw_rows, n_trees * n_draws, task.sampling, batch, n_draws, samples)
+    draws = task.sampling, batch.seed, batch.population, n_draws, samples.bootstrap_counts
+    device.for_each(draw_rows, n_trees * n_draws, *draws)
     shape = n_trees, rows.pairs.shape[1]
     pairs, is_kept = xp.empty(shape, xp.uint64), xp.empty(shape[0] * shape[1], xp.int64)
     device.for_each(keep_drawn_rows, pairs.size, rows, batch, samples, pairs, is_kept)
@@ -71,12 +72,14 @@ def empty_frontier(device: Device, n_nodes: int, n_pairs: int) -> Frontier:
 
 
 @kernel
-def draw_rows(sampling: Sampling, batch: Batch, n_draws: int, samples: Samples) -> None:
-    """A thread owns one draw of one tree."""
+def draw_rows(
+    sampling: Sampling, seeds: Array, populations: Array, n_draws: int, counts: Array
+) -> None:
+    """A thread owns one draw of one tree, and adds it to counts[tree, row]."""
     tree = quotient(thread_number(), n_draws)
-    if tree >= len(batch.seed):
+    if tree >= len(seeds):
         return
-    population = batch.population[tree]
+    population = populations[tree]
     first, stop = sampling.stratum_start[population], sampling.stratum_start[population + 1]
     draw = sampling.draw_start[first] + thread_number() - tree * n_draws
     if draw >= sampling.draw_start[stop]:
@@ -87,8 +90,8 @@ def draw_rows(sampling: Sampling, batch: Batch, n_draws: int, samples: Samples) 
     takes_all = sampling.draw_start[stratum + 1] - sampling.draw_start[stratum] == size
     if sampling.replace or not takes_all:
         offset = start - sampling.row_start[first]
-        index = random.drawn_index(batch.seed[tree], offset, size, index, sampling.replace)
-    cuda.atomic.add(samples.bootstrap_counts, (tree, sampling.rows[start + index]), 1)
+        index = random.drawn_index(seeds[tree], offset, size, index, sampling.replace)
+    cuda.atomic.add(counts, (tree, sampling.rows[start + index]), 1)
 
 
 @kernel

@@ -11,36 +11,31 @@ from gpuforest_kernels.cuda.integers import (
 )
 from gpuforest_kernels.cuda.jit import cuda, device_function, kernel
 from gpuforest_kernels.cuda.warps import thread_number
-from gpuforest_kernels.rules.bins import first_at_least
-from gpuforest_kernels.rules.matrices import is_dense
+from gpuforest_kernels.rules.matrices import is_dense, value_at
 from gpuforest_kernels.rules.primitives import as_float32, i64, quotient
 from gpuforest_kernels.rules.routing import (
-    add_leaf_values,
     child_is_leaf,
     feature_of,
-    find_leaf,
     goes_left,
-    is_skipped,
     route_binned,
     splits_before_child,
 )
 from gpuforest_kernels.tables import Array, Binned, Matrix, Trees
 
+ROUTE_COST = 1000  # of a row in a very deep tree, as `Processor.for_each` counts it
 _WORDS = 2048  # of the bitmaps in a block's shared memory
 _FEWEST_TREES = 4  # that repay a row's bitmap
 _ROUTES_A_BLOCK = 4 * BLOCK  # of a row through a tree, where that many rows fit
 
 
-def leaves_of(device: Device, matrix: Matrix, trees: Trees) -> Array:
-    """As `Backend.apply`, with all of it on the device."""
-    n_rows, n_trees = len(matrix.indptr) - 1, len(trees.split_start) - 1
-    leaves, n_words = device.xp.empty((n_rows, n_trees), np.int32), -(-matrix.n_features // 32)
+def route(device: Device, matrix: Matrix, trees: Trees, leaves: Array) -> None:
+    """Fill in what `Backend.apply` returns, with all of it on the device."""
+    (n_rows, n_trees), n_words = leaves.shape, -(-matrix.n_features // 32)
     if not is_dense(matrix) and n_words <= _WORDS and n_trees >= _FEWEST_TREES:
         step = min(_WORDS // n_words, -(-_ROUTES_A_BLOCK // n_trees))
         device.launch(find_leaves_by_bitmap, -(-n_rows // step), BLOCK, matrix, trees, step, leaves)
     else:
         device.for_each(find_leaves, leaves.size, matrix, trees, leaves)
-    return leaves
 
 
 @device_function
@@ -60,15 +55,6 @@ def _root_of(trees: Trees, tree: int) -> tuple[int, int, bool]:
     return root, u64(0) if is_leaf else root, is_leaf
 
 
-@device_function
-def _value_at(matrix: Matrix, first: int, stop: int, feature: int) -> float:
-    if is_dense(matrix):
-        return matrix.data[u64(first + feature)]
-    entry = first_at_least(matrix.indices, first, stop, feature)
-    found = entry < stop and matrix.indices[entry] == feature
-    return matrix.data[entry] if found else as_float32(0.0)
-
-
 @kernel
 def find_leaves(matrix: Matrix, trees: Trees, leaves: Array) -> None:
     """A thread owns one row in one tree. Neighbours share the row, which so stays in cache."""
@@ -76,10 +62,9 @@ def find_leaves(matrix: Matrix, trees: Trees, leaves: Array) -> None:
     tree = thread_number() - row * leaves.shape[1]
     if row >= len(leaves):
         return
-    first, stop = matrix.indptr[row], matrix.indptr[row + 1]
     root, at, arrived = _root_of(trees, tree)
     while not arrived:
-        value = _value_at(matrix, first, stop, i64(feature_of(trees, at)))
+        value = value_at(matrix, row, i64(feature_of(trees, at)))
         at, arrived = _step(trees, root, at, value)
     leaves[row, tree] = at
 
@@ -123,22 +108,9 @@ def find_leaves_by_bitmap(matrix: Matrix, trees: Trees, step: int, leaves: Array
 
 
 @kernel
-def find_binned_leaves(binned: Binned, trees: Trees, leaves: Array) -> None:
-    """A thread owns one row of the binned matrix in one tree."""
+def find_binned_leaves(binned: Binned, trees: Trees, first: int, leaves: Array) -> None:
+    """A thread owns one row of the binned matrix in one tree. `leaves` starts at tree `first`."""
     tree = quotient(thread_number(), leaves.shape[1])
     if tree < len(leaves):
         row = thread_number() - tree * leaves.shape[1]
-        leaves[tree, row] = route_binned(binned, trees, tree, row)
-
-
-@kernel
-def add_votes(trees: Trees, leaves: Array, skip: Array, totals: Array) -> None:
-    """A thread owns a row, so that its leaves are added in the order of the trees."""
-    row = thread_number()
-    if row >= len(leaves):
-        return
-    for tree in range(leaves.shape[1]):
-        if not is_skipped(skip, row, tree):
-            add_leaf_values(
-                trees, tree, find_leaf(trees, tree, i64(leaves[row, tree])), totals, row
-            )
+        leaves[tree, row] = route_binned(binned, trees, first + tree, row)

@@ -5,6 +5,7 @@ of a few thousand probes, and a warp searches each part. A huge node's pairs are
 *slices* as well, and many warps add these up into histograms in global memory.
 """
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,6 +50,11 @@ class Tuning(NamedTuple):
     # The most work in a launch, in nanoseconds of one CPU thread. A display's watchdog allows two
     # seconds, and we take a small card to be at least ten times as fast as that thread.
     launch_cost: int = 1 << 32
+
+    def launches(self, n_items: int, cost: float) -> Iterator[tuple[int, int]]:
+        """The ranges of items, of that cost each, that may each be one launch."""
+        step = max(int(self.launch_cost // cost), 1)
+        return ((first, min(first + step, n_items)) for first in range(0, n_items, step))
 
     def within(self, n_bytes: int) -> "Tuning":
         """With no more histograms than fit in that much memory, at three planes each."""

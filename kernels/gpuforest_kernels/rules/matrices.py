@@ -2,12 +2,10 @@
 
 import numpy as np
 
-from gpuforest_kernels.rules.primitives import as_float32, atomic_add, i64, rule
+from gpuforest_kernels.rules.primitives import as_float32, atomic_add, i64, rule, u
 from gpuforest_kernels.tables import Array, Matrix
 
 INFINITE, OUT_OF_RANGE, UNSORTED = range(3)  # the faults that a matrix can have
-
-_u = np.uint64  # Numba tests a signed index for being negative
 
 
 @rule
@@ -19,20 +17,20 @@ def is_dense(matrix: Matrix) -> bool:
 @rule
 def feature_of_entry(matrix: Matrix, entry: int, row_start: int) -> int:
     """The column of data[entry], whose row begins at `row_start`. Scalars only."""
-    return entry - row_start if is_dense(matrix) else i64(matrix.indices[_u(entry)])
+    return entry - row_start if is_dense(matrix) else i64(matrix.indices[u(entry)])
 
 
 @rule
 def value_at(matrix: Matrix, row: int, feature: int) -> float:
     """Scalars only."""
-    at, size = matrix.indptr[_u(row)], matrix.indptr[_u(row + 1)] - matrix.indptr[_u(row)]
+    at, size = matrix.indptr[u(row)], matrix.indptr[u(row + 1)] - matrix.indptr[u(row)]
     if size == matrix.n_features:
-        return matrix.data[_u(at + feature)]
+        return matrix.data[u(at + feature)]
     while size > 1:  # a bisection without branches
         half = size >> 1
-        at += half * (matrix.indices[_u(at + half)] <= feature)
+        at += half * (matrix.indices[u(at + half)] <= feature)
         size -= half
-    return matrix.data[_u(at)] if size and matrix.indices[_u(at)] == feature else as_float32(0.0)
+    return matrix.data[u(at)] if size and matrix.indices[u(at)] == feature else as_float32(0.0)
 
 
 @rule
@@ -48,13 +46,13 @@ def find_faults(first: int, stop: int, matrix: Matrix, faults: Array) -> None:
     """Raise the count of each fault that some rows have. A repeated index counts as unsorted."""
     infinite = out_of_range = unsorted = False
     for entry in range(matrix.indptr[first], matrix.indptr[stop]):
-        infinite |= abs(matrix.data[_u(entry)]) == np.inf
+        infinite |= abs(matrix.data[u(entry)]) == np.inf
     if not is_dense(matrix):
         for entry in range(matrix.indptr[first], matrix.indptr[stop]):
-            out_of_range |= _u(matrix.indices[_u(entry)]) >= _u(matrix.n_features)
+            out_of_range |= u(matrix.indices[u(entry)]) >= u(matrix.n_features)
         for row in range(first, stop):
             for entry in range(matrix.indptr[row] + 1, matrix.indptr[row + 1]):
-                unsorted |= matrix.indices[_u(entry)] <= matrix.indices[_u(entry - 1)]
+                unsorted |= matrix.indices[u(entry)] <= matrix.indices[u(entry - 1)]
     if infinite | out_of_range | unsorted:
         atomic_add(faults, INFINITE, i64(infinite))
         atomic_add(faults, OUT_OF_RANGE, i64(out_of_range))

@@ -17,6 +17,7 @@ Float: TypeAlias = Any
 Bool: TypeAlias = Any
 
 i64: Any = np.int64  # a cast in kernels, where mixing signed and unsigned would give a float
+u: Any = np.uint64  # for an index in a hot loop, since Numba tests a signed one for being negative
 
 _STEP = {"pipeline_class": StepCompiler}  # which the GPU's compiler ignores
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpuforest_kernels.rules.bins import bin_at, value_of_bin
+from gpuforest_kernels.rules.matrices import value_at
 from gpuforest_kernels.rules.primitives import Bool, Int, float32_of_bits, i64, rule, select
 from gpuforest_kernels.tables import (
     FEATURE,
@@ -15,6 +16,7 @@ from gpuforest_kernels.tables import (
     THRESHOLD,
     Array,
     Binned,
+    Matrix,
     Trees,
 )
 
@@ -121,3 +123,41 @@ def route_binned(binned: Binned, trees: Trees, tree: int, row: int) -> int:
         node, arrived = 2 * number + 1 + right, child_is_leaf(trees, split, right)
         number = splits_before_child(trees, split, right)
     return node
+
+
+@rule
+def root_of(trees: Trees, tree: int) -> int:
+    """A tree's root as a *position*: a split's number or a leaf's ~number, among all the trees'."""
+    first = trees.split_start[tree]
+    return first if trees.split_start[tree + 1] > first else ~(first + tree)
+
+
+@rule
+def child_of(trees: Trees, tree: int, split: int, right: int) -> int:
+    """The position of a split's left or right child: see `root_of`."""
+    before = trees.split_start[tree] + splits_before_child(trees, split, right)
+    return (
+        ~(2 * split + tree + 1 + right - before) if child_is_leaf(trees, split, right) else before
+    )
+
+
+@rule
+def leaf_of_row(matrix: Matrix, trees: Trees, tree: int, row: int) -> int:
+    """The leaf that a row reaches, counted among those of all trees."""
+    at = root_of(trees, tree)
+    while at >= 0:
+        value = value_at(matrix, row, i64(feature_of(trees, at)))
+        at = child_of(trees, tree, at, 1 - goes_left(trees, at, value))
+    return ~at
+
+
+@rule
+def add_votes(
+    first: int, stop: int, trees: Trees, leaves: Array, skip: Array, totals: Array
+) -> None:
+    """For some rows, add up the leaves that `Backend.apply` gave, in the order of the trees."""
+    for row in range(first, stop):
+        for tree in range(leaves.shape[1]):
+            if not is_skipped(skip, row, tree):
+                leaf = find_leaf(trees, tree, i64(leaves[row, tree]))
+                add_leaf_values(trees, tree, leaf, totals, row)

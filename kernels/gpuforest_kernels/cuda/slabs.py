@@ -1,0 +1,54 @@
+"""Device memory for growing, which takes a few large slabs and reuses them at every depth.
+
+A depth's tables differ in size from the last one's. Taken straight from the user's allocator, they
+would be thousands of calls to the driver, or in CuPy's pool would leave many times their size in
+blocks that are too small. Within a slab, neighbours that are freed join up again.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from gpuforest_kernels.host import unless_out_of_memory
+
+_GROWTH = 1 / 5  # a new slab is at least this share of all the earlier ones,
+_SMALLEST = 1 << 16  # and at least this many bytes
+
+
+class _NoRoomError(Exception):
+    """No slab has a free stretch that is long enough."""
+
+
+class Slabs:
+    """A CuPy pool of our own, on top of whichever allocator is in force."""
+
+    def __init__(self, cupy: Any) -> None:
+        self._cuda, self._is_adding = cupy.cuda, False
+        self._allocator = cupy.cuda.get_allocator()
+        self.pool = cupy.cuda.MemoryPool(self._take_slab)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Have all of this thread's arrays in a block made here, those of CuPy's calls too."""
+        self._allocator = self._cuda.get_allocator()
+        with self._cuda.using_allocator(self._allocate):
+            yield
+
+    def _allocate(self, n_bytes: int) -> Any:
+        try:
+            return self.pool.malloc(n_bytes)
+        except _NoRoomError:
+            self._is_adding = True
+        try:
+            with unless_out_of_memory():  # the slab is freed at once, into the pool
+                self.pool.malloc(max(n_bytes, int(_GROWTH * self.pool.total_bytes()), _SMALLEST))
+                return self.pool.malloc(n_bytes)
+            self.pool.free_all_blocks()
+            return self.pool.malloc(n_bytes)
+        finally:
+            self._is_adding = False
+
+    def _take_slab(self, n_bytes: int) -> Any:
+        if not self._is_adding:
+            raise _NoRoomError
+        return self._allocator(n_bytes)
