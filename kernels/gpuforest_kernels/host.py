@@ -156,7 +156,7 @@ def free_device_bytes(cupy: Any) -> int:
     """
     allocator, pool = cupy.cuda.get_allocator(), cupy.get_default_memory_pool()
     free, total = cupy.cuda.runtime.memGetInfo()
-    if getattr(allocator, "__self__", None) is not pool:
+    if allocator != pool.malloc:
         return int(free if allocator is cupy.cuda.memory._malloc else total)
     free += pool.free_bytes()
     return int(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)
