@@ -112,8 +112,8 @@ def train(
     check_outputs([output], force, [*references, *_training_files(rest), genes])
     from gpuforest.cli.inputs import read_genes
 
-    panel = None if genes is None else read_genes(genes)
     training = _training(references, rest, take(rest, "genes_in", "genome"))
+    panel = genes and read_genes(genes, training["reference"], rest["gene_symbols"])
     model = gpuforest.train(genes=panel, **training, **rest)
     model.save(output)
     for reference in model.references:

@@ -1,6 +1,7 @@
 """From the paths on a command line to AnnData objects and arguments for training."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gpuforest.io.errors import explained
-from gpuforest.io.lists import fields_in, first_column, read_labels, read_mapping
+from gpuforest.io.lists import fields_in, read_labels, read_mapping, read_names
 from gpuforest.io.reading import read_cells
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ def read_hierarchy(choice: str) -> Any:
     if not Path(choice).is_file():
         raise click.ClickException(f"--hierarchy takes learn, none or a file, not {choice!r}.")
     try:
-        tree = json.loads(Path(choice).read_bytes())
+        tree = json.loads(Path(choice).read_bytes(), object_pairs_hook=_each_once)
     except ValueError as error:
         raise click.ClickException(f"The hierarchy {choice} is not valid JSON: {error}") from error
     if not isinstance(tree, dict):
@@ -62,12 +63,19 @@ def read_hierarchy(choice: str) -> Any:
     return tree
 
 
+def _each_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """By itself, `json` would keep only the last group of a name."""
+    if twice := [name for name, count in Counter(name for name, _ in pairs).items() if count > 1]:
+        raise ValueError(f"it has the group {twice[0]!r} twice.")
+    return dict(pairs)
+
+
 def read_renaming(path: Path) -> dict[str, str]:
     with explained(path):
         return read_mapping(path)
 
 
-def read_genes(path: Path) -> list[str]:
-    """The names in the first column of a file."""
-    with explained(path):
-        return first_column(path)
+def read_genes(path: Path, references: Sequence["AnnData"], gene_symbols: str | None) -> list[str]:
+    """The names in a list of some of the references' genes."""
+    known = [name for adata in references for name in adata.var.get(gene_symbols, adata.var_names)]
+    return read_names(path, known)

@@ -66,11 +66,17 @@ def panels(
     (adata,), (column,) = read_references([data], [groupby], **reading)
     rest |= {"clusters": rest["clusters"] or None, "verbose": 0 if rest.pop("quiet") else 2}
     table = gpuforest.marker_panels(adata, column, **rest)
-    write_table(table, output, digits=6)
+    lists = {
+        "NSForest_markers": table["NSForest_markers"].map(", ".join),
+        "binary_genes": table["binary_genes"].map(", ".join),
+        "thresholds": [", ".join(f"{value:.6g}" for value in own) for own in table["thresholds"]],
+    }
+    write_table(table.assign(**lists), output, digits=6)
     if plot is not None:
         save_figure(gpuforest.plot.marker_panels(table), plot)
     click.echo(
         f"Wrote {output}: {table['marker_count'].sum():,} markers for {len(table):,} clusters. "
         f"The mean F-score is {table['f_score'].mean():.3f}, and "
-        f"{table['f_score_held_out'].mean():.3f} on held-out cells."
+        f"{table['f_score_held_out'].mean():.3f} on held-out cells, where chance gives "
+        f"{table['f_score_chance'].mean():.3f}."
     )

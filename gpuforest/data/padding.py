@@ -11,12 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.stats import iqr
 from sklearn.cluster import KMeans
 
+from gpuforest.data.groups import rank_in_group
 from gpuforest.data.matrix import GeneMatrix
 
 _COMMON, _EXPRESSED = 200, 2_000  # the most abundant genes, that are looked at
 _FEWEST_CELLS = 10
+_SAMPLED_PER_GROUP = 1_000
 _CLUSTERS = 12  # among which padded batches are looked for
 WHY = "that are zero in every cell, as if they had not been measured"
 
@@ -88,11 +91,41 @@ def padded_batches(matrix: GeneMatrix, expected: Expected) -> Batches:
     return Batches(of_cell, unmeasured)
 
 
-def measured_in_all(matrix: GeneMatrix, batches: Iterable[pd.Categorical] = ()) -> GeneMatrix:
-    """Leave out the genes that some batch was padded with, as an inner join would have."""
-    found = padded_batches(matrix, Expected.from_abundance(matrix.n_cells_with(matrix.genes)))
-    genes = found.unmeasured[0].append(found.unmeasured[1:]).unique()
-    return matrix.without(genes, "that are zero in a batch of cells, as if not measured in it")
+def measured_in_all(matrix: GeneMatrix, groups: Iterable[pd.Categorical] = ()) -> GeneMatrix:
+    """Leave out the genes that some batch was padded with, where no other data can be asked.
+
+    The batches tried are `groups`, such as conditions, and the cells that lack a high gene.
+    """
+    is_padded, sample = np.zeros(len(matrix.genes), bool), matrix.sample(matrix.genes)
+    n_cells_with = (sample > 0).sum(axis=0)
+    level = sample.sum(axis=0) / np.maximum(n_cells_with, 5 * _FEWEST_CELLS)
+    high = np.argsort(-level, kind="stable")[: min(_COMMON, len(level) // 4)]
+    has = sample[:, high].toarray() > 0
+    rate_with, rate_without = (
+        s.T @ has / s.sum(0).clip(1)[:, None] for s in (1.0 * has, 1.0 - has)
+    )
+    gaps = np.unique(rate_with > np.maximum(3 * rate_without, 0.3), axis=0)  # lacked with each gene
+    batches = [_lacks(has, gap) for gap in gaps if 0 < gap.sum() < len(gap)]
+    for own in np.array(batches, "f4").reshape(-1, len(has)) @ (sample > 0):
+        is_padded |= _padded(own, n_cells_with - own, high)
+    for group in groups:
+        chosen = group.notna() & (rank_in_group(group.codes + 1) < _SAMPLED_PER_GROUP)
+        own = np.equal.outer(np.unique(group.codes[chosen]), group.codes[chosen]).astype("f4")
+        for each in (tally := own @ (matrix.cells(chosen) > 0)):
+            is_padded |= _padded(each, tally.sum(axis=0) - each, high[:0])
+    why = "that are zero in a batch of cells, as if they had not been measured in it"
+    return matrix.without(matrix.genes[is_padded], why)
+
+
+def _padded(own: np.ndarray, rest: np.ndarray, ignored: np.ndarray) -> np.ndarray:
+    """Padding takes rare and common genes alike, and leaves none of them in one or two cells."""
+    usual = rest * own.sum() / max(rest[own > 0].sum(), 1)
+    is_tested = usual >= _FEWEST_CELLS
+    is_tested[ignored] = False
+    tested, logs = own[is_tested], np.log(usual[is_tested])
+    is_many = (tested == 0).sum() >= max(5, len(tested) / 400, 5 * np.isin(tested, (1, 2)).sum())
+    is_padded = is_many and 3 * iqr(logs[tested == 0], rng=(10, 90)) > iqr(logs, rng=(10, 90))
+    return is_padded & (own == 0) & (usual >= _FEWEST_CELLS / 2)
 
 
 def _lacks_others_too(own: pd.Series, rest: pd.Series, expected: Expected) -> bool:

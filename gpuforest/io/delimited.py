@@ -12,7 +12,7 @@ from typing import TextIO
 SEPARATORS = "\t,; "  # a tie goes to the earlier
 MISSING = ["", "NA", "NaN", "nan", "#N/A"]
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d+)?|\d+\.|[.,]\d+)([eE][-+]?\d+)?")
-_TRIED_LINES, _TRIED_CHARACTERS = 50, 2_000  # of each line, to choose the separator
+_TRIED_LINES, _TRIED_CHARACTERS = 200, 2_000  # of each line, to choose the separator
 
 
 def open_text(path: Path) -> TextIO:

@@ -1,5 +1,8 @@
 """Small files beside a matrix: labels by cell, lists of genes, and names that stand for others."""
 
+import csv
+import re
+from collections.abc import Collection
 from pathlib import Path
 
 import pandas as pd
@@ -23,7 +26,7 @@ def read_labels(path: Path, cells: pd.Index, column: str | None = None) -> pd.Se
     rows = [row for _, row in delimited.rows(path, separator)]
     named = [row for row in rows if not names.isdisjoint(row)]
     if not named and delimited.usual_width(rows) == 1:
-        return _labels_in_order(path, [row[0] for row in rows[rows[0][0] == column :]], cells)
+        return _labels_in_order(path, separator, cells, column)
     if not named:
         raise ValueError(
             f"{path} names none of the cells. It has {examples(row[0] for row in rows)}, "
@@ -33,8 +36,12 @@ def read_labels(path: Path, cells: pd.Index, column: str | None = None) -> pd.Se
     above = rows[: rows.index(named[0])]
     width = delimited.usual_width([row for row in rows[len(above) :] if len(row) > 1] or named)
     width = max([width, *map(len, above[-1:])])  # the last columns may be empty in most rows
-    if too_long := [row for row in named if len(row) > width]:
-        raise ValueError(f"{path} has too many fields in {too_long[0]}. Put labels in quotes.")
+    for row in rows[len(above) :]:
+        is_named = not names.isdisjoint(row)
+        if len(row) > width and is_named:
+            raise ValueError(f"{path} has too many fields in {row}. Put labels in quotes.")
+        if not is_named and len(row) == 1 and re.split("[\t,;]", row[0])[0] in names:
+            raise ValueError(f"{path} has another separator in the line {row[0]!r}.")
     table = pd.DataFrame([row + [""] * (width - len(row)) for row in named])
     key = table.isin(names).sum().idxmax()
     chosen = _label_column(path, above, table, key, column)
@@ -45,14 +52,26 @@ def read_labels(path: Path, cells: pd.Index, column: str | None = None) -> pd.Se
     return labels.mask(labels.isin(MISSING)).reindex(cells)
 
 
-def _labels_in_order(path: Path, listed: list[str], cells: pd.Index) -> pd.Series:
-    has_header = len(listed) == len(cells) + 1 and listed[0] not in listed[1:]
-    if len(listed) - has_header != len(cells):
-        raise ValueError(
-            f"{path} has one column of {len(listed):,} lines, for {len(cells):,} cells. "
-            "Give each cell's name and its label, in two columns."
-        )
-    return pd.Series(listed[has_header:], cells).mask(lambda labels: labels.isin(MISSING))
+def _labels_in_order(path: Path, separator: str, cells: pd.Index, title: str | None) -> pd.Series:
+    """An empty line is a cell without a label, unless there is a label for each cell anyway."""
+    with delimited.open_text(path) as file:
+        lines = [
+            separator.join(row).strip(f"{separator} ")
+            for row in csv.reader(file, delimiter=separator)
+        ]
+    first, *rest = given = [line for line in lines if line]
+    is_alone = first not in rest  # which among labels that repeat marks a header
+    has_header = first == title or (
+        is_alone and (2 * len(set(rest)) <= len(rest) or len(rest) == len(cells))
+    )
+    for listed in given[has_header:], lines[lines.index(first) + 1 if has_header else 0 :]:
+        if len(listed) >= len(cells) and not any(listed[len(cells) :]):
+            return pd.Series(listed[: len(cells)], cells).mask(lambda labels: labels.isin(MISSING))
+    raise ValueError(
+        f"{path} has one column of {len(given) - has_header:,} lines"
+        f"{f' under the header {first!r}' * has_header}, for {len(cells):,} cells. "
+        "Give each cell's name and its label, in two columns."
+    )
 
 
 def _label_column(
@@ -84,32 +103,37 @@ def fields_in(path: Path) -> set[str]:
 
 
 def _small_table(path: Path) -> list[list[str]]:
-    separator = delimited.separator_of(path, lambda field: False, _NOT_SPACES)
-    return [row for _, row in delimited.rows(path, separator)]
+    with explained(path):
+        separator = delimited.separator_of(path, lambda field: False, _NOT_SPACES)
+        return [row for _, row in delimited.rows(path, separator)]
 
 
-def first_column(path: Path) -> list[str]:
-    """The names in a list of genes. A header or a title is one more name, and matches nothing."""
-    return [row[0] for row in _small_table(path) if row[0]]
+def read_names(path: Path, genes: Collection[str]) -> list[str]:
+    """A list's first column. If no gene is there, as after R's row numbers, wherever genes are.
+
+    A header or a title is one more name, and matches nothing.
+    """
+    first, known = plain_names(row[0] for row in _small_table(path) if row[0]), plain_names(genes)
+    others = plain_names(fields_in(path)).intersection(known).difference(first)
+    if len(others) and first.isin(known).any():
+        raise ValueError(
+            f"{path} names genes outside its first column, such as {examples(others)}. "
+            "Give one name a line."
+        )
+    return list(first if others.empty else others)
 
 
 def read_mapping(path: Path) -> dict[str, str]:
     """From the first of two columns to the second. A header is one more pair."""
-    table = _small_table(path)
-    if delimited.usual_width(table) != 2:
+    mapping: dict[str, str] = {}
+    for row in _small_table(path):
+        if not mapping and (len(row) == 1 or row[0].startswith("#")):  # a title
+            continue
+        if len(row) != 2 or mapping.setdefault(*row) != row[1]:
+            raise ValueError(
+                f"{path} must have two columns: a name, and the one name that replaces it. It has "
+                f"the line {row}. Put a name with a comma in quotes."
+            )
+    if not mapping:
         raise ValueError(f"{path} must have two columns: a name, and the name that replaces it.")
-    return {row[0]: row[1] for row in table if len(row) == 2}
-
-
-def read_names(path: Path, genes: pd.Index) -> list[str]:
-    """A file's first column. If no gene is there, as after R's row numbers, wherever genes are."""
-    first, genes = plain_names(first_column(path)), plain_names(genes)
-    others = plain_names(fields_in(path)).intersection(genes).difference(first)
-    if others.empty:
-        return list(first)
-    if not first.isin(genes).any():
-        return list(others)
-    raise ValueError(
-        f"{path} names genes outside its first column, such as {examples(others)}. "
-        "Give one name a line."
-    )
+    return mapping

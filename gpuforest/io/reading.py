@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuforest.files import StrPath
-from gpuforest.io import parse, stores, tenx
+from gpuforest.io import market, stores, tenx
 from gpuforest.io.errors import explained
 from gpuforest.io.loom import read_loom
 from gpuforest.io.tables import read_table
@@ -82,10 +82,8 @@ def read_cells(
             (path / marker).exists() for marker in (".zgroup", "zarr.json")
         ):
             return stores.open_zarr(path)
-        if parse.matrices_in(path):
-            return parse.read_folder(path)
-        if path.is_dir() or name.endswith(("matrix.mtx", "matrix.mtx.gz")):
-            return tenx.read_folder(path)
+        if path.is_dir() or market.MATRIX.fullmatch(path.name):
+            return market.read_folder(path)
         if name.removesuffix(".gz").endswith(TABLE_SUFFIXES):
             return read_table(path, genes, cells, annotations, genes_in)
     advice = CONVERSIONS.get(path.suffix.lower(), "").format(name=path.name)

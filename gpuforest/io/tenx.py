@@ -1,11 +1,9 @@
-"""The folders and .h5 files of 10x Genomics' Cell Ranger."""
+"""The .h5 files of 10x Genomics' Cell Ranger."""
 
 from collections import UserDict
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-import scipy.sparse as sp
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -63,43 +61,3 @@ def open_h5(file: Any, genome: str | None) -> "AnnData":
 def _require_genome(file: Any, genome: str | None, found: list[str]) -> None:
     if genome not in found:
         raise ValueError(f"{file.filename} has the genomes {found}. Choose one with --genome.")
-
-
-def read_folder(path: Path) -> "AnnData":
-    """Any version, gzipped or not, and with the prefix that GEO puts on the three files."""
-    from anndata import AnnData
-
-    matrices = sorted(path.glob("*matrix.mtx*")) if path.is_dir() else [path]
-    prefixes = {matrix.name.partition("matrix.mtx")[0] for matrix in matrices}
-    if len(prefixes) != 1:
-        found = ", ".join(matrix.name for matrix in matrices) or "none"
-        raise ValueError(f"A 10x folder has one matrix.mtx, and {path} has {found}. Name the file.")
-    prefix, folder = prefixes.pop(), matrices[0].parent
-
-    def table(*stems: str) -> pd.DataFrame:
-        for file in (folder / f"{prefix}{stem}.tsv{gz}" for stem in stems for gz in ("", ".gz")):
-            if file.exists():
-                return pd.read_csv(file, sep="\t", header=None, dtype=str, keep_default_na=False)
-        raise ValueError(f"The 10x folder {folder} has no {prefix}{stems[0]}.tsv.")
-
-    features, barcodes = table("features", "genes").iloc[:, :3], table("barcodes")
-    matrix = read_market(matrices[0], len(barcodes), len(features), transposed=True)
-    var = features.set_index(min(1, features.shape[1] - 1)).rename_axis(None)
-    var = var.rename(columns={0: "gene_ids", 2: "feature_types"})
-    return AnnData(matrix, pd.DataFrame(index=barcodes[0].to_numpy()), var)
-
-
-def read_market(path: Path, n_cells: int, n_features: int, transposed: bool) -> sp.csr_matrix:
-    """A Matrix Market file, as cells by features. `transposed` is for a square one."""
-    from scipy.io import mmread
-
-    values = mmread(path, spmatrix=False)
-    if n_cells != n_features and sorted(values.shape) == sorted((n_cells, n_features)):
-        transposed = values.shape[0] == n_features
-    matrix = sp.csr_matrix(values.T if transposed else values, dtype="float32")
-    if matrix.shape != (n_cells, n_features):
-        raise ValueError(
-            f"{path} has {matrix.shape[0]:,} cells and {matrix.shape[1]:,} features, but "
-            f"the files beside it list {n_cells:,} and {n_features:,}."
-        )
-    return matrix

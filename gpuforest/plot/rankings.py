@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 def marker_panels(panels: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
     """Draw each cluster's F-score beside its markers, the best first.
 
-    A held-out score far below the bar means that the panel owes much to chance.
+    A held-out score far below the bar means that the panel owes much to chance, and one near
+    the cross that it is no better than chance.
 
     Parameters
     ----------
@@ -42,6 +43,7 @@ def marker_panels(panels: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
     ax, rows = _rows(ax, table["clusterName"], table["clusterSize"], markers), range(len(table))
     ax.barh(rows, table["f_score"], 0.7, color="#c6dbef", label="All cells")
     ax.plot(table["f_score_held_out"], rows, "o", color=BLUE, clip_on=False, label="Held-out cells")
+    ax.plot(table["f_score_chance"], rows, "x", color=ORANGE, clip_on=False, label="Chance")
     ax.set(xlim=(0, 1), xlabel="F-score", ylabel="Cluster (cells)")
     _legend(ax)
     return ax

@@ -6,7 +6,7 @@ import scipy.sparse as sp
 
 import gpuforest
 from gpuforest.data.choice import as_counts
-from gpuforest.data.genes import is_numbered
+from gpuforest.data.genes import is_gene, is_numbered
 from gpuforest.data.spelling import respelled
 from tests.cells.simulate import (
     GENES,
@@ -205,3 +205,26 @@ def test_raw_takes_gene_symbols_from_var():
     adata.raw = adata.copy()
     adata.X, adata.var["symbol"] = adata.X.toarray() - 1, GENES
     assert_same_result(annotated(adata, gene_symbols="symbol"))
+
+
+NO_GENES = [
+    *("chr1:100-900", "chrX-100-900", "1_100_900", "GL000194.1:5-90", "NegControlProbe_00042"),
+    *("UnassignedCodeword_0007", "Blank-12", "BLANK_0006", "NegPrb3", "SystemControl11"),
+    *("CD3|CD3E|AHS0033|pAbO", "CD4.CD4.AHS0032.pAbO", "HTO_1", "ERCC-00002"),
+]
+
+
+def test_features_are_known_by_their_type_and_else_by_their_names():
+    genes = ["ERCC1", "adt-1", "blanks", "CHRNA1", "RP11-34P13.7", "NEGR1", "KRTAP1-1"]
+    var = pd.DataFrame(index=[*genes, *NO_GENES])
+    assert list(var.index[is_gene(var, var.index)]) == genes
+    var["feature_types"] = ["Genomic Control", *["GEX"] * 7, *[None] * (len(NO_GENES) - 1)]
+    assert list(var.index[is_gene(var, var.index)]) == [*genes[1:], NO_GENES[0]]
+    assert is_gene(var[8:], var.index[8:]).all()
+
+
+def test_columns_that_r_has_numbered_are_not_matched():
+    pair = query(), experiment()
+    pair[0].var_names = pair[1].var_names = [f"V{i + 1}" for i in range(300)]
+    with pytest.raises(ValueError, match="genes are numbered"):
+        gpuforest.annotate(pair[0], reference=pair[1], labels="type", **QUICK)

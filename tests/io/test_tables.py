@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuforest import read_cells
-from gpuforest.io.lists import first_column, read_labels
+from gpuforest.io.lists import read_labels, read_mapping, read_names
 
 GENES, CELLS = ["CD3E", "NA", "MS4A1"], ["c1", "002", "c 3"]
 VALUES = [[0, 1.5, 2], [3, 0, 0.25], [0, 0, 7]]
@@ -181,7 +181,9 @@ def test_label_files_that_cannot_be_matched(text, column, message, tmp_path):
 
 
 def test_a_list_of_genes(tmp_path):
-    assert first_column(write(tmp_path, '\ufeff"CD3E";T\r\n\r\nMS4A1;B\r\n')) == ["CD3E", "MS4A1"]
+    assert read_names(write(tmp_path, '\ufeff"CD3E";T\r\n\r\nMS4A1;B\r\n'), GENES) == GENES[::2]
+    with pytest.raises(ValueError, match="outside its first column, such as 'MS4A1'"):
+        read_names(write(tmp_path, "CD3E,MS4A1"), GENES)
 
 
 @pytest.mark.parametrize(("separator", "mark"), [("\t", "."), (";", ",")])
@@ -227,3 +229,81 @@ def test_a_column_with_few_distinct_numbers_for_thousands_of_genes_is_no_cell(tm
     table = pd.DataFrame(rng.poisson(0.5, (3000, 4)), columns=list("abcd")).rename("G{}".format)
     table["GC"] = rng.integers(30, 70, 3000)
     assert list(read_cells(write(tmp_path, table.to_csv()), genes_in="rows").var) == ["GC"]
+
+
+def counts(n_cells=30, n_genes=40):
+    values = np.random.default_rng(0).poisson(0.5, (n_cells, n_genes))
+    return pd.DataFrame(values).rename("cell{}".format).rename(columns="G{}".format)
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+@pytest.mark.parametrize("name", ["PCT_{}", "{}_score", "nCount_{}", "donor_{}", "sample"])
+def test_no_cell_is_set_aside_for_its_name_or_for_having_no_zero(name, is_transposed, tmp_path):
+    table = counts().rename(
+        {f"cell{i}": name.format("ACGT"[i]) for i in range(1 + 3 * ("{" in name))}
+    )
+    table.iloc[7] = np.arange(1, 41)
+    path = write(tmp_path, (table.T if is_transposed else table).to_csv())
+    assert read_cells(path, genes=table.columns).to_df().astype(int).equals(table)
+
+
+def test_what_is_set_aside_is_named_and_kept(tmp_path):
+    table = counts().assign(total_reads=900, age=[np.nan, *range(29)])
+    with pytest.warns(UserWarning, match=r"neither cells nor genes: \['age', 'total_reads'\]"):
+        adata = read_cells(write(tmp_path, table.to_csv()), genes=["G0"])
+    assert (adata.shape, set(adata.obs["total_reads"])) == ((30, 40), {900})
+
+
+@pytest.mark.parametrize(
+    ("first", "last_name"),
+    [
+        ({"fov": np.arange(30) // 10 + 1, "cell_ID": np.arange(30) % 10 + 1}, "3_10"),
+        ({"sample": ["a", "b"] * 15, "barcode": [f"AC{i}" for i in range(30)]}, "AC29"),
+        ({"mouse": ["a", "b"] * 15}, "30"),
+    ],
+)
+def test_a_first_column_that_repeats_does_not_name_the_cells(first, last_name, tmp_path):
+    table = pd.concat([pd.DataFrame(first, counts().index), counts()], axis=1)
+    adata = read_cells(write(tmp_path, table.to_csv(index=False)), genes=["G5"])
+    assert adata.obs_names.is_unique and adata.obs_names[-1] == last_name
+    assert adata.shape == (30, 40) and next(iter(first)) in adata.obs
+
+
+@pytest.mark.parametrize(
+    "order", [["gene", "cell", "n"], ["cell", "gene", "n"], ["n", "gene", "cell"]]
+)
+@pytest.mark.parametrize("are_numbered", [False, True])
+def test_a_long_table_is_refused_as_that(order, are_numbered, tmp_path):
+    table = counts().reset_index(drop=True) if are_numbered else counts()
+    table = table.rename_axis("cell").reset_index().melt("cell", var_name="gene", value_name="n")
+    with pytest.raises(ValueError, match="long form"):
+        read_cells(write(tmp_path, table[order].to_csv(index=False)), genes=counts().columns)
+
+
+@pytest.mark.parametrize("n_genes", [3, 20_000])
+def test_many_comments_above_a_table(n_genes, tmp_path):
+    table, notes = counts(12, n_genes), "####\n## Date: May 1, 2020, at noon, UTC\n" * 30
+    assert read_cells(write(tmp_path, notes + table.to_csv()), genes=["G0"]).shape == table.shape
+
+
+@pytest.mark.parametrize("header", ["", "type\n"])
+@pytest.mark.parametrize("empty", ["", '""'])
+@pytest.mark.parametrize("place", [0, 3, 7])
+def test_an_empty_label_shifts_no_other(header, empty, place, tmp_path):
+    labels = [empty if i == place else "BT"[i % 2] for i in range(8)]
+    path = write(tmp_path, header + "\n".join(labels) + "\n")
+    found = read_labels(path, pd.Index(list("abcdefgh")))
+    assert list(found.fillna(empty)) == labels
+
+
+def test_a_header_does_not_make_up_for_a_lost_line(tmp_path):
+    with pytest.raises(ValueError, match="7 lines under the header 'type', for 8 cells"):
+        read_labels(write(tmp_path, "\n".join(["type", *"BTBTBTB"])), pd.Index(list("abcdefgh")))
+
+
+@pytest.mark.parametrize("line", ["B, naive,adaptive", "B", "B,", "NK,adaptive", "B\tadaptive"])
+def test_no_line_of_a_mapping_is_skipped_or_overridden(line, tmp_path):
+    text = "My names\nNK,innate\nDC,innate\nNK,innate\n"
+    assert read_mapping(write(tmp_path, text)) == {"NK": "innate", "DC": "innate"}
+    with pytest.raises(ValueError, match=f"the line .'{line[0]}"):
+        read_mapping(write(tmp_path, text + line))

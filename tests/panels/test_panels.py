@@ -156,7 +156,7 @@ def test_the_command_and_the_figure(tmp_path, monkeypatch):
     result = CliRunner().invoke(main, line.split(), catch_exceptions=False)
     assert result.exit_code == 0 and "Ranking genes" in result.stderr
     table = pd.read_csv("p.csv")
-    assert list(table["NSForest_markers"]) == [str(own) for own in expected()["NSForest_markers"]]
+    assert list(table["NSForest_markers"]) == list(expected()["NSForest_markers"].map(", ".join))
     np.testing.assert_allclose(table["f_score"], expected()["f_score"], rtol=1e-5)
     assert expected()["NSForest_markers"][0][0] in (tmp_path / "p.svg").read_text()
     assert "--force" in CliRunner().invoke(main, line.split()).stderr
@@ -168,3 +168,31 @@ def test_the_version_needs_no_slow_import():
         "True",
         "False",
     ]
+
+
+@pytest.mark.filterwarnings("ignore:In . of")
+@pytest.mark.parametrize("n_copies", [1, 3])
+def test_random_clusters_score_what_chance_would(n_copies):
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(np.outer(rng.lognormal(0, 0.5, 300), rng.lognormal(0, 1, 300)))
+    labels = rng.choice(["a", "b", "c"], 300, p=[0.85, 0.1, 0.05])
+    table = panels(of_counts(np.tile(counts, (n_copies, 1)), np.tile(labels, n_copies)))
+    assert table["f_score_chance"][0] > 0.6
+    np.testing.assert_allclose(table["f_score_held_out"], table["f_score_chance"], atol=0.15)
+    assert (expected()["f_score_chance"] < 0.25).all()
+
+
+def test_clusters_that_were_normalised_to_other_totals_have_no_markers_for_it():
+    cells = simulate.experiment(200, ["B"])
+    cells.obs["type"] = np.repeat(["a", "b"], 100)
+    table = panels(logged(cells, np.repeat([[1e3], [1e4]], 100, axis=0)))
+    assert (table["f_score_held_out"] < table["f_score_chance"] + 0.12).all()
+
+
+def test_a_padded_batch_gives_no_markers():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(rng.lognormal(0, 1.3, 600), (300, 600))
+    counts[200:, ::8] = 0
+    with pytest.warns(UserWarning, match="zero in a batch of cells"):
+        table = panels(of_counts(counts, np.repeat(["a", "b"], [200, 100])))
+    assert (table["f_score_held_out"] < table["f_score_chance"] + 0.12).all()

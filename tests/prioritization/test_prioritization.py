@@ -143,3 +143,78 @@ def test_the_benchmark_runs_beside_scikit_learn(tmp_path):
     line = [str(tmp_path / "cells.h5ad"), "--groupby", "type", "--subsamples", "2"]
     scores = CliRunner().invoke(benchmark, line, catch_exceptions=False).output.splitlines()[1]
     assert min(map(float, scores.split()[1:3])) > 0.95
+
+
+def no_response(seed=0, n_cells=240):
+    """Unequal depths and conditions, and genes of all levels."""
+    rng = np.random.default_rng(seed)
+    counts = rng.poisson(np.outer(rng.lognormal(0, 0.4, n_cells), rng.lognormal(-0.5, 1.2, 400)))
+    obs = pd.DataFrame(
+        {"type": "T", "condition": rng.choice(["+/+", "-/-"], n_cells, p=[0.7, 0.3])}
+    )
+    return anndata.AnnData(counts.astype(np.float32), obs.rename(index=str))
+
+
+def thinned(cells, is_other):
+    cells.X[is_other] = np.random.default_rng(0).binomial(cells.X[is_other].astype(int), 0.4)
+    return cells
+
+
+def to_other_totals(cells, is_other):
+    totals = np.where(is_other, 1e4, 1e3) / cells.X.sum(axis=1)
+    cells.X = np.log1p(cells.X * totals[:, None]).astype(np.float32)
+    return cells
+
+
+def thinned_and_logged(cells, is_other):
+    return to_other_totals(thinned(cells, is_other), is_other & False)
+
+
+def padded(cells, is_other):
+    cells.X[np.ix_(is_other, np.arange(400) % 15 == 0)] = 0
+    return cells
+
+
+def copied(cells, is_other):
+    return anndata.concat([cells[:100]] * 3, index_unique="-")
+
+
+def with_controls(cells, is_other):
+    cells.var_names = [f"Blank-{i}" if i < 40 else f"G{i}" for i in range(400)]
+    cells.X[is_other, :40] += 2
+    return cells
+
+
+def with_a_denoised_layer(cells, is_other):
+    cells.layers["normalized"] = cells.X + 0.1 + 3 * np.outer(is_other, np.arange(400) % 2)
+    return cells
+
+
+@pytest.mark.filterwarnings("ignore:Le(ft|aving) out")
+@pytest.mark.parametrize(
+    "process",
+    [
+        thinned,
+        to_other_totals,
+        thinned_and_logged,
+        padded,
+        copied,
+        with_controls,
+        with_a_denoised_layer,
+    ],
+)
+def test_processing_is_no_response(process):
+    cells = no_response()
+    cells = process(cells, (cells.obs["condition"] == "-/-").to_numpy())
+    assert rank(cells, n_subsamples=30)["auc"][0] == pytest.approx(0.5, abs=0.08)
+
+
+def test_p_values_are_not_small_where_only_depths_and_donors_differ():
+    p_values = []
+    for seed in range(12):
+        cells = study({"T": 0.0}, nested(4), donor_effect=0.4, seed=seed)
+        cells.X = cells.X.toarray()
+        cells = thinned(cells, (cells.obs["condition"] == "ill").to_numpy())[5:]
+        table = rank(cells, sample_key="donor", n_permutations=19, n_subsamples=2)
+        p_values.append(table["p_value"][0])
+    assert np.sum(np.array(p_values) <= 0.05) <= 1 and np.mean(p_values) > 0.35

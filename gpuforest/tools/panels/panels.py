@@ -11,6 +11,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from gpuforest.data.choice import require_anndata
+from gpuforest.data.copies import originals
 from gpuforest.data.expression import log_values, study_counts
 from gpuforest.data.groups import groups_of, numbers_of
 from gpuforest.data.labels import rank_within_type
@@ -72,7 +73,7 @@ def marker_panels(
     ----------
     adata
         Cells by genes, in memory or backed. Counts are first turned into log1p of counts per
-        10,000, and logarithms are used as they are.
+        10,000. Logarithms are used as they are, unless cells were normalised in different ways.
     groupby
         The column of `obs` with the clusters. Cells without a label are left out.
     clusters
@@ -100,7 +101,8 @@ def marker_panels(
         A row for each cluster, with NS-Forest's columns: `clusterName`, `clusterSize`, `f_score`,
         `precision`, `recall`, `TN`, `FP`, `FN`, `TP`, `marker_count`, `NSForest_markers` (the
         panel), `binary_genes` (the ten best candidates) and `onTarget`. Then come `thresholds`,
-        one for each marker, and `f_score_held_out`, the score to expect on new cells.
+        one for each marker, `f_score_held_out`, the score to expect on new cells, and
+        `f_score_chance`, that of as many cells picked at random.
 
     Examples
     --------
@@ -117,13 +119,15 @@ def marker_panels(
     names, wanted = labels.categories, numbers_of(labels, clusters, groupby)
     if len(names) < 2:
         raise ValueError(f"At least two clusters are needed; obs[{groupby!r}] has {list(names)}.")
-    expression = log_values(study_counts(adata, layer, use_raw, gene_symbols, scale))
+    counts = study_counts(adata, layer, use_raw, gene_symbols, scale)
+    expression = log_values(counts)
 
     # From here on, cells are those with a label. Each fold has its share of every cluster.
     has_label = labels.notna()
     codes = labels.codes[has_label]
     rank = rank_within_type(codes, np.random.default_rng(random_state))
-    folds, in_sample, is_read = rank % n_folds, rank < max_cells, has_label.copy()
+    first_copy = originals(counts.surveyed.original[has_label])  # copies are held out together
+    folds, in_sample, is_read = rank[first_copy] % n_folds, rank < max_cells, has_label.copy()
     is_read[has_label] = in_sample
     sample = expression.cells(is_read, show=verbose)
 
@@ -157,7 +161,7 @@ def marker_panels(
             {"clusterName": names[cluster], "clusterSize": is_member.sum()}
             | _scores(panel.passes, is_member, beta)
             | _genes(panel, by_fold[_NO_FOLD], cluster, expression.genes)
-            | {"f_score_held_out": held_out}
+            | held_out
         )
     table = pd.DataFrame(rows)
     _warn(table, [by_fold[_NO_FOLD].profiles.average != average for by_fold in shortlists.values()])
@@ -170,9 +174,10 @@ def _validated(
     is_member: np.ndarray,
     folds: np.ndarray,
     beta: float,
-) -> tuple[Panel, float]:
+) -> tuple[Panel, dict[str, float]]:
     """A cluster's panel, and the F-score if each cell is judged by the panel made without its fold.
 
+    Beside that stands the score of as many cells picked at random.
     `columns` has, for each fold that was held out, the columns of `values` to try.
     """
     genes = {column: Gene.of(values, column) for column in set().union(*columns.values())}
@@ -183,11 +188,14 @@ def _validated(
             [genes[column] for column in columns[fold]], is_member, folds != fold, beta
         )
 
-    if is_member.sum() < 2:
-        return panel_without(_NO_FOLD), np.nan
-    for fold in columns.keys() - {_NO_FOLD}:
-        passes |= panel_without(fold).passes & (folds == fold)
-    return panel_without(_NO_FOLD), _scores(passes, is_member, beta)["f_score"]
+    scores = {"f_score_held_out": np.nan, "f_score_chance": np.nan}
+    if (n_members := is_member.sum()) > 1:
+        for fold in columns.keys() - {_NO_FOLD}:
+            passes |= panel_without(fold).passes & (folds == fold)
+        hits = n_members * passes.mean()
+        scores["f_score_held_out"] = _scores(passes, is_member, beta)["f_score"]
+        scores["f_score_chance"] = f_score(hits, passes.sum() - hits, n_members - hits, beta)
+    return panel_without(_NO_FOLD), scores
 
 
 def _scores(passes: np.ndarray, is_member: np.ndarray, beta: float) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from gpuforest.data.copies import is_repeat
 from gpuforest.data.groups import rank_in_group
 from gpuforest.data.labels import rank_within_type
 from gpuforest.io.names import examples
@@ -28,19 +29,29 @@ def populations(
     types: pd.Categorical,
     conditions: pd.Categorical,
     samples: pd.Categorical | None,
+    original: np.ndarray,
     size: int,
     random_state: int,
 ) -> list[Population]:
-    """The types from which `size` cells of each condition can be drawn. Others get a warning."""
+    """The types from which `size` cells of each condition can be drawn. Others get a warning.
+
+    `original` has the cell that each is a copy of. Copies count once in a condition, and without
+    samples those in different conditions are held out together.
+    """
     names, found, faults = conditions.categories, [], {}
     is_known = conditions.notna() & (samples is None or samples.notna())
+    is_copy = (
+        is_repeat(original, types.codes, conditions.codes, is_known) & is_known & types.notna()
+    )
+    if is_copy.any():
+        warnings.warn(f"Leaving out {is_copy.sum():,} exact copies of other cells.", stacklevel=3)
     if samples is not None:
         _check_replicates(
             Study.of(conditions.codes[is_known], samples.codes[is_known], len(names)), names
         )
     for number, name in enumerate(types.categories):
-        (cells,) = np.nonzero(is_known & (types.codes == number))
-        own = conditions.codes[cells], cells if samples is None else samples.codes[cells]
+        (cells,) = np.nonzero(is_known & ~is_copy & (types.codes == number))
+        own = conditions.codes[cells], (original if samples is None else samples.codes)[cells]
         study = Study.of(*own, len(names))
         if fault := _fault(study, names, size):
             faults[name] = fault

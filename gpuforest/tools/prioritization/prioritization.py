@@ -9,8 +9,9 @@ import pandas as pd
 from scipy.stats import false_discovery_control
 
 from gpuforest.data.choice import require_anndata
-from gpuforest.data.expression import log_values, study_counts
+from gpuforest.data.expression import study_counts
 from gpuforest.data.groups import groups_of, numbers_of
+from gpuforest.data.matrix import log_normalise
 from gpuforest.docstrings import shared_parameters
 from gpuforest.engine import costs
 from gpuforest.engine.plan import ANY_DEPTH
@@ -18,6 +19,7 @@ from gpuforest.engine.sklearn_private import validate_parameter_constraints
 from gpuforest.io.names import examples
 from gpuforest.tools.many_forests import CONSTRAINTS, at_least, growing, seed_of
 from gpuforest.tools.prioritization.cells import populations
+from gpuforest.tools.prioritization.depth import at_equal_depth
 from gpuforest.tools.prioritization.genes import leading_genes, variable_genes
 from gpuforest.tools.prioritization.permutations import Settings, permutation_test
 from gpuforest.tools.prioritization.validation import GENES_A_SPLIT, Folds, cross_validate
@@ -68,8 +70,8 @@ def prioritize_cell_types(
     Parameters
     ----------
     adata
-        Cells by genes, in memory or backed. Counts are first turned into log1p of counts per
-        10,000, and logarithms are used as they are.
+        Cells by genes, in memory or backed. Within each type, the conditions are thinned to
+        equal depths, and then become log1p of counts per 10,000.
     groupby
         The column of `obs` with the cell types.
     condition
@@ -135,12 +137,13 @@ def prioritize_cell_types(
         raise ValueError(
             f"Two conditions or more are needed; obs[{condition!r}] gives {list(arms.categories)}."
         )
-    found = populations(types, arms, samples, subsample_size, random_state)
-
-    expression = log_values(study_counts(adata, layer, use_raw, gene_symbols, scale))
+    batches = [arms] if samples is None else [arms, samples]
+    counts = study_counts(adata, layer, use_raw, gene_symbols, scale, batches)
+    original = counts.surveyed.original
+    found = populations(types, arms, samples, original, subsample_size, random_state)
     is_read = np.zeros(adata.n_obs, bool)
     is_read[np.concatenate([population.cells for population in found])] = True
-    values, row_of_cell = expression.cells(is_read, show=verbose), np.cumsum(is_read) - 1
+    values, row_of_cell = counts.cells(is_read, show=verbose), np.cumsum(is_read) - 1
 
     settings = Settings(n_subsamples, subsample_size, n_folds, n_permutations)
     design, rows = Folds(n_estimators, len(arms.categories)), []
@@ -149,11 +152,12 @@ def prioritize_cell_types(
     job = costs.of_growing(0, n_cells, 0.1, GENES_A_SPLIT, ANY_DEPTH, n_trees)
     with growing(job, n_trees, "Comparing conditions", backend, n_jobs, client, verbose) as forests:
         for name, cells, study, n_all in found:
-            own = values[row_of_cell[cells]]
+            rng = np.random.default_rng(seed_of(random_state, name))
+            own = log_normalise(at_equal_depth(values[row_of_cell[cells]], study.conditions, rng))
             genes = variable_genes(own)
             if not len(genes):
                 raise ValueError(f"No gene varies between the cells of the type {name!r}.")
-            own, rng = own[:, genes], np.random.default_rng(seed_of(random_state, name))
+            own = own[:, genes]
             draws = study.draws(n_subsamples, subsample_size, settings.folds_for(study), rng)
             aucs, importances = cross_validate(forests, design, own, draws, rng)
             row = {"cell_type": name, "auc": aucs.mean(), "auc_std": aucs.std(ddof=1)}
@@ -162,7 +166,7 @@ def prioritize_cell_types(
                 row["n_samples"] = len(np.unique(study.unit_samples))
             if n_permutations:
                 row |= permutation_test(forests, design, own, study, settings, aucs.mean(), rng)
-            names = expression.genes[genes], study.conditions, arms.categories
+            names = counts.genes[genes], study.conditions, arms.categories
             rows.append(row | leading_genes(importances, n_genes, own, *names))
     return _ranked(pd.DataFrame(rows))
 

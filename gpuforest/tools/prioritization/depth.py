@@ -1,0 +1,46 @@
+"""Giving the conditions equal depths of sequencing, which a forest could otherwise tell apart."""
+
+from itertools import pairwise
+
+import numpy as np
+import scipy.sparse as sp
+
+from gpuforest.data.matrix import narrowed
+
+
+def at_equal_depth(
+    counts: sp.csr_array, conditions: np.ndarray, rng: np.random.Generator
+) -> sp.csr_array:
+    """Drop molecules at random until each condition's cells have the depths of the shallowest.
+
+    Cells are matched by rank. Depths of (100, 400) beside (200, 300) both become (100, 300).
+    """
+    molecules = _molecules(counts)
+    depths, kept = molecules.sum(axis=1), np.ones(len(conditions))
+    arms = [np.flatnonzero(conditions == number) for number in np.unique(conditions)]
+    for cells in arms:
+        cells = cells[np.argsort(depths[cells], kind="stable")]
+        ranks = (np.arange(len(cells)) + 0.5) / len(cells)
+        lowest = np.min([np.quantile(depths[arm], ranks, method="hazen") for arm in arms], axis=0)
+        kept[cells] = np.minimum(lowest / depths[cells].clip(1), 1)
+    whole = np.rint(molecules.data).clip(1, 2**53).astype(np.int64)
+    molecules.data *= rng.binomial(whole, np.repeat(kept, np.diff(counts.indptr))) / whole
+    molecules.eliminate_zeros()
+    return narrowed(molecules)
+
+
+def _molecules(counts: sp.csr_array) -> sp.csr_array:
+    """Normalised values as counts again: a cell's lowest stands for one molecule.
+
+    Where the others are no multiples of that, as in corrected counts, its lowest tenth does.
+    """
+    molecules = counts.astype(np.float64)
+    for start, stop in pairwise(molecules.indptr):
+        if not _are_whole(own := molecules.data[start:stop]):
+            own /= own.min() if _are_whole(own / own.min()) else np.quantile(own, 0.1)
+            own[:] = np.rint(own) if _are_whole(own) else own
+    return molecules
+
+
+def _are_whole(values: np.ndarray) -> bool:
+    return bool((abs(values - np.rint(values)) <= 1e-4 * values).all())
