@@ -113,7 +113,7 @@ def train(
     from gpuforest.cli.inputs import read_genes
 
     training = _training(references, rest, take(rest, "genes_in", "genome"))
-    panel = genes and read_genes(genes, training["reference"], rest["gene_symbols"])
+    panel = read_genes(genes, training["reference"], rest["gene_symbols"]) if genes else None
     model = gpuforest.train(genes=panel, **training, **rest)
     model.save(output)
     for reference in model.references:

@@ -60,7 +60,9 @@ def are_distinct(fields: Collection[str]) -> bool:
 
 def _head(path: Path, separator: str) -> tuple[int, list[str], list[list[str]]]:
     """The line that the header ends on, the header, and the first rows of data."""
-    lines, table, n_fields = [], [], 0
+    lines: list[int] = []
+    table: list[list[str]] = []
+    n_fields = 0
     for line, row in delimited.rows(path, separator):
         if len(table) == 1 and table[0][0].startswith("#") and row[0].startswith("#"):
             lines, table = [], []  # only the last comment could be the header
