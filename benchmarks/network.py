@@ -1,10 +1,14 @@
 """Gene networks: accuracy and speed beside arboreto and rustscenic, where those are installed.
 
     python -m benchmarks.network accuracy FOLDER
+    python -m benchmarks.network beeline FOLDER
+    python -m benchmarks.network collectri FOLDER FILE.h5ad
     python -m benchmarks.network speed FILE.h5ad
     python -m benchmarks.network scale FILE.h5ad [--copies 10 --targets 200]
 
-FOLDER has dream4_multifactorial_net1_expression.tsv and ..._net1_gold.tsv, and so on to net5.
+FOLDER has dream4_multifactorial_net1_expression.tsv and ..._net1_gold.tsv, and so on to net5;
+beeline_mdc.h5ad with beeline_mdc_chip.csv.gz, ..._nonspecific.csv.gz and ..._string.csv.gz; and
+collectri_human.csv.gz. Those lists of edges have the columns TF and target, and the last has sign.
 """
 
 import os
@@ -14,9 +18,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.metadata import version
 from importlib.util import find_spec
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import anndata
 import click
@@ -28,8 +33,11 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 import gpuforest
 from benchmarks.regulation import regulated_counts
 from benchmarks.workloads import read_h5ad
+from gpuforest.data.matrix import log_normalise
+from gpuforest_kernels.cpu import many_targets
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 METHOD = click.option(
     "--method", type=click.Choice(["grnboost2", "genie3"]), default="grnboost2", show_default=True
 )
@@ -88,7 +96,7 @@ def main() -> None:
 
 
 @main.command()
-@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("folder", type=FOLDER)
 @METHOD
 @click.option("--seed", default=0, show_default=True)
 @click.option("--peers/--no-peers", default=True, help="With GRNBoost2, also run the peers.")
@@ -104,8 +112,7 @@ def accuracy(folder: Path, method: str, seed: int, peers: bool, simulated: bool)
         contestants["rustscenic"] = rustscenic
     scores = {}
     for group, number, problem, gold in chain(_dream4(folder), _simulated() if simulated else ()):
-        pairs = pd.MultiIndex.from_product(problem[1:])
-        pairs = pairs[pairs.get_level_values(0) != pairs.get_level_values(1)]
+        pairs = _pairs(problem.regulators, problem.targets)
         for name, infer in contestants.items():
             found = infer(problem).set_index(["TF", "target"])["importance"]
             ranking = pairs.isin(gold), found.reindex(pairs, fill_value=0)
@@ -114,6 +121,11 @@ def accuracy(folder: Path, method: str, seed: int, peers: bool, simulated: bool)
     for group, table in pd.Series(scores).groupby(level=0):
         table = table.droplevel(0).unstack()
         print(group, table.assign(mean=table.mean(axis=1)).round(3), sep="\n")
+
+
+def _pairs(regulators: pd.Index, targets: pd.Index) -> pd.MultiIndex:
+    pairs = pd.MultiIndex.from_product([regulators, targets])
+    return pairs[pairs.get_level_values(0) != pairs.get_level_values(1)]
 
 
 def _dream4(folder: Path) -> Iterator[Known]:
@@ -129,16 +141,66 @@ def _dream4(folder: Path) -> Iterator[Known]:
 def _simulated() -> Iterator[Known]:
     for n_cells in 500, 2_000, 8_000:
         counts, genes, edges = regulated_counts(n_cells, 100, 200, seed=n_cells)
-        cells = anndata.AnnData(counts, var=pd.DataFrame(index=genes))
+        values = sp.csr_matrix(log_normalise(sp.csr_array(counts)))  # so that peers get the same
+        cells = anndata.AnnData(values, var=pd.DataFrame(index=genes))
         is_kept = counts.getnnz(axis=0) >= n_cells / 100  # as in the SCENIC protocol
         problem = Problem(cells, genes[:100][is_kept[:100]], genes[100:][is_kept[100:]])
         yield "Simulated counts, by cells", n_cells, problem, edges
 
 
 @main.command()
+@click.argument("folder", type=FOLDER)
+@click.option("--seed", default=0, show_default=True)
+@click.option("--peers/--no-peers", default=True)
+def beeline(folder: Path, seed: int, peers: bool) -> None:
+    """Early precision over chance, on BEELINE's dendritic cells.
+
+    The regulators are those of any of the three lists. Each list is scored on the edges from its
+    own regulators to its own genes, of which as many are taken as it has.
+    """
+    cells = anndata.read_h5ad(folder / "beeline_mdc.h5ad")
+    names = "nonspecific", "string", "chip"
+    lists = {name: pd.read_csv(folder / f"beeline_mdc_{name}.csv.gz") for name in names}
+    regulators = cells.var_names.intersection(pd.concat(lists.values())["TF"])
+    problem = Problem(cells, regulators, cells.var_names)
+    found = {"gpuforest": ours(problem, random_state=seed, min_cells=0)}
+    if peers and is_installed("arboreto"):
+        found["arboreto"] = arboreto(problem, "grnboost2", dense=True)
+    ratios = {}
+    for (program, edges), (name, known) in product(found.items(), lists.items()):
+        pairs = _pairs(pd.Index(known["TF"].unique()), pd.Index(known.stack().unique()))
+        is_known = pd.Series(pairs.isin(pd.MultiIndex.from_frame(known)), pairs)
+        importance = edges.set_index(["TF", "target"])["importance"].reindex(pairs)
+        ratios[program, name] = is_known[importance.nlargest(is_known.sum()).index].mean()
+        ratios[program, name] /= is_known.mean()
+    print(pd.Series(ratios).unstack().round(2))
+
+
+@main.command()
+@click.argument("folder", type=FOLDER)
+@click.argument("file", type=FILE)
+@click.option("--seed", default=0, show_default=True)
+def collectri(folder: Path, file: Path, seed: int) -> None:
+    """How often the 2,000 strongest edges are curated ones, and whether their signs agree.
+
+    The regulators are CollecTRI's and the targets are all genes, if seen in 1% of the cells.
+    """
+    known = pd.read_csv(folder / "collectri_human.csv.gz").set_index(["TF", "target"])["sign"]
+    cells, common = _cells(file)
+    problem = Problem(cells, common.intersection(known.index.unique("TF")), common)
+    top = ours(problem, random_state=seed)[:2000].join(known, ["TF", "target"], rsuffix="_known")
+    hits, chance = top.dropna(), _pairs(*problem[1:]).isin(known.index).mean()
+    print(
+        f"{len(problem.regulators):,} regulators, {len(common):,} targets. {len(hits)} edges are "
+        f"curated, {len(hits) / len(top) / chance:.2f} times as many as by chance, and "
+        f"{(hits['sign'] == hits['sign_known']).sum()} of those have the curated sign."
+    )
+
+
+@main.command()
 @click.argument("file", type=FILE)
 @METHOD
-@click.option("--targets", "n_targets", default=200, show_default=True)
+@click.option("--targets", "n_targets", default=2000, show_default=True)
 @click.option("--peer-targets", default=16, show_default=True, help="The first of those.")
 @click.option("--trees", type=int, help="For GENIE3, in place of 1,000.")
 def speed(file: Path, method: str, n_targets: int, peer_targets: int, trees: int | None) -> None:
@@ -171,27 +233,45 @@ def speed(file: Path, method: str, n_targets: int, peer_targets: int, trees: int
 @click.option("--copies", default=1, show_default=True, help="Of each cell.")
 @click.option("--jobs", default=-1, show_default=True)
 def scale(file: Path, n_targets: int | None, copies: int, jobs: int) -> None:
-    """One whole call of GRNBoost2 with 1,000 regulators, at the defaults."""
+    """One whole call of GRNBoost2 with 1,000 regulators, at the defaults.
+
+    With several jobs, the calling thread's time is what no further core would shorten.
+    """
     problem = _random_problem(file, n_targets, copies)
-    ours(problem._replace(targets=problem.regulators[:1]), n_estimators=1)  # compiles
-    start, cpu_start = time.perf_counter(), time.process_time()
-    edges = ours(problem, n_jobs=jobs)
-    seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
+    kernel, in_kernel = many_targets._boost_rounds, []
+
+    def timed_kernel(*arguments: Any) -> None:
+        start = time.thread_time()
+        kernel(*arguments)
+        in_kernel.append(time.thread_time() - start)
+
+    few = problem.regulators[:100]
+    ours(Problem(problem.cells[:5000].copy(), few, few[:1]), n_estimators=1)  # compiles
+    clocks = time.perf_counter, time.process_time, time.thread_time
+    starts = [clock() for clock in clocks]
+    with mock.patch.object(many_targets, "_boost_rounds", timed_kernel):
+        edges = ours(problem, n_jobs=jobs)
+    seconds, cpu, own = (clock() - start for clock, start in zip(clocks, starts, strict=True))
     n_fitted, peak = edges["target"].nunique(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     print(
         f"{len(edges):,} edges of {n_fitted:,} targets in {seconds:.0f} s on the clock, and "
-        f"{1000 * cpu_seconds / n_fitted:,.0f} ms of CPU time a target. The process peaked at "
-        f"{peak / 2**20:.1f} GiB, with the matrix."
+        f"{1000 * cpu / n_fitted:,.2f} ms of CPU time a target. Of that, "
+        f"{sum(in_kernel) / cpu:.1%} is in the kernel, and {own / cpu:.1%} on the calling thread. "
+        f"The process peaked at {peak / 2**20:.1f} GiB, with the matrix."
     )
     print(edges.head(10))
 
 
-def _random_problem(file: Path, n_targets: int | None, copies: int = 1) -> Problem:
-    """Regulators and targets are genes seen in 1% of cells, as in the SCENIC protocol."""
+def _cells(file: Path, copies: int = 1) -> tuple[anndata.AnnData, pd.Index]:
+    """Log-normalised, and the genes that are seen in 1% of them, as in the SCENIC protocol."""
     X, _ = read_h5ad(file, "cell_type")
     cells = anndata.AnnData(sp.vstack([X] * copies, format="csr"))
     cells.var_names = anndata.read_h5ad(file, backed="r").var_names
-    common, rng = cells.var_names[X.getnnz(axis=0) >= X.shape[0] / 100], np.random.default_rng(0)
+    return cells, cells.var_names[X.getnnz(axis=0) >= X.shape[0] / 100]
+
+
+def _random_problem(file: Path, n_targets: int | None, copies: int = 1) -> Problem:
+    (cells, common), rng = _cells(file, copies), np.random.default_rng(0)
     regulators = common[rng.permutation(len(common))[:1000]]
     targets = common[rng.permutation(len(common))[:n_targets]] if n_targets else cells.var_names
     print(f"{cells.n_obs:,} cells, {len(regulators):,} regulators, {len(targets):,} targets")

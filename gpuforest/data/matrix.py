@@ -1,9 +1,10 @@
 """`GeneMatrix`: one matrix of cells, read by the names of its genes, a block at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,9 @@ from gpuforest.data.survey import Survey, survey
 from gpuforest.io.errors import explained
 from gpuforest.io.names import examples
 from gpuforest.progress import progress
+from gpuforest_kernels.cpu.threads import Threads
+
+Result = TypeVar("Result")
 
 CELL_TOTAL = 10_000
 
@@ -115,6 +119,26 @@ class GeneMatrix:
                 yield self._picked(block, np.arange(first, first := first + block.shape[0]), picker)
                 bar.update(block.shape[0])
 
+    def mapped(
+        self, function: Callable[..., Result], genes: pd.Index, n_threads: int
+    ) -> Iterator[Result]:
+        """For each of `blocks`, `function(its cells' numbers, all their columns as stored, it)`."""
+        picker = self._picker(genes)
+        (needed,) = np.nonzero(np.diff(picker.indptr))
+        picker = picker[needed]
+
+        def numbered(first: int = 0) -> Iterator[tuple[np.ndarray, sp.csr_array]]:
+            for block in row_blocks(self.matrix):
+                yield np.arange(first, first := first + block.shape[0]), block
+
+        def call(part: tuple[np.ndarray, sp.csr_array]) -> Result:
+            cells, stored = part
+            block = stored[:, needed].astype(np.float64, copy=False)
+            return function(cells, stored, self._picked(block, cells, picker))
+
+        with closing(Threads(n_threads)) as threads:
+            yield from threads.map(call, numbered(), ahead=1)
+
     def cells(
         self, chosen: np.ndarray, genes: np.ndarray | None = None, show: int = 0
     ) -> sp.csr_array:
@@ -142,22 +166,23 @@ class GeneMatrix:
         """In how many cells each gene is not zero."""
         return pd.Series(self.surveyed.n_cells_with @ self._picker(genes), genes)
 
-    def columns(self, genes: pd.Index) -> sp.csr_array:
+    def columns(self, genes: pd.Index, n_threads: int = 1) -> sp.csr_array:
         """All cells by `genes`, in memory and as float32."""
         source, picker = opened(self.matrix), self._picker(genes)
         if not (isinstance(source, Streamed) and source.read_columns):
-            return sp.vstack([narrowed(block) for block in self.blocks(genes)], format="csr")
+            blocks = self.mapped(lambda cells, stored, block: narrowed(block), genes, n_threads)
+            return sp.vstack(list(blocks), format="csr")
         (needed,) = np.nonzero(np.diff(picker.indptr))  # they can be read without the others
         runs = np.split(needed, np.flatnonzero(np.diff(needed) > 1) + 1)
         values = sp.hstack([source.read_columns(int(run[0]), int(run[-1]) + 1) for run in runs])
         cells = np.arange(self.n_cells)
         return narrowed(self._picked(sp.csr_array(values, dtype=float), cells, picker[needed]))
 
-    def features(self, genes: pd.Index) -> sp.csr_array | Streamed:
+    def features(self, genes: pd.Index, n_threads: int = 1) -> sp.csr_array | Streamed:
         """As `columns`, for the engine. If the matrix is on disk, so is this."""
         source, picker = opened(self.matrix), self._picker(genes)
         if not isinstance(source, Streamed):
-            return self.columns(genes)
+            return self.columns(genes, n_threads)
 
         def read(first: int, stop: int) -> sp.csr_array:
             if source.read_columns:

@@ -1,109 +1,254 @@
 """Least-squares boosting of many targets on one matrix, of which only importances are kept.
 
-A target's round must wait for its last one. But targets do not wait for each other, so the next
-tree of each of them makes up one batch, which keeps a GPU or all threads busy.
+`gpuforest_kernels.rules.many_targets` has the method. Here targets become integers, are dealt out
+in batches, and have their trees summed up.
 """
 
-from dataclasses import replace
-from typing import NamedTuple
+import threading
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import closing
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest.engine.plan import Plan
+from gpuforest.engine import backends, costs
+from gpuforest.engine.matrices import Source, density, n_rows
+from gpuforest.engine.sampling import RowOrder, tree_seeds
 from gpuforest.engine.summaries import Advance, Cluster
-from gpuforest.engine.training import Trainer
-from gpuforest.model.forest import Forest
+from gpuforest.engine.training import training_on
 from gpuforest_kernels.cpu import CpuBackend
-from gpuforest_kernels.cpu.jit import kernel, u
+from gpuforest_kernels.cpu.lanes import ROW_LANES
+from gpuforest_kernels.cpu.sorted_columns import sorted_columns
+from gpuforest_kernels.cpu.threads import Threads
+from gpuforest_kernels.host import starts, trees_that_fit
+from gpuforest_kernels.rules.many_targets import (
+    DEPTH,
+    LEFT_OUT_SHARE,
+    N_LEAVES,
+    NARROW_BITS,
+    STEP_BITS,
+    wide_bits,
+)
 from gpuforest_kernels.rules.random import random_bits
-from gpuforest_kernels.rules.routing import find_leaf
-from gpuforest_kernels.tables import SQUARED_ERROR, Array, Trees
+from gpuforest_kernels.tables import Backend, Boosted, Residuals, Rounds, SortedColumns
 
-MOST_TARGETS = 512  # in a batch
-_TARGETS_FOR_A_THREAD = 16  # so that threads seldom wait for a round's last tree
-_BATCH_RESIDUALS = 1 << 25  # at about 20 bytes each
+_LANES = 32  # a batch is a multiple of this, so that no lane is idle on any backend
+_MOST_TARGETS = 1024  # in a batch
+_BATCH_BYTES = 1 << 30
+_ROW_BYTES = 24  # at most, for a row of a target that is being boosted
+_ENTRY_SECONDS = 0.15e-9  # of a CPU thread, for a candidate's row and a target
+_TREE_BYTES = 1000  # while its sums are turned into importances
+_BIN_ROWS = 20  # at least, unless a leaf may have fewer
+_BATCHES_AHEAD = 4  # for each thread
+_HEAVY_TAIL = 2**10  # times the values of a tenth of a target's listed rows: see `residuals_of`
 
 
-class Boosted(NamedTuple):
-    decrease: np.ndarray  # (targets, features): of the squared error, by all splits on a feature
-    r2: np.ndarray  # (targets): the share of the variance that is explained out of bag
+class Target(NamedTuple):
+    """Values that are not all the same. They are zero in the rows that are not listed."""
+
+    rows: np.ndarray
+    values: np.ndarray
+    barred_feature: int  # one that its trees may not use, or -1
 
 
-def targets_in_a_batch(trainer: Trainer) -> int:
-    """A CPU takes few, whose residuals then stay in its cache, and whose results come sooner."""
-    backend, most = trainer.backend, MOST_TARGETS
-    if isinstance(backend, CpuBackend) and not isinstance(backend, Cluster):
-        most = _TARGETS_FOR_A_THREAD * backend.n_threads
-    return min(max(_BATCH_RESIDUALS // len(trainer.order.rows), 1), most)
+class Fit(NamedTuple):
+    """What a target's trees show of each feature, in shares of the target's variance."""
+
+    decrease: np.ndarray  # (features): of the squared error, by all splits on a feature
+    trend: np.ndarray  # the same, but a split whose higher values predict less counts against
+    r2: float  # what the trees explain in the rows that each left out
+
+
+def rounds_of(
+    seed: int,
+    original: np.ndarray,
+    n_features: int,
+    n_rounds: int,
+    n_candidates: int,
+    min_leaf: int,
+    learning_rate: float,
+) -> Rounds:
+    """Each depth deals its candidates from a pack of all features, shuffled whenever it runs out.
+
+    So all features get equally many turns. Drawn at random, some would get several times as many
+    as others, and with that a head start for every target.
+
+    Row r is left out whenever row original[r] is, so that a copy of it cannot flatter R².
+    """
+    n_packs = -(-n_rounds * n_candidates // n_features)
+    candidates = np.empty((n_rounds, DEPTH, n_candidates), np.int32)
+    row_seed, *depth_seeds = tree_seeds(~seed, 0, 1 + DEPTH)
+    for depth, key in enumerate(depth_seeds):
+        keys = random_bits(key, np.arange(n_packs * n_features)).reshape(n_packs, n_features)
+        dealt = keys.argsort(kind="stable").ravel()[: n_rounds * n_candidates]
+        candidates[:, depth] = dealt.reshape(n_rounds, n_candidates)
+    seeds, row_key = tree_seeds(seed, 0, n_rounds), random_bits(row_seed, original.astype(np.int64))
+    return Rounds(seeds, row_key, candidates, int(min_leaf), float(learning_rate))
+
+
+def columns_of(matrix: Source, max_bins: int, min_leaf: int, n_jobs: int | None) -> SortedColumns:
+    """Of a matrix with no missing values. The host bins it, for every backend."""
+    host, order = backends.host(n_jobs), RowOrder(np.ones(n_rows(matrix), bool))
+    with training_on(host, matrix, order, max_bins, n_jobs=n_jobs) as trainer:
+        min_rows = min(min_leaf, _BIN_ROWS)
+        return sorted_columns(trainer.binned, n_rows(matrix), min_rows, host.threads.each)
+
+
+def job_of(matrix: Source, n_rounds: int, n_candidates: int, n_targets: int) -> costs.Job:
+    """What `boost` would cost, for choosing a backend."""
+    n_listed, n_trees = n_rows(matrix) * density(matrix), n_rounds * n_targets
+    n_bytes = 4 * n_listed * matrix.n_features + _LANES * _ROW_BYTES * n_rows(matrix)
+    seconds = n_trees * DEPTH * (n_candidates * n_listed + 2 * n_rows(matrix)) * _ENTRY_SECONDS
+    return costs.Job(int(n_bytes), seconds, n_rounds * -(-n_targets // _MOST_TARGETS))
 
 
 def boost(
-    trainer: Trainer, plan: Plan, n_rounds: int, learning_rate: float, advance: Advance = int
-) -> Boosted:
-    """Grow the plan's trees again and again, each on what its earlier rounds left unexplained.
+    backend: Backend,
+    columns: SortedColumns,
+    rounds: Rounds,
+    targets: Iterator[Target],
+    n_targets: int,
+    advance: Advance = int,
+) -> Generator[Fit, None, None]:
+    """Each target's fit, in order, as soon as it is known. `advance` counts trees."""
+    target_bytes = 16 * len(rounds.row_key) + 8 * len(columns.side_start)
+    target_bytes += _TREE_BYTES * len(rounds.seed)
+    most = max(min(_BATCH_BYTES // target_bytes, _MOST_TARGETS) // _LANES, 1)
+    with backends.releasing(backend):
+        if isinstance(backend, Cluster):
+            ranges = backend.ranges(-(-n_targets // _LANES), most)
+            batches = (list(islice(targets, _LANES * (stop - first))) for first, stop in ranges)
+            for fits in backend.deal(_fit_batch, columns, rounds, batches):
+                advance(len(fits) * len(rounds.seed))
+                yield from fits
+        elif isinstance(backend, CpuBackend):
+            yield from _on_threads(backend, columns, rounds, _batches(targets, ROW_LANES), advance)
+        else:
+            yield from _on_device(
+                backend, columns, rounds, _batches(targets, _LANES * most), advance
+            )
 
-    Tree i of the plan fits target i, which must vary, on some but not all of the rows, drawn
-    without replacement. Every row must have been binned, in its own order.
 
-    A round's gain is the fall in mean squared error on the rows that its tree did not draw, and
-    R² is the sum of the gains over the target's variance. Those rows need not be listed. Say that
-    a step lowers the squared error of all 100 rows by 5.0, and that the tree's leaves account for
-    4.7 on the 90 drawn rows. Then the gain is 0.3 / 10.
+def _batches(targets: Iterator[Target], size: int) -> Iterator[list[Target]]:
+    while batch := list(islice(targets, size)):
+        yield batch
+
+
+def _fit_batch(
+    backend: Backend,
+    columns: Any,
+    rounds: Rounds,
+    targets: list[Target],
+    advance: Advance = int,
+) -> list[Fit]:
+    residuals, squares = residuals_of(targets, len(rounds.row_key))
+    boosted = backend.boost(columns, rounds, residuals, advance)
+    return fits_of(boosted, squares, len(columns.side_start) // 2, rounds.learning_rate)
+
+
+def _on_threads(
+    backend: CpuBackend,
+    columns: SortedColumns,
+    rounds: Rounds,
+    batches: Iterable[list[Target]],
+    advance: Advance,
+) -> Iterator[Fit]:
+    """A thread takes a batch from start to finish, and as many do so as there is memory for."""
+    lock, is_stopped = threading.Lock(), threading.Event()
+
+    def advance_or_stop(n_trees: int) -> None:
+        if is_stopped.is_set():
+            raise CancelledError
+        with lock:
+            advance(n_trees)
+
+    def fit(targets: list[Target]) -> list[Fit]:
+        return _fit_batch(backend, columns, rounds, targets, advance_or_stop)
+
+    most = min(
+        trees_that_fit(ROW_LANES * _ROW_BYTES * len(rounds.row_key), backend.free_bytes()),
+        backend.n_threads,
+    )
+    for fits in backend.threads.map(fit, batches, is_stopped.set, most, _BATCHES_AHEAD):
+        yield from fits
+
+
+def _on_device(
+    backend: Backend,
+    columns: SortedColumns,
+    rounds: Rounds,
+    batches: Iterable[list[Target]],
+    advance: Advance,
+) -> Iterator[Fit]:
+    """Another thread gets the next batch ready, while this one drives the device."""
+    adopted = backend.adopt(columns)
+    with closing(Threads(1)) as helper:
+        ready = helper.map(lambda batch: residuals_of(batch, len(rounds.row_key)), batches, ahead=1)
+        for residuals, squares in ready:
+            boosted = backend.boost(adopted, rounds, residuals, advance)
+            yield from fits_of(boosted, squares, len(columns.side_start) // 2, rounds.learning_rate)
+
+
+def residuals_of(targets: Sequence[Target], n_rows: int) -> tuple[Residuals, np.ndarray]:
+    """Also returns each target's sum of squared residuals, in the units of their values.
+
+    A target's range is divided into 2^18 steps. That is too few for a heavy tail, which takes
+    64 bits and so is slower: one whose range is a thousand times a tenth of its values.
     """
-    assert plan.targets is not None and trainer.order.is_identity
-    residuals = np.array([target - target.mean() for target in plan.targets])
-    total = np.array([np.square(residual).sum() for residual in residuals])
-    (n_targets, n_rows), seeds = residuals.shape, plan.bags.seeds
-    decrease, left_out_fall = np.zeros((n_targets, trainer.n_features)), np.zeros(n_targets)
-    scratch = np.empty(2 * n_rows)
+    rows, listed, barred = zip(*targets, strict=True)
+    sizes = np.array([len(own) for own in rows])
+    start, values = starts(np, sizes), np.concatenate(listed, dtype=np.float64)
+    first, n_zeros = start[:-1], n_rows - sizes
+    lowest, highest = np.minimum.reduceat(values, first), np.maximum.reduceat(values, first)
+    lowest = np.minimum(lowest, 0, out=lowest, where=n_zeros > 0)
+    span = np.maximum(highest, 0, out=highest, where=n_zeros > 0) - lowest
+    n_small = np.add.reduceat(np.abs(values) < (span / _HEAVY_TAIL).repeat(sizes), first, dtype=int)
+    bits = np.where(10 * n_small >= sizes, wide_bits(n_rows), NARROW_BITS)
 
-    for number in range(n_rounds):
-        bags = plan.bags._replace(seeds=random_bits(seeds, np.full(n_targets, number)))
-        parts, first = [], 0
-        for trees, leaves in trainer.parts_with_leaves(
-            replace(plan, bags=bags, targets=residuals), 1
-        ):
-            own = slice(first, first := first + len(leaves))
-            _take_steps(trees, leaves, learning_rate, scratch, residuals[own], left_out_fall[own])
-            parts.append(trees)
-        _add_decrease(Forest.of(parts, trainer.n_features, 1, SQUARED_ERROR), decrease)
-        advance(n_targets)
+    scale = np.ldexp(1 / span, bits - 1)
+    whole = ((values - lowest.repeat(sizes)) * scale.repeat(sizes)).astype(np.int64)
+    zero = np.where(n_zeros > 0, -lowest * scale, 0).astype(np.int64)
+    mean = (np.add.reduceat(whole, first) + n_zeros * zero) // n_rows
+    whole, zero = whole - mean.repeat(sizes), zero - mean
+    squares = np.add.reduceat(np.square(whole, dtype=float), first) + n_zeros * (1.0 * zero) ** 2
 
-    n_left_out = n_rows - plan.bags.sizes[0]
-    return Boosted(decrease, (left_out_fall / n_left_out) / (total / n_rows))
+    kind = np.int32 if bits.max() <= NARROW_BITS else np.int64
+    listed_values, unlisted, limit = (
+        array.astype(kind) for array in (whole, zero, (1 << bits) - 1)
+    )
+    indices = np.concatenate(rows, dtype=np.int32)
+    residuals = Residuals(
+        start, indices, listed_values, unlisted, limit, np.array(barred, np.int32)
+    )
+    return residuals, squares / 4**STEP_BITS
 
 
-@kernel
-def _take_steps(
-    trees: Trees, leaves: Array, rate: float, steps: Array, residuals: Array, left_out_fall: Array
-) -> None:
-    """Take each tree's steps off its own residuals. `steps` is scratch space, for each node.
+def fits_of(
+    boosted: Boosted, squares: np.ndarray, n_features: int, learning_rate: float
+) -> list[Fit]:
+    """Sum up the trees, in an order that does not depend on how many targets there are.
 
-    A step s lowers the square of a residual r by s * (2r - s). A leaf's value is the mean residual
-    of its drawn rows, which gives their part of that.
+    A step s lowers the squares of n residuals with the total t by s * (2t - ns). R² adds that up
+    over the rows that each tree left out.
     """
-    for tree in range(len(leaves)):
-        first_leaf, stop_leaf = (
-            trees.split_start[tree] + tree,
-            trees.split_start[tree + 1] + tree + 1,
-        )
-        for node in range(2 * (stop_leaf - first_leaf) - 1):
-            leaf = min(find_leaf(trees, tree, node), stop_leaf - 1)  # any, for a split
-            steps[node] = rate * trees.value[leaf]
+    (count, left_out_count), (total, left_out_total) = (
+        np.split(table.astype(float), [N_LEAVES], axis=1) for table in boosted[1:]
+    )
+    mean, n_targets = total / np.maximum(count, 1), len(squares)
+    step = learning_rate * mean
+    falls = (step * (2 * left_out_total - left_out_count * step)).reshape(-1, n_targets)
+    r2 = falls.cumsum(axis=0)[-1] / (LEFT_OUT_SHARE * squares)
 
-        residual, reached, fall = residuals[tree], leaves[tree], 0.0
-        for row in range(len(residual)):
-            step = steps[u(reached[u(row)])]
-            fall += step * (2 * residual[u(row)] - step)
-            residual[u(row)] -= step
-        for leaf in range(first_leaf, stop_leaf):
-            step = rate * trees.value[leaf]
-            fall -= trees.n_samples[leaf] * step * (2 * trees.value[leaf] - step)
-        left_out_fall[tree] += fall
-
-
-def _add_decrease(forest: Forest, totals: np.ndarray) -> None:
-    """Add each split's decrease in squared error to totals[its tree, its feature]."""
-    decrease = forest.impurity_decrease()
-    (splits,) = np.nonzero(decrease)
-    np.add.at(totals, (forest.tree_of_node[splits], forest.feature[splits]), decrease[splits])
+    trend = np.empty(boosted.side.shape)
+    for n_nodes in 2 ** np.arange(DEPTH)[::-1]:  # each parent's sums are those of its children
+        kept, moved = np.s_[:, ::2], np.s_[:, 1::2]
+        gap, product = mean[moved] - mean[kept], count[moved] * count[kept]
+        count, total = count[kept] + count[moved], total[kept] + total[moved]
+        mean = total / np.maximum(count, 1)
+        trend[:, n_nodes - 1 : 2 * n_nodes - 1] = gap * abs(gap) * product / np.maximum(count, 1)
+    trend *= (1 - 2 * (boosted.side & 1)) / squares  # an odd side sets the lower values apart
+    pair = (np.maximum(boosted.side >> 1, 0) + n_features * np.arange(n_targets)).ravel()
+    sums = (np.bincount(pair, own.ravel(), n_targets * n_features) for own in (abs(trend), trend))
+    return list(map(Fit, *(table.reshape(n_targets, n_features) for table in sums), r2.tolist()))

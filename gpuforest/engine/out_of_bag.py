@@ -13,18 +13,23 @@ from gpuforest_kernels.tables import Array, Sampling, Trees
 
 
 class OutOfBag:
-    """Scores a plan's trees while they are grown. Those that fit one target make up a forest."""
+    """Scores a plan's trees while they are grown. Those that fit one target make up a forest.
 
-    def __init__(self, trainer: Trainer, plan: Plan) -> None:
+    Row r is a copy of row original[r], which is no later. A tree is not scored on a row if it drew
+    any copy of it.
+    """
+
+    def __init__(self, trainer: Trainer, plan: Plan, original: np.ndarray) -> None:
         assert plan.targets is not None and plan.n_outputs == 1 and plan.subsets is None
-        self.trainer, self.plan, self.targets = trainer, plan, trainer.order.ordered(plan.targets)
+        assert trainer.order.is_identity
+        self.trainer, self.plan, self.targets, self.original = trainer, plan, plan.targets, original
         self.errors = np.zeros((*self.targets.shape, 3))  # their number, sum and sum of squares
 
     def parts(self) -> Iterator[Trees]:
         """As `Trainer.parts`."""
         plan, first = self.plan, 0
         sampling, target = self.trainer.order.sampling(plan.bags), np.asarray(plan.target)
-        tables = self.targets, np.empty(self.targets.shape[1], np.int32), self.errors
+        tables = self.targets, self.original, np.empty(len(self.original), np.int32), self.errors
         for trees, leaves in self.trainer.parts_with_leaves(plan, 1):
             own = slice(first, first := first + len(leaves))
             _add_errors(trees, leaves, sampling, plan.bags.seeds[own], target[own], *tables)
@@ -54,15 +59,18 @@ def _add_errors(
     seeds: Array,
     target: Array,
     targets: Array,
+    original: Array,
     counts: Array,
     errors: Array,
 ) -> None:
     """Add each tree's errors to the rows that it did not draw. `counts` is scratch space."""
     for tree in range(len(leaves)):
         draw_rows(sampling, 0, seeds[tree], counts)
+        for row in range(len(counts)):
+            counts[u(original[u(row)])] |= counts[u(row)]
         values, sums = targets[target[tree]], errors[target[tree]]
         for row in range(len(counts)):
-            if not counts[u(row)]:
+            if not counts[u(original[u(row)])]:
                 leaf = find_leaf(trees, tree, leaves[tree, u(row)])
                 error = trees.value[leaf] - values[u(row)]
                 sums[u(row), 0] += 1

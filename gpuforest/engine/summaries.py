@@ -40,7 +40,7 @@ class Design(Protocol):
 
 
 class Work(Protocol):
-    """For items that need more than one plan or its trees, as boosting does. It is pickled too."""
+    """For items that need more than one plan or its trees. It is pickled too."""
 
     @property
     def n_trees(self) -> int:

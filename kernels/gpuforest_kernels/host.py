@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from gpuforest_kernels.tables import Array, Batch, Bins, Grown, Matrix
+from gpuforest_kernels.tables import Array, Batch, Bins, Boosted, Grown, Matrix
 
 _BITMAP_BUDGET = 8  # bytes of bitmaps for each value of the matrix, which is what CSR takes
 _ALLOCATION_FAILED = 2  # cudaErrorMemoryAllocation
@@ -54,6 +54,12 @@ def empty_bins(xp: Any, n_non_zero: Array, max_bins: Array, categorical: Array) 
     start = starts(xp, xp.minimum(n_non_zero + 1, max_bins))
     low = xp.full(int(start[-1]), xp.inf, xp.float32)
     return Bins(start, low, low.copy(), xp.zeros(len(max_bins), xp.uint8), categorical)
+
+
+def empty_boosted(xp: Any, n_rounds: int, n_splits: int, n_targets: int) -> Boosted:
+    """Trees with no splits and no rows."""
+    sums = xp.zeros((2, n_rounds, 2 * (n_splits + 1), n_targets), xp.int64)
+    return Boosted(xp.full((n_rounds, n_splits, n_targets), -1, xp.int64), sums[0], sums[1])
 
 
 def trees_that_fit(tree_bytes: int, free_bytes: int) -> int:

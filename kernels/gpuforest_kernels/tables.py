@@ -9,6 +9,7 @@ GINI, ENTROPY, SQUARED_ERROR = range(3)
 LEAF = -1  # the `feature` of a leaf
 MISSING = 255  # the bin of NaN; the other bins are numbered from 0, in order of value
 N_BINS = 256
+SPARE_ROWS = 48  # by which a reader of `SortedColumns` may look ahead
 
 # The columns of `Trees.splits`, and the flags in the low bits of the first.
 FEATURE, THRESHOLD, NEXT_SPLIT = range(3)
@@ -152,6 +153,56 @@ class Grown(NamedTuple):
     leaves: Array  # int32 (trees, rows), or no columns unless `Task.return_leaves`
 
 
+class SortedColumns(NamedTuple):
+    """A binned matrix with no missing values, as lists of rows in order of their bins.
+
+    Feature f has two *sides*. Side 2f has its bins above the default one, from the highest down,
+    and side 2f + 1 those below it, from the lowest up. So a split sets apart a side's first bins.
+
+        row    0  1  2  3  4  5        side 2f: [4] [1 5]      side 2f + 1: [2]
+        value  0  3 -1  0  7  3
+    """
+
+    rows: Array  # uint32, with `SPARE_ROWS` zeros at the end
+    bin_start: Array  # int64 (bins + 1): in `rows`. No bin is empty
+    side_start: Array  # int64 (2 * features + 1): in the bins
+
+
+class Rounds(NamedTuple):
+    """What all targets of `Backend.boost` share. See `rules.many_targets`."""
+
+    seed: Array  # int64 (rounds)
+    row_key: Array  # int64 (rows): random. With a seed, it decides if the round leaves a row out
+    candidates: Array  # int32 (rounds, depths, candidates): features
+    min_leaf: int
+    learning_rate: float
+
+
+class Residuals(NamedTuple):
+    """Each target less its mean, in integers. Target t lists entries start[t] to start[t + 1]."""
+
+    start: Array  # int64 (targets + 1)
+    rows: Array  # int32 (entries)
+    values: Array  # (entries): int32 if every `limit` allows it, and else int64
+    unlisted: Array  # of the same type (targets): the residual of every other row
+    limit: Array  # of the same type (targets): residuals are kept from ~limit to limit
+    barred_feature: Array  # int32 (targets): one that the target may not use, or -1
+
+    def some(self, first: int, stop: int) -> "Residuals":
+        start = self.start[first : stop + 1]
+        entries = (array[start[0] : start[-1]] for array in self[1:3])
+        return Residuals(start - start[0], *entries, *(array[first:stop] for array in self[3:]))
+
+
+class Boosted(NamedTuple):
+    """A tree for each round and target. `rules.many_targets` says how nodes are numbered."""
+
+    side: Array  # int64 (rounds, splits, targets): whose first bins a split sets apart, or -1
+    # Of each leaf's drawn rows, and then of each leaf's rows that were left out:
+    count: Array  # int64 (rounds, 2 * leaves, targets)
+    total: Array  # int64, of the same shape: the sum of their residuals' values
+
+
 class Backend(Protocol):
     """Arguments and results are on the host, but for what `load`, `bin` and `adopt` return.
 
@@ -177,11 +228,16 @@ class Backend(Protocol):
     def bin(self, matrix: Any, position: Array, max_bins: Array, categorical: Array) -> Any:
         """Bin a loaded matrix. Row r becomes row position[r], or is left out if that is -1."""
 
-    def adopt(self, binned: Binned) -> Any:
+    def adopt(self, binned: Binned | SortedColumns) -> Any:
         """What `bin` would have returned, from a matrix that was binned on the host."""
 
     def grow(self, binned: Any, task: Task, batch: Batch) -> Iterator[Grown]:
         """Yield the batch's trees in order, some at a time."""
+
+    def boost(
+        self, columns: Any, rounds: Rounds, residuals: Residuals, advance: Callable[[int], object]
+    ) -> Boosted:
+        """Boost targets on adopted `SortedColumns`. `advance` is told of each few more trees."""
 
     def apply(self, matrix: Any, trees: Trees) -> Array:
         """The leaf that each row reaches, as a node counted from the root: int32 (rows, trees)."""

@@ -29,6 +29,7 @@ from tests.backends import cases
 from tests.backends.cases import CASES, assert_equals_cpu
 from tests.backends.emulated_device import EmulatedDevice
 from tests.emulation.our_kernels import linked_ptx
+from tests.engine import test_boosting_many_targets as many_targets
 
 pytestmark = pytest.mark.kernels
 
@@ -137,6 +138,8 @@ def every_kernel():
     assert_equals_cpu(CudaBackend(device), model, *cases.counts(20_000), None)
     for case in cases.gini, cases.categories_of_classes, cases.boosted_regression:
         assert_equals_cpu(CudaBackend(device), *case(1))
+    X, Y = many_targets.problem(50, 0)
+    many_targets.boost(X, Y, many_targets.rounds_of(X, 1), CudaBackend(device))
     return device.kernels
 
 

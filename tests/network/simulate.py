@@ -5,6 +5,7 @@ import pandas as pd
 
 REGULATORS = ["TF0", "TF1", "TF2", "TF3", "TF4"]
 EDGES = {("TF0", "A"), ("TF1", "B"), ("TF2", "C"), ("TF3", "C")}
+SIGNS = {"TF0": 1, "TF1": -1, "TF2": 1, "TF3": 1}
 
 
 def expression(n_cells=150, seed=0):

@@ -44,6 +44,7 @@ def test_it_writes_what_pyscenic_reads_and_replaces_nothing():
     result = run()
     assert result.exit_code == 0 and "8 targets" in result.stderr
     assert_expected(read_as_pyscenic())
+    assert not {"regulation", "rho"} & set(read_as_pyscenic())  # which it would trust
     assert not Path("edges.tsv.checkpoint").exists()
     assert "--force" in run().stderr
     assert run(COMMAND.replace(".tsv", ".csv")).exit_code == 0

@@ -11,10 +11,9 @@ from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
 
 import gpuforest
 from benchmarks.regulation import regulated_counts
-from gpuforest.engine import boosting, summaries
-from gpuforest.tools.network import genie3
-from gpuforest.tools.network.targets import Target
-from tests.network.simulate import EDGES, REGULATORS, expression
+from gpuforest.engine import summaries
+from gpuforest.tools.network import columns, genie3, inference
+from tests.network.simulate import EDGES, REGULATORS, SIGNS, expression
 
 TABLE = expression()
 each_method = pytest.mark.parametrize("method", ["grnboost2", "genie3"])
@@ -32,10 +31,20 @@ def assert_same(found, expected):
 @each_method
 def test_planted_edges_lead_and_no_gene_predicts_itself(method):
     edges = infer(n_estimators=30, method=method)
-    assert list(edges) == ["TF", "target", "importance"]
+    assert list(edges) == ["TF", "target", "importance", "sign"]
     assert edges["importance"].is_monotonic_decreasing
     assert set(zip(edges["TF"][:4], edges["target"][:4], strict=True)) == EDGES
+    assert dict(zip(edges["TF"][:4], edges["sign"][:4], strict=True)) == SIGNS
     assert (edges["importance"] > 0).all() and (edges["TF"] != edges["target"]).all()
+
+
+@each_method
+@pytest.mark.parametrize("shift", [0, 1, 9])
+def test_dense_and_negative_values_give_the_same_signs_and_turned_ones_the_others(method, shift):
+    for factor in 1, -1:
+        table = TABLE.assign(**{tf: factor * (TABLE[tf] - shift) for tf in REGULATORS})
+        edges = infer(table - shift / 2, n_estimators=30, method=method)[:4]
+        assert dict(zip(edges["TF"], factor * edges["sign"], strict=True)) == SIGNS
 
 
 def test_the_default_is_grnboost2():
@@ -110,7 +119,7 @@ def test_rare_genes_are_left_out_and_counted(method, is_scaled, monkeypatch):
         "Left out 1 of 6 regulators",
         "Left out 3 of 11 targets",
     ]
-    assert_same(edges, infer(table[TABLE.columns], method=method))
+    assert_same(edges, infer(table, REGULATORS, TABLE.columns, method=method))
     left_out = scores[scores["r2"].isna()].set_index("target")["n_cells"]
     assert left_out.to_dict() == {"never": 0, "rare": 4, "rareTF": 4}
 
@@ -152,7 +161,6 @@ def test_neither_batches_nor_backend_nor_threads_change_an_edge(method, monkeypa
     others = [infer(backend="numpy", **same)]
     monkeypatch.setattr(summaries, "_BATCH_FORESTS", 3)
     monkeypatch.setattr(summaries, "_PART_SPLITS", 150)
-    monkeypatch.setattr(boosting, "_BATCH_RESIDUALS", 3 * len(TABLE))
     for found in [*others, infer(n_jobs=2, **same)]:
         assert_same(found[0], edges)
         assert_same(found[1], scores)
@@ -174,18 +182,6 @@ def test_every_form_of_anndata_gives_the_same(form, tmp_path, monkeypatch):
     np.testing.assert_array_equal(cells.to_df(), TABLE)
 
 
-def test_depth_is_not_taken_for_regulation():
-    rng = np.random.default_rng(0)
-    counts = rng.poisson(np.outer(rng.lognormal(0, 0.5, 600), rng.lognormal(0, 1, 300)))
-    cells = anndata.AnnData(counts.astype(np.float32))
-
-    def n_predicted(**more):
-        genes = cells.var_names[:30], cells.var_names[30:60]
-        return (infer(cells, *genes, None, return_scores=True, **more)[1]["r2"] > 0.03).sum()
-
-    assert n_predicted() <= 2 and n_predicted(normalize=False) >= 20
-
-
 @pytest.mark.parametrize("change", [np.log1p, lambda v: v - 0.5, lambda v: v / v.sum(1)[:, None]])
 def test_values_that_are_no_counts_are_used_as_they_are(change):
     table = pd.DataFrame(change(TABLE.to_numpy()), TABLE.index, TABLE.columns)
@@ -204,6 +200,22 @@ def test_a_backed_matrix_is_never_held_whole(tmp_path, monkeypatch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < values.nbytes / 2
+
+
+def test_memory_does_not_grow_with_the_targets(monkeypatch):
+    values = np.random.default_rng(0).poisson(1.0, (3000, 600)).astype(np.float32)
+    table = pd.DataFrame(values).add_prefix("G")
+    monkeypatch.setattr("gpuforest.budget.BLOCK_ENTRIES", 50_000)
+
+    def peak(n_targets):
+        tracemalloc.start()
+        infer(table, table.columns[:5], table.columns[:n_targets], 1)
+        n_bytes = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return n_bytes
+
+    peak(1)  # which compiles
+    assert peak(600) < 1.3 * peak(200)
 
 
 def test_sparse_columns_and_repeated_names():
@@ -265,12 +277,13 @@ def test_a_result_that_cannot_fit_is_refused_at_the_start(monkeypatch):
 
 @each_method
 def test_a_target_that_fails_is_an_error(method, monkeypatch):
-    def seed(target, random_state):
-        if target.name == "B":
-            raise RuntimeError("B failed")
-        return 1
+    def each_target(*arguments):
+        for target in columns.each_target(*arguments):
+            if target.name == "B":
+                raise RuntimeError("B failed")
+            yield target
 
-    monkeypatch.setattr(Target, "seed", seed)
+    monkeypatch.setattr(inference, "each_target", each_target)
     with pytest.raises(RuntimeError, match="B failed"):
         infer(method=method)
 

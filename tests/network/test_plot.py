@@ -3,6 +3,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from gpuforest.plot.networks import network
+from gpuforest.plot.style import BLUE, ORANGE
 
 EDGES = pd.DataFrame(
     [("a", "x", 8.0), ("b", "$y$", 4.0), ("a", "z", 2.0), ("b", "x", 6.0), ("c", "w", 1.0)],
@@ -25,6 +26,14 @@ def test_the_strongest_edges_join_their_genes(edges):
     }
     assert drawn == {("a", "x"): 5, ("b", "x"): 3.75, ("b", r"\$y\$"): 2.5, ("a", "z"): 1.25}
     assert list(right.values()) == ["x", "z", r"\$y\$"]
+
+
+def test_a_line_shows_its_sign():
+    ax = network(EDGES.assign(sign=[1, -1, 1, -1, 1]), n_edges=3, ax=Figure().subplots())
+    styles = [(line.get_color(), line.get_linestyle()) for line in ax.lines]
+    assert styles == [(BLUE, "-"), (ORANGE, "--"), (ORANGE, "--")]
+    assert [text.get_text() for text in ax.get_legend().texts] == ["Target rises", "Target falls"]
+    assert network(EDGES, ax=Figure().subplots()).get_legend() is None
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """The file in which a run keeps its finished targets, so that it can resume after being killed.
 
 A line of JSON describes the run. A record for each target follows, in the order of the work:
-its importances and its R² as little-endian float64, and their CRC-32.
+its signed importances and its R² as little-endian float64, and their CRC-32.
 """
 
 import json

@@ -3,17 +3,24 @@
 import hashlib
 import warnings
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from itertools import pairwise, starmap
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
 from gpuforest import budget
+from gpuforest.data.copies import fingerprints, originals
 from gpuforest.data.genes import GeneList, shared_genes
-from gpuforest.data.matrix import GeneMatrix, narrowed
+from gpuforest.data.matrix import GeneMatrix
 from gpuforest.data.spelling import respelled
 from gpuforest.io.names import examples, plain_names
+from gpuforest.tools.network.targets import Target
+from gpuforest_kernels.cpu.jit import kernel, u
+from gpuforest_kernels.rules.primitives import bits_of_float32
+from gpuforest_kernels.rules.random import random_bits
+from gpuforest_kernels.tables import Array
 
 
 class Survey(NamedTuple):
@@ -22,6 +29,7 @@ class Survey(NamedTuple):
     n_values: pd.Series  # that are not zero
     n_cells: pd.Series  # in which the gene is seen
     varies: pd.Series
+    original: np.ndarray  # for each cell, the first with the same values
     digest: str
 
 
@@ -52,38 +60,68 @@ def find(matrix: GeneMatrix, listed: Iterable[str] | None, role: str) -> pd.Inde
     return matrix.genes[known.isin(wanted)]
 
 
-def survey(matrix: GeneMatrix, genes: pd.Index) -> Survey:
+def survey(matrix: GeneMatrix, genes: pd.Index, n_threads: int) -> Survey:
     """Also checks every value, so that no target can fail hours later.
 
     A gene is seen where it is not zero. If it has no zeros but a lowest value that repeats, scaling
     has moved its zeros there: (0, 0, 0, 2) and (-0.6, -0.6, -0.6, 1.7) are both seen once.
     """
-    n_values, n_lowest = np.zeros((2, len(genes)), np.int64)
-    lowest = np.full(len(genes), np.inf, np.float32)  # of the values that are not zero
-    digests = [hashlib.sha256() for _ in range(3)]  # apart, so block sizes cannot matter
-    for block in map(narrowed, matrix.blocks(genes)):
-        if not (is_finite := np.isfinite(block.data)).all():
+
+    def tally(cells: np.ndarray, stored: sp.csr_array, block: sp.csr_array) -> tuple[Any, ...]:
+        with np.errstate(over="ignore"):
+            values = block.data.astype(np.float32)
+        if not (is_finite := np.isfinite(values)).all():
             raise ValueError(
                 f"The gene {genes[block.indices[is_finite.argmin()]]!r} has a missing or "
                 "infinite value. Fill it in, or leave out the gene or the cell."
             )
-        block.eliminate_zeros()  # which were too small for float32
-        gene, earlier = block.indices, lowest.copy()
-        np.minimum.at(lowest, gene, block.data)
-        n_lowest[lowest < earlier] = 0
-        n_lowest += np.bincount(gene[block.data == lowest[gene]], minlength=len(genes))
-        n_values += np.bincount(gene, minlength=len(genes))
-        arrays = np.diff(block.indptr).astype("i4"), gene.astype("i4"), block.data
-        for digest, array in zip(digests, arrays, strict=True):
-            digest.update(array.tobytes())
+        lowest, sums = np.full(len(genes), np.inf, np.float32), np.zeros((3, len(genes)), np.int64)
+        _tally(block.indptr.astype("i8"), block.indices.astype("i4"), values, cells, lowest, *sums)
+        return lowest, sums, fingerprints(stored)
+
+    lowest, sums, prints = np.float32(np.inf), np.zeros((3, len(genes)), np.int64), []
+    n_values, n_lowest, checksums = sums
+    for own_lowest, own_sums, own_prints in matrix.mapped(tally, genes, n_threads):
+        n_lowest[own_lowest < lowest] = own_sums[1, own_lowest > lowest] = 0
+        lowest = np.minimum(lowest, own_lowest)
+        sums += own_sums
+        prints.append(own_prints)
 
     varies = (n_values > 0) & (n_lowest < matrix.n_cells)
     is_shifted = varies & (n_values == matrix.n_cells) & (n_lowest > 1)
     n_cells = n_values - n_lowest * is_shifted
-    joined = "".join(digest.hexdigest() for digest in digests)
+    original = originals(np.concatenate(prints))
+    digest = hashlib.sha256(np.r_[checksums, original].astype("<i8").tobytes()).hexdigest()
     return Survey(
-        pd.Series(n_values, genes), pd.Series(n_cells, genes), pd.Series(varies, genes), joined
+        pd.Series(n_values, genes),
+        pd.Series(n_cells, genes),
+        pd.Series(varies, genes),
+        original,
+        digest,
     )
+
+
+@kernel
+def _tally(
+    indptr: Array,
+    indices: Array,
+    values: Array,
+    cells: Array,
+    lowest: Array,
+    n_values: Array,
+    n_lowest: Array,
+    checksums: Array,
+) -> None:
+    """For each gene of a block, of the values that are not zero."""
+    for row in range(len(cells)):
+        for entry in range(indptr[row], indptr[row + 1]):
+            gene, value = u(indices[u(entry)]), values[u(entry)]
+            if value != 0:
+                n_values[gene] += 1
+                checksums[gene] += random_bits(cells[row], bits_of_float32(value)) >> 31
+                if value <= lowest[gene]:
+                    n_lowest[gene] = n_lowest[gene] * (value == lowest[gene]) + 1
+                    lowest[gene] = value
 
 
 def common(genes: pd.Index, seen: Survey, min_cells: int, role: str) -> pd.Index:
@@ -120,8 +158,13 @@ def predictable(genes: pd.Index, tfs: pd.Index, seen: Survey) -> pd.Index:
     return genes[can & is_tf].append(genes[can & ~is_tf])
 
 
-def each_gene(matrix: GeneMatrix, n_values: pd.Series) -> Iterator[sp.csr_array]:
-    """A row of values for each gene in the index, from as few passes as memory allows."""
+def each_target(
+    matrix: GeneMatrix, n_values: pd.Series, tfs: pd.Index, n_threads: int
+) -> Iterator[Target]:
+    """The genes in the index, from as few passes as memory allows."""
     for _, some in n_values.groupby(n_values.cumsum() // budget.lines_within(1, 2)):
-        rows = matrix.columns(some.index).T.tocsr()
-        yield from (rows[i : i + 1] for i in range(len(some)))
+        columns = matrix.columns(some.index, n_threads).tocsc()
+        numbers = tfs.get_indexer(some.index).tolist()
+        entries = starmap(slice, pairwise(columns.indptr.tolist()))
+        for name, own, number in zip(some.index, entries, numbers, strict=True):
+            yield Target(name, columns.indices[own], columns.data[own], number)

@@ -1,6 +1,6 @@
 """GENIE3 (Huynh-Thu et al. 2010): a random forest for each target."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,13 +9,21 @@ from gpuforest.engine import costs
 from gpuforest.engine.matrices import Source, binned_size, density
 from gpuforest.engine.out_of_bag import OutOfBag
 from gpuforest.engine.plan import ANY_DEPTH, Plan
-from gpuforest.engine.sampling import Bags, tree_seeds
-from gpuforest.engine.summaries import Advance, Forests, forests_in_a_batch, summaries_of
-from gpuforest.engine.training import Trainer
+from gpuforest.engine.sampling import Bags, RowOrder, tree_seeds
+from gpuforest.engine.summaries import (
+    Advance,
+    Forests,
+    forests_in_a_batch,
+    in_batches,
+    summaries_of,
+)
+from gpuforest.engine.training import Trainer, training_on
 from gpuforest.estimators.parameters import shape_of_trees
+from gpuforest.model import node_statistics
 from gpuforest.model.forest import Forest
 from gpuforest.tools.many_forests import importance_shares
-from gpuforest.tools.network.targets import Fit, Settings, Target, values_of
+from gpuforest.tools.network.targets import Fit, Settings, Target
+from gpuforest_kernels.tables import Backend
 
 _N_TREES = 1000
 _SCORED_TREES = 50  # that give a target's R². Scoring a tree takes half as long as growing it
@@ -25,8 +33,12 @@ class Genie3(NamedTuple):
     """The `Work` of `engine.summaries`."""
 
     settings: Settings
-    n_cells: int
+    original: np.ndarray  # for each cell, the first with the same values
     n_regulators: int
+
+    @property
+    def n_cells(self) -> int:
+        return len(self.original)
 
     @property
     def n_trees(self) -> int:
@@ -37,13 +49,26 @@ class Genie3(NamedTuple):
         """Of one target."""
         return self.n_regulators
 
+    def fits(
+        self,
+        backend: Backend,
+        regulators: Source,
+        targets: Iterator[Target],
+        n_targets: int,
+        n_jobs: int | None,
+        advance: Advance,
+    ) -> Generator[Fit, None, None]:
+        order, max_bins = RowOrder(np.ones(self.n_cells, bool)), self.settings.max_bins
+        with training_on(backend, regulators, order, max_bins, n_jobs=n_jobs) as trainer:
+            yield from in_batches(trainer, self, targets, n_targets, advance)
+
     def batch_size(self, trainer: Trainer) -> int:
         return forests_in_a_batch(trainer, self.n_trees)
 
     def run(self, trainer: Trainer, targets: list[Target], advance: Advance) -> Iterator[Fit]:
         first = _Trees(self, 0, min(_SCORED_TREES, self.n_trees))
         plan = first.plan(targets)
-        scored = OutOfBag(trainer, plan)
+        scored = OutOfBag(trainer, plan, self.original)
         totals = list(
             summaries_of(first, targets, plan, scored.parts(), self.n_regulators, advance)
         )
@@ -51,8 +76,8 @@ class Genie3(NamedTuple):
         if first.stop < self.n_trees:
             rest = Forests(_Trees(self, first.stop, self.n_trees)).run(trainer, targets, advance)
         for number, more in enumerate(rest):
-            total = totals[number] + more
-            yield Fit(total / (total.sum() or 1.0), scored.r2(number))
+            total, trend = totals[number] + more
+            yield Fit(np.copysign(total / (total.sum() or 1.0), trend), scored.r2(number))
 
     def job(self, regulators: Source, n_targets: int) -> costs.Job:
         (max_features,) = self.shape(self.n_regulators)["max_features"]
@@ -87,10 +112,13 @@ class _Trees(NamedTuple):
         shapes = [method.shape(method.n_regulators - (own >= 0)) for own in barred]
         forest_seeds = [target.seed(method.settings.random_state) for target in targets]
         seeds = [tree_seeds(seed, self.first, self.stop) for seed in forest_seeds]
+        values = np.zeros((len(targets), method.n_cells))
+        for own, target in zip(values, targets, strict=True):
+            own[target.cells] = target.values
         return Plan(
             bags=Bags(np.concatenate(seeds), np.array([method.n_cells]), replace=True),
             criterion="squared_error",
-            targets=values_of(targets),
+            targets=values,
             target=np.repeat(np.arange(len(targets)), self.n_trees),
             barred_feature=np.repeat(barred, self.n_trees),
             max_features=np.repeat([shape["max_features"] for shape in shapes], self.n_trees),
@@ -98,9 +126,16 @@ class _Trees(NamedTuple):
         )
 
     def summarize(self, target: Target, parts: Iterator[Forest]) -> np.ndarray:
-        """Each regulator's share of a tree's decrease in impurity, summed over the trees."""
-        total = np.zeros(self.method.n_regulators)
+        """Each regulator's share of a tree's decrease in impurity, summed over the trees.
+
+        In a second row, a split whose higher values predict less counts against its regulator.
+        """
+        sums = np.zeros((2, self.method.n_regulators))
         for forest in parts:
+            trees, (feature, share) = forest.trees, importance_shares(forest)
+            mean = node_statistics.totals(trees, trees.value * trees.n_samples) / forest.weight
+            left = forest.left[forest.impurity_decrease() > 0]
             # One by one in order of node, so that how the trees were grouped cannot matter.
-            np.add.at(total, *importance_shares(forest))
-        return total
+            np.add.at(sums[0], feature, share)
+            np.add.at(sums[1], feature, np.copysign(share, mean[left + 1] - mean[left]))
+        return sums

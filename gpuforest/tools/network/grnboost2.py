@@ -3,33 +3,31 @@
 docs/networks.md says where the defaults depart from arboreto's, and why.
 """
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import math
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuforest.engine import boosting, costs
-from gpuforest.engine.matrices import Source, binned_size, density
-from gpuforest.engine.plan import Plan
-from gpuforest.engine.sampling import Bags
+from gpuforest.engine.matrices import Source
 from gpuforest.engine.summaries import Advance
-from gpuforest.engine.training import Trainer
 from gpuforest.estimators.parameters import shape_of_trees
-from gpuforest.tools.network.targets import Fit, Settings, Target, values_of
+from gpuforest.tools.many_forests import seed_of
+from gpuforest.tools.network.targets import Fit, Settings, Target
+from gpuforest_kernels.rules.many_targets import DEPTH, N_SPLITS
+from gpuforest_kernels.tables import Backend
 
 _N_ROUNDS, _LEARNING_RATE = 60, 0.03
-_MAX_DEPTH = 3
-_SUBSAMPLE = 0.9  # of the cells, for each tree
 _FEWEST_CANDIDATES = 30  # for a split. A tenth of a short list would seldom hold a true regulator
 _LEAF_CELLS = 20  # at least. A smaller leaf mostly sets a few high counts apart
 _PRIOR_CELLS = 100  # see `_weight`
 
 
 class GrnBoost2(NamedTuple):
-    """The `Work` of `engine.summaries`."""
-
     settings: Settings
-    n_cells: int
+    original: np.ndarray  # for each cell, the first with the same values
     n_regulators: int
 
     @property
@@ -39,51 +37,49 @@ class GrnBoost2(NamedTuple):
     @property
     def most_edges(self) -> int:
         """Of one target."""
-        return min(self.n_regulators, self.n_trees * (2**_MAX_DEPTH - 1))
-
-    def batch_size(self, trainer: Trainer) -> int:
-        return boosting.targets_in_a_batch(trainer)
-
-    def run(self, trainer: Trainer, targets: list[Target], advance: Advance) -> Iterator[Fit]:
-        rate = float(self.settings.learning_rate or _LEARNING_RATE)
-        boosted = boosting.boost(trainer, self._plan(targets), self.n_trees, rate, advance)
-        for decrease, r2 in zip(*boosted, strict=True):
-            percent = 100 * decrease / (decrease.sum() or 1.0)
-            yield Fit(percent * self._weight(r2), r2)
+        return min(self.n_regulators, self.n_trees * N_SPLITS)
 
     def job(self, regulators: Source, n_targets: int) -> costs.Job:
-        (max_features,) = self._shape(self.n_regulators)["max_features"]
-        matrix = binned_size(regulators), self.n_cells, density(regulators)
-        width = min(n_targets, boosting.MOST_TARGETS)
-        n_rounds = self.n_trees * n_targets // width
-        return costs.of_growing(*matrix, max_features, _MAX_DEPTH, width, n_rounds)
+        return boosting.job_of(regulators, self.n_trees, self._shape()[0], n_targets)
 
-    def _plan(self, targets: list[Target]) -> Plan:
-        """Of one round."""
-        barred = [target.as_regulator for target in targets]
-        shapes = [self._shape(self.n_regulators - (own >= 0)) for own in barred]
-        seeds = np.array([target.seed(self.settings.random_state) for target in targets])
-        return Plan(
-            bags=Bags(seeds, np.array([int(_SUBSAMPLE * self.n_cells)]), replace=False),
-            criterion="squared_error",
-            targets=values_of(targets),
-            target=np.arange(len(targets)),
-            barred_feature=np.array(barred),
-            max_depth=_MAX_DEPTH,
-            max_features=np.concatenate([shape["max_features"] for shape in shapes]),
-            min_leaf=np.concatenate([shape["min_leaf"] for shape in shapes]),
+    def fits(
+        self,
+        backend: Backend,
+        regulators: Source,
+        targets: Iterator[Target],
+        n_targets: int,
+        n_jobs: int | None,
+        advance: Advance,
+    ) -> Generator[Fit, None, None]:
+        settings = self.settings
+        rounds = boosting.rounds_of(
+            seed_of(settings.random_state),
+            self.original,
+            self.n_regulators,
+            self.n_trees,
+            *self._shape(),
+            settings.learning_rate or _LEARNING_RATE,
         )
+        columns = boosting.columns_of(regulators, settings.max_bins, rounds.min_leaf, n_jobs)
+        unnamed = (boosting.Target(*target[1:]) for target in targets)
+        with closing(boosting.boost(backend, columns, rounds, unnamed, n_targets, advance)) as fits:
+            for decrease, trend, r2 in fits:
+                factor = 100 * self._weight(r2) / (decrease.sum() or 1.0)
+                yield Fit(np.copysign(factor * decrease, trend), r2)
 
-    def _shape(self, n_usable: int) -> dict[str, Any]:
+    def _shape(self) -> tuple[int, int]:
+        """The candidates of a split, and the fewest cells in a leaf."""
         max_features, min_leaf = self.settings.max_features, self.settings.min_samples_leaf
+        n_cells, n_regulators = len(self.original), self.n_regulators
         if max_features == "auto":
-            max_features = max(n_usable // 10, min(_FEWEST_CANDIDATES, (n_usable + 1) // 2))
+            max_features = max(n_regulators // 10, min(_FEWEST_CANDIDATES, (n_regulators + 1) // 2))
         parameters = {
             "max_features": max_features,
-            "min_samples_leaf": min_leaf or min(_LEAF_CELLS, -(-self.n_cells // 20)),
-            "max_depth": _MAX_DEPTH,
+            "min_samples_leaf": min_leaf or min(_LEAF_CELLS, -(-n_cells // 20)),
+            "max_depth": DEPTH,
         }
-        return shape_of_trees(parameters, self.n_cells, n_usable, 0, 1)
+        shape = shape_of_trees(parameters, n_cells, n_regulators, 0, 1)
+        return shape["max_features"].item(), shape["min_leaf"].item()
 
     def _weight(self, r2: float) -> float:
         """Of a target's edges. Even pure noise has a best regulator, which must not lead the list.
@@ -91,4 +87,4 @@ class GrnBoost2(NamedTuple):
         The fewer the cells, the less R² can be trusted, and the more alike the weights are. Targets
         with an R² of 0 and of 0.2 get 0.1 and 0.46 in 10,000 cells, but 1 and 1.1 in 100 cells.
         """
-        return float(np.sqrt(max(r2, 0) + _PRIOR_CELLS / self.n_cells))
+        return math.sqrt(max(r2, 0) + _PRIOR_CELLS / len(self.original))

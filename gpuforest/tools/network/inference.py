@@ -9,18 +9,15 @@ from itertools import islice
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from gpuforest.data.expression import network_values
 from gpuforest.data.matrix import GeneMatrix
 from gpuforest.distributed import growing_on
 from gpuforest.docstrings import shared_parameters
+from gpuforest.engine.backends import n_threads
 from gpuforest.engine.matrices import as_source
-from gpuforest.engine.sampling import RowOrder
 from gpuforest.engine.sklearn_private import Interval, StrOptions, validate_parameter_constraints
-from gpuforest.engine.summaries import in_batches
-from gpuforest.engine.training import training_on
 from gpuforest.estimators.base import TreeModel, training_backend
 from gpuforest.estimators.parameters import COUNT, SPREADABLE
 from gpuforest.files import StrPath
@@ -28,11 +25,11 @@ from gpuforest.io.names import examples
 from gpuforest.progress import progress
 from gpuforest.tools.many_forests import at_least
 from gpuforest.tools.network.checkpoint import Checkpoint
-from gpuforest.tools.network.columns import Survey, common, each_gene, find, predictable, survey
+from gpuforest.tools.network.columns import Survey, common, each_target, find, predictable, survey
 from gpuforest.tools.network.genie3 import Genie3
 from gpuforest.tools.network.grnboost2 import GrnBoost2
 from gpuforest.tools.network.results import Results
-from gpuforest.tools.network.targets import Fit, Settings, Target
+from gpuforest.tools.network.targets import Fit, Settings
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -125,7 +122,8 @@ def infer_network(
     Returns
     -------
     edges : DataFrame
-        The columns `TF`, `target` and `importance`, strongest first, as pySCENIC takes them.
+        The columns `TF`, `target` and `importance`, strongest first, as pySCENIC takes them, and
+        `sign`, which is 1 if the target rises with the regulator and -1 if it falls.
         Importances of zero are left out. Under GENIE3, a target's importances sum to 1. Under
         GRNBoost2, their sum is larger the better the target is predicted.
     scores : DataFrame
@@ -162,14 +160,14 @@ def infer_network(
     tfs, wanted = find(matrix, regulators, "regulators"), find(matrix, targets, "targets")
 
     with nullcontext() if client is None else growing_on(client):
-        seen = survey(matrix, tfs.union(wanted))
+        seen = survey(matrix, tfs.union(wanted), n_threads(n_jobs))
         if not seen.varies[tfs].any():
             raise ValueError(
                 f"No regulator varies between the cells. They include {examples(tfs)}."
             )
         tfs = common(tfs, seen, min_cells, "regulators")
         genes = predictable(common(wanted, seen, min_cells, "targets"), tfs, seen)
-        work = METHODS[method](settings, matrix.n_cells, len(tfs))
+        work = METHODS[method](settings, seen.original, len(tfs))
         results, saved = Results(tfs, genes, work.most_edges), None
         if checkpoint is not None:
             saved = Checkpoint(checkpoint, _describe(seen.digest, tfs, genes, choices), len(tfs))
@@ -197,17 +195,14 @@ def _fit_the_rest(
     tfs, n_done = results.regulators, len(results)
     if (left := results.targets[n_done:]).empty:
         return
-    features, order = as_source(matrix.features(tfs)), RowOrder(np.ones(matrix.n_cells, bool))
+    features = as_source(matrix.features(tfs, n_threads(n_jobs)), n_jobs)
     chosen = training_backend.get()(backend, n_jobs, work.job(features, len(left)))
-    targets = map(Target, left, each_gene(matrix, seen.n_values[left]), tfs.get_indexer(left))
+    targets = each_target(matrix, seen.n_values[left], tfs, n_threads(n_jobs))
     task = f"Resuming after {n_done:,} of" if n_done else "Growing trees for"
     title = f"{task} {len(results.targets):,} targets"
-    with (
-        training_on(chosen, features, order, work.settings.max_bins, n_jobs=n_jobs) as trainer,
-        progress(len(left) * work.n_trees, title, "tree", verbose) as bar,
-    ):
+    with progress(len(left) * work.n_trees, title, "tree", verbose) as bar:
         bar.mininterval, bar.smoothing = 1, 0  # a run may take days, and go to a log
-        yield from in_batches(trainer, work, targets, len(left), bar.update)
+        yield from work.fits(chosen, features, targets, len(left), n_jobs, bar.update)
 
 
 def _describe(

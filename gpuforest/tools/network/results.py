@@ -42,13 +42,14 @@ class Results:
             raise ValueError(
                 "No tree found a split, so there are no edges. Are there too few cells?"
             )
-        order = np.argsort(-importance, kind="stable")
+        order = np.argsort(-abs(importance), kind="stable")
         importance = importance[order]
         regulator = np.concatenate([self._regulator[i] for i in by_name])[order]
         target = by_name.repeat([len(self._regulator[i]) for i in by_name])[order]
         tfs, genes = self.regulators.infer_objects(), self.targets.infer_objects()
         columns = {"TF": tfs.array[regulator], "target": genes.array[target]}
-        return pd.DataFrame(columns | {"importance": importance}, copy=False)
+        weights = {"importance": abs(importance), "sign": np.sign(importance).astype(np.int8)}
+        return pd.DataFrame(columns | weights, copy=False)
 
     def scores(self, n_cells: pd.Series) -> pd.DataFrame:
         """For the targets in the index, best first. Those that were left out have no R²."""

@@ -1,15 +1,15 @@
-"""What both methods take and give for a target gene."""
+"""What both methods take and give."""
 
 import hashlib
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 
 class Target(NamedTuple):
     name: str
-    values: sp.csr_array  # (1, cells)
+    cells: np.ndarray  # in which it is not zero
+    values: np.ndarray  # float32: in those cells
     as_regulator: int  # its number among the regulators, or -1
 
     def seed(self, random_state: int) -> int:
@@ -19,7 +19,7 @@ class Target(NamedTuple):
 
 
 class Fit(NamedTuple):
-    importance: np.ndarray  # of each regulator
+    importance: np.ndarray  # of each regulator: negative if the target falls as that rises
     r2: float  # out of bag
 
 
@@ -32,8 +32,3 @@ class Settings(NamedTuple):
     min_samples_leaf: int | float | None
     max_bins: int
     random_state: int
-
-
-def values_of(targets: list[Target]) -> np.ndarray:
-    """float64 (targets, cells)."""
-    return sp.vstack([target.values for target in targets]).toarray().astype(np.float64)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest_kernels.array import binning, growing, routing
+from gpuforest_kernels.array import binning, growing, many_targets, routing
 from gpuforest_kernels.host import (
     free_device_bytes,
     free_host_bytes,
@@ -15,7 +15,20 @@ from gpuforest_kernels.host import (
     release_device_memory,
     trees_that_fit,
 )
-from gpuforest_kernels.tables import Array, Batch, Binned, Grown, Matrix, Task, Trees, n_rows_of
+from gpuforest_kernels.tables import (
+    Array,
+    Batch,
+    Binned,
+    Boosted,
+    Grown,
+    Matrix,
+    Residuals,
+    Rounds,
+    SortedColumns,
+    Task,
+    Trees,
+    n_rows_of,
+)
 
 _ENTRY_BYTES = 120  # for a non-zero value, while it is binned
 _ROW_BYTES = 600  # for a row of a tree, through all depths
@@ -48,8 +61,9 @@ class ArrayBackend:
             self.xp, matrix, *map(self.xp.asarray, (position, max_bins, categorical))
         )
 
-    def adopt(self, binned: Binned) -> binning.BinnedEntries:
-        return mapped(self.xp.asarray, binning.entries_of_binned(binned))
+    def adopt(self, binned: Binned | SortedColumns) -> binning.BinnedEntries | SortedColumns:
+        tables = binning.entries_of_binned(binned) if isinstance(binned, Binned) else binned
+        return mapped(self.xp.asarray, tables)
 
     def grow(self, binned: binning.BinnedEntries, task: Task, batch: Batch) -> Iterator[Grown]:
         n_rows = n_rows_of(task)
@@ -63,6 +77,17 @@ class ArrayBackend:
         if self.xp is np:  # the host kills a process that takes too much, where a GPU refuses it
             trees_that_fit(tree_bytes, self.free_bytes())
         return in_batches(batch, grow, tree_bytes, self.free_bytes(), _BLOCK // n_rows)
+
+    def boost(
+        self,
+        columns: SortedColumns,
+        rounds: Rounds,
+        residuals: Residuals,
+        advance: Callable[[int], object],
+    ) -> Boosted:
+        rounds, residuals = mapped(self.xp.asarray, rounds), mapped(self.xp.asarray, residuals)
+        boosted = many_targets.boost(self.xp, columns, rounds, residuals, advance)
+        return mapped(self.to_host, boosted)
 
     def apply(self, matrix: routing.Entries, trees: Trees) -> Array:
         leaves = np.empty((matrix.n_rows, len(trees.split_start) - 1), np.int32)

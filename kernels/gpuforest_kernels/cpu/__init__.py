@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest_kernels.cpu import binning, routing
+from gpuforest_kernels.cpu import binning, many_targets, routing
 from gpuforest_kernels.cpu.grower import Grower
 from gpuforest_kernels.cpu.jit import kernel, read_only
 from gpuforest_kernels.cpu.sampling import count_draws
@@ -30,9 +30,13 @@ from gpuforest_kernels.tables import (
     Array,
     Batch,
     Binned,
+    Boosted,
     Grown,
     Matrix,
+    Residuals,
+    Rounds,
     Sampling,
+    SortedColumns,
     Task,
     Trees,
     n_rows_of,
@@ -96,7 +100,7 @@ class CpuBackend:
         binner = binning.Binner(tiles, position, self.threads.each, self.n_threads)
         return binner.bin(max_bins, categorical, n_waves, self.grows_here)
 
-    def adopt(self, binned: Binned) -> Binned:
+    def adopt(self, binned: Binned | SortedColumns) -> Binned | SortedColumns:
         return binned
 
     def grow(self, binned: Binned, task: Task, batch: Batch) -> Iterator[Grown]:
@@ -104,6 +108,15 @@ class CpuBackend:
         if grower is None or grower.binned is not binned:
             grower = self._grower = Grower(binned, n_rows_of(task), self.threads)
         return grower.grow(task, batch, self.free_bytes())
+
+    def boost(
+        self,
+        columns: SortedColumns,
+        rounds: Rounds,
+        residuals: Residuals,
+        advance: Callable[[int], object],
+    ) -> Boosted:
+        return many_targets.boost(columns, rounds, residuals, advance)
 
     def apply(self, matrix: Matrix, trees: Trees) -> Array:
         n_rows = len(matrix.indptr) - 1

@@ -1,4 +1,4 @@
-"""Vectors of eight numbers, for kernels.
+"""Vectors of numbers, for kernels: eight of 64 bits, but for the rows of `load_row`.
 
 Operators and the primitives of `rules` act lane by lane, and a scalar stands for itself in every
 lane. So a rule scores eight splits at once, with the very operations that it uses for one. LLVM
@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
-from numba import boolean, float64, int64, types, void
+from numba import boolean, float32, float64, int32, int64, types, void
 from numba.extending import (
     intrinsic,
     lower_builtin,
@@ -27,20 +27,27 @@ from gpuforest_kernels.tables import Array
 
 Lanes: TypeAlias = Any
 LANES = 8
+ROW_LANES = 16  # of 32 bits each, they fill a line of the cache
 
-_ELEMENTS = {int64: ir.IntType(64), float64: ir.DoubleType(), boolean: ir.IntType(1)}
+_ELEMENTS = {  # an operation on two kinds gives the later one
+    boolean: ir.IntType(1),
+    int32: ir.IntType(32),
+    int64: ir.IntType(64),
+    float32: ir.FloatType(),
+    float64: ir.DoubleType(),
+}
 
 
 class LanesType(types.Type):
-    def __init__(self, element: Any) -> None:
-        self.element = element
-        super().__init__(f"Lanes({element})")
+    def __init__(self, element: Any, length: int = LANES) -> None:
+        self.element, self.length = element, length
+        super().__init__(f"Lanes({element}, {length})")
 
 
 @register_model(LanesType)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: LanesType) -> None:
-        super().__init__(manager, kind, _vector(kind.element))
+        super().__init__(manager, kind, _vector(kind.element, kind.length))
 
 
 def _vector(element: Any, length: int = LANES) -> Any:
@@ -62,41 +69,57 @@ def _deinterleaved(builder: Any, pairs: Any) -> list[Any]:
 
 
 def _common(*kinds: Any) -> LanesType:
-    elements = [getattr(kind, "element", kind) for kind in kinds]
-    if any(isinstance(element, types.Float) for element in elements):
-        return FLOATS
-    return MASK if all(isinstance(element, types.Boolean) for element in elements) else INTS
+    """A scalar takes the type of the vectors if that is of its own sort, and else has 64 bits."""
+    vectors = [kind for kind in kinds if isinstance(kind, LanesType)]
+    elements = [boolean, *(vector.element for vector in vectors)]
+    for sort, widest in (types.Integer, int64), (types.Float, float64):
+        if any(isinstance(kind, sort) for kind in kinds):
+            elements += [] if any(isinstance(own, sort) for own in elements) else [widest]
+    element = max(elements, key=list(_ELEMENTS).index)
+    return LanesType(element, vectors[0].length if vectors else LANES)
 
 
 def _converted(context: Any, builder: Any, value: Any, kind: Any, wanted: LanesType) -> Any:
-    vector = _vector(wanted.element)
+    vector = _vector(wanted.element, wanted.length)
     if kind == wanted:
         return value
-    if isinstance(kind, LanesType):
-        return builder.sitofp(value, vector) if kind == INTS else builder.zext(value, vector)
-    scalar = context.cast(builder, value, kind, wanted.element)
-    first = builder.insert_element(vector(ir.Undefined), scalar, ir.IntType(32)(0))
-    return _shuffle(builder, first, first, [0] * LANES)
+    if not isinstance(kind, LanesType):
+        scalar = context.cast(builder, value, kind, wanted.element)
+        first = builder.insert_element(vector(ir.Undefined), scalar, ir.IntType(32)(0))
+        return _shuffle(builder, first, first, [0] * wanted.length)
+    if kind.element == boolean:
+        return builder.zext(value, vector)
+    widens = wanted.element.bitwidth > kind.element.bitwidth
+    if _is_float(kind):
+        return (builder.fpext if widens else builder.fptrunc)(value, vector)
+    if _is_float(wanted):
+        return builder.sitofp(value, vector)
+    return (builder.sext if widens else builder.trunc)(value, vector)
+
+
+def _is_float(kind: LanesType) -> bool:
+    return isinstance(kind.element, types.Float)
 
 
 # Operators
 
 
-def _define(function: Any, emit: Callable[..., Any], result: LanesType | None = None) -> None:
+def _define(function: Any, emit: Callable[..., Any], gives_mask: bool = False) -> None:
     """`emit(builder, is_float, a, b)` gets both operands as vectors of their common type."""
 
     @type_callable(function)
     def typer(context: Any) -> Any:
         def result_of(a: Any, b: Any) -> Any:
-            has_lanes = isinstance(a, LanesType) or isinstance(b, LanesType)
-            return (result or _common(a, b)) if has_lanes else None
+            if not isinstance(a, LanesType) and not isinstance(b, LanesType):
+                return None
+            return LanesType(boolean, _common(a, b).length) if gives_mask else _common(a, b)
 
         return result_of
 
     def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
         common, pairs = _common(*signature.args), zip(operands, signature.args, strict=True)
         vectors = [_converted(context, builder, *pair, common) for pair in pairs]
-        return emit(builder, common == FLOATS, *vectors)
+        return emit(builder, _is_float(common), *vectors)
 
     lower_builtin(function, LanesType, LanesType)(generate)
     for scalar in types.Number, types.Boolean:
@@ -120,7 +143,7 @@ def is_within(a: Lanes, most: Lanes) -> Lanes:
     return (a >= 0) & (a <= most)
 
 
-_define(is_within, lambda builder, _, a, b: builder.icmp_unsigned("<=", a, b), MASK)
+_define(is_within, lambda builder, _, a, b: builder.icmp_unsigned("<=", a, b), gives_mask=True)
 for _name, _instruction in {
     **{name: name for name in ("add", "sub", "mul", "xor")},
     **{"and": "and_", "or": "or_", "lshift": "shl", "rshift": "ashr"},
@@ -128,33 +151,48 @@ for _name, _instruction in {
     for _prefix in "", "i":
         _define(getattr(operator, f"__{_prefix}{_name}__"), _arithmetic(_instruction))
 for _name, _sign in {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}.items():
-    _define(getattr(operator, _name), _comparison(_sign), MASK)
+    _define(getattr(operator, _name), _comparison(_sign), gives_mask=True)
 
 
 # The primitives of `rules`
 
 
-def _in_floats(instruction: str) -> Any:
+def _in_floats(instruction: str, element: Any) -> Any:
     @intrinsic
     def operation(context: Any, a: Any, b: Any) -> Any:
+        floats = LanesType(element, a.length)
+
         def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
             pairs = zip(operands, signature.args, strict=True)
-            vectors = [_converted(context, builder, *pair, FLOATS) for pair in pairs]
+            vectors = [_converted(context, builder, *pair, floats) for pair in pairs]
             return getattr(builder, instruction)(*vectors)
 
-        return FLOATS(a, b), generate
+        return floats(a, b), generate
 
     return lambda a, b: operation(a, b)
 
 
+def _cast(element: Any) -> Any:
+    @intrinsic
+    def cast(context: Any, a: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+            return _converted(context, builder, operands[0], a, signature.return_type)
+
+        return LanesType(element, a.length)(a), generate
+
+    return lambda a: cast(a)
+
+
 @intrinsic
 def _select(context: Any, condition: Any, a: Any, b: Any) -> Any:
+    common = _common(condition, a, b)
+
     def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
         pairs = zip(operands[1:], (a, b), strict=True)
-        vectors = [_converted(context, builder, *pair, _common(a, b)) for pair in pairs]
+        vectors = [_converted(context, builder, *pair, common) for pair in pairs]
         return builder.select(operands[0], *vectors)
 
-    return _common(a, b)(condition, a, b), generate
+    return common(condition, a, b), generate
 
 
 @intrinsic
@@ -173,9 +211,11 @@ def _with_lanes(primitive: Any, form: Callable[..., Any]) -> None:
         return form if isinstance(kinds[0], LanesType) else None
 
 
-_with_lanes(primitives.mul, _in_floats("fmul"))
-_with_lanes(primitives.div, _in_floats("fdiv"))
-_with_lanes(primitives.as_float64, lambda a: a * 1.0)
+_with_lanes(primitives.mul, _in_floats("fmul", float64))
+_with_lanes(primitives.div, _in_floats("fdiv", float64))
+_with_lanes(primitives.div32, _in_floats("fdiv", float32))
+_with_lanes(primitives.as_float32, _cast(float32))
+_with_lanes(primitives.as_float64, _cast(float64))
 _with_lanes(primitives.float32_of_bits, lambda a: _float32_of_bits(a))
 _with_lanes(primitives.select, lambda condition, a, b: _select(condition, a, b))
 
@@ -204,9 +244,9 @@ def lane_bits(context: Any, mask: Any) -> Any:
     """An integer whose bit i is lane i of a mask."""
 
     def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
-        return builder.zext(builder.bitcast(operands[0], ir.IntType(LANES)), ir.IntType(64))
+        return builder.zext(builder.bitcast(operands[0], ir.IntType(mask.length)), ir.IntType(64))
 
-    return int64(MASK), generate
+    return int64(mask), generate
 
 
 @intrinsic
@@ -275,6 +315,40 @@ def load(context: Any, array: Any, index: Any) -> Any:
         return builder.load(_pointer(context, builder, array, operands, LANES), align=8)
 
     return INTS(array, int64), generate
+
+
+def _row_pointer(context: Any, builder: Any, kind: Any, operands: Any) -> Any:
+    """The first two operands are the table and the row."""
+    index = builder.mul(operands[1], operands[1].type(ROW_LANES))
+    element = address(context, builder, kind, operands[0], index)
+    return builder.bitcast(element, _vector(kind.dtype, ROW_LANES).as_pointer())
+
+
+@intrinsic
+def load_row(context: Any, table: Any, row: Any) -> Any:
+    """A row of a table that has `ROW_LANES` columns, of any of the types that lanes can have."""
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        return builder.load(_row_pointer(context, builder, table, operands), align=4)
+
+    return LanesType(table.dtype, ROW_LANES)(table, int64), generate
+
+
+@intrinsic
+def store_row(context: Any, table: Any, row: Any, value: Any) -> Any:
+    """`value` may be a scalar, and is converted to the table's type."""
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> None:
+        vector = _converted(context, builder, operands[2], value, LanesType(table.dtype, ROW_LANES))
+        builder.store(vector, _row_pointer(context, builder, table, operands), align=4)
+
+    return void(table, int64, value), generate
+
+
+@intrinsic
+def element_bits(context: Any, array: Any) -> Any:
+    """The size of an array's elements, as a constant."""
+    return int64(array), lambda *_: ir.IntType(64)(array.dtype.bitwidth)
 
 
 def _gathered(context: Any, builder: Any, kind: Any, operands: Any, element: Any) -> Any:
@@ -364,10 +438,10 @@ def take_flags(context: Any, flags: Any, index: Any) -> Any:
     return int64(flags, int64), generate
 
 
-def zeros(size: int, dtype: str = "i8") -> Array:
-    """Of eight bytes each, starting at a line of the cache, so that no vector lies across two."""
-    array = np.zeros(size + LANES, dtype)
-    first = -array.ctypes.data // 8 % LANES
+def zeros(size: int, dtype: Any = "i8") -> Array:
+    """Starting at a line of the cache, so that no vector lies across two."""
+    array = np.zeros(size + ROW_LANES, dtype)
+    first = -array.ctypes.data % 64 // array.itemsize
     return array[first : first + size]
 
 

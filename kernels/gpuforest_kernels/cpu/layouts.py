@@ -153,7 +153,7 @@ def row_wise(columns: Columns, n_rows: int, n_threads: int, for_each: ForEach) -
 
 
 @inlined
-def _stored_rows(binned: Binned, feature: int, first: int, stop: int, rows: Array) -> tuple:
+def stored_rows(binned: Binned, feature: int, first: int, stop: int, rows: Array) -> tuple:
     """List which of the rows first to stop a feature stores. `first` is a multiple of 64.
 
     Returns their number, and how many it stores before them.
@@ -193,7 +193,7 @@ def _transpose_rows(
     n_words, total = lines.n_words, 0
     for location in range(len(features)):
         _prefetch_words(binned, location + _AHEAD, first)
-        n_rows, before = _stored_rows(binned, features[location], first, stop, rows)
+        n_rows, before = stored_rows(binned, features[location], first, stop, rows)
         total += before
         for row in rows[:n_rows]:
             lines.bitmap[u(row * n_words + (location >> 6))] |= u(1) << u(location & 63)
@@ -208,7 +208,7 @@ def _transpose_rows(
         prefetch(
             binned.stored, binned.start[features[later]] + binned.prefix_count[later, first >> 6]
         )
-        n_rows, before = _stored_rows(binned, features[location], first, stop, rows)
+        n_rows, before = stored_rows(binned, features[location], first, stop, rows)
         bins = binned.stored[binned.start[features[location]] + before :]
         for i in range(n_rows):
             start[rows[u(i)]] = at = start[rows[u(i)]] - 1
@@ -235,7 +235,7 @@ def _transpose_rare(binned: Binned, features: Array, start: Array, rare: Array) 
 def _list_entries(binned: Binned, first: int, stop: int, n_rows: int, entries: Array) -> None:
     for feature in range(first, stop):
         own, bins = entries[binned.start[feature] :], binned.stored[binned.start[feature] :]
-        for i in range(_stored_rows(binned, feature, 0, n_rows, own)[0]):
+        for i in range(stored_rows(binned, feature, 0, n_rows, own)[0]):
             own[u(i)] = own[u(i)] << 8 | bins[u(i)]
 
 
@@ -251,7 +251,7 @@ def _list_row_bins(
 ) -> None:
     """Fill in one block of a `RowWise`, whose `start` is zero."""
     for feature in range(first, stop):
-        for row in rows[: _stored_rows(binned, feature, 0, len(rows), rows)[0]]:
+        for row in rows[: stored_rows(binned, feature, 0, len(rows), rows)[0]]:
             start[row] += 1
     total = binned.start[first]
     for row in range(len(start)):
@@ -259,6 +259,6 @@ def _list_row_bins(
     for feature in range(stop - 1, first - 1, -1):
         bins = binned.stored[binned.start[feature] :]
         offset = bin_start[feature] - bin_start[first]
-        for i in range(_stored_rows(binned, feature, 0, len(rows), rows)[0]):
+        for i in range(stored_rows(binned, feature, 0, len(rows), rows)[0]):
             start[rows[u(i)]] = at = start[rows[u(i)]] - 1
             row_bins[u(at)] = offset + bins[u(i)]

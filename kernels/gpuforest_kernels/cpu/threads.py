@@ -24,10 +24,11 @@ class Threads:
         items: Iterable[Any],
         stop: Callable[[], None] = lambda: None,
         most: int | None = None,
+        ahead: int = _AHEAD,
     ) -> Iterator[Any]:
         """`map`, on other threads so that this one hears Ctrl-C, which then calls `stop`.
 
-        At most `most` calls run at once.
+        At most `most` calls run at once, and `ahead` items for each thread are held.
         """
         turns = nullcontext() if most in (None, self.count) else threading.Semaphore(most or 1)
 
@@ -39,7 +40,7 @@ class Threads:
         try:
             for item in items:
                 pending.append(pool.submit(call, item))
-                if len(pending) > _AHEAD * self.count:
+                if len(pending) > ahead * self.count:
                     yield _result(pending)
             while pending:
                 yield _result(pending)

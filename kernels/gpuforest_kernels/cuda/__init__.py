@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest_kernels.cuda import binning, routing
+from gpuforest_kernels.cuda import binning, many_targets, routing
 from gpuforest_kernels.cuda.device import Device
 from gpuforest_kernels.cuda.growing import Grower, job_of
 from gpuforest_kernels.cuda.jit import kernel_of
@@ -31,9 +31,13 @@ from gpuforest_kernels.tables import (
     Array,
     Batch,
     Binned,
+    Boosted,
     Grown,
     Matrix,
+    Residuals,
+    Rounds,
     Sampling,
+    SortedColumns,
     Task,
     Trees,
     n_rows_of,
@@ -112,6 +116,16 @@ class CudaBackend:
         tree_bytes += _TREE_BYTES
         most = _MOST_SAMPLES // (n_rows * task.n_outputs)
         return in_batches(batch, grow, tree_bytes, free, most)
+
+    def boost(
+        self,
+        columns: SortedColumns,
+        rounds: Rounds,
+        residuals: Residuals,
+        advance: Callable[[int], object],
+    ) -> Boosted:
+        booster = many_targets.Booster(self.device, self.tuning, columns, rounds)
+        return booster.in_parts(residuals, self.free_bytes(), advance)
 
     def apply(self, matrix: Matrix, trees: Trees) -> Array:
         return self.device.download(self._leaves(matrix, self._kept(trees)))

@@ -102,6 +102,12 @@ def div(a: Float, b: Float) -> Float:
     return as_float64(a) / b
 
 
+@compiled_as(float32(float32, float32), lambda builder, a, b: builder.fdiv(a, b))
+def div32(a: Float, b: Float) -> Float:
+    """As `div`, of two float32."""
+    return a / b
+
+
 @compiled_as(int64(int64, int64), lambda builder, a, b: builder.mul(a, b))
 def wrapping_mul(a: Int, b: Int) -> Int:
     return np.multiply(a, b, dtype=np.int64)
