@@ -28,6 +28,9 @@ import gpuforest
 from benchmarks.annotation_tasks import TUNING, Task, Tasks
 from gpuforest.data.choice import as_counts
 from gpuforest.data.matrix import log_normalise
+from gpuforest.engine import backends
+from gpuforest.tools.annotation.cells import CellReader
+from gpuforest.tools.annotation.classifier import member_votes
 from gpuforest.tools.annotation.results import annotated_counts
 
 STRICTNESSES = 0.25, 0.5, 0.75
@@ -107,11 +110,16 @@ def caught(reference: AnnData, query: AnnData) -> float:
 def members_alone(model: gpuforest.CellTypeModel, query: AnnData) -> dict[str, np.ndarray]:
     """The likeliest type by each member of the model."""
     (reference,) = model.references
-    expression, genes = annotated_counts(query, "gpuforest", wanted=model.genes), model.genes
-    counts = sp.vstack(list(expression.blocks(genes)), format="csr")
-    cells = reference.marker_counts(counts, genes.isin(expression.genes))
-    best = reference.ensemble.predict_proba(cells, {}).argmax(axis=2)
-    return dict(zip(reference.ensemble.names, np.array(reference.types)[best], strict=True))
+    (classifier,), found = reference.classifiers, []
+    expression = annotated_counts(query, "gpuforest", wanted=model.genes)
+    reader = CellReader(backends.host(1), expression, model.genes, reference.shares)
+    members = classifier.forest, classifier.linear, classifier.markers
+    for rows, cells in reader.blocks():
+        votes = member_votes(*members, cells, np.arange(len(rows)))
+        by_member = np.c_[votes.forest, votes.linear].reshape(len(rows), -1, len(reference.types))
+        found.append(np.array(reference.types)[by_member.argmax(axis=2)])
+    names = "forest", *(member.name for member in classifier.linear)
+    return dict(zip(names, np.concatenate(found).T, strict=True))
 
 
 def annotate(task: Task, options: dict[str, Any]) -> gpuforest.CellTypeModel:
@@ -175,6 +183,14 @@ def accuracy_and_rejection(tasks: Tasks, python: str | None, options: dict[str, 
     show("Pancreas cells that are unassigned against blood", pd.Series(unassigned))
 
 
+def atlases(tasks: Tasks, options: dict[str, Any]) -> None:
+    rows = {}
+    for name, task in tasks.atlases():
+        n_types, best = len(annotate(task, options).classes), task[1].obs["gpuforest_best"]
+        rows[name] = {"types": n_types, "macro-F1": macro_f1(*task, best)} | kept(task[1])
+    show("References alone, and among other tissues", pd.DataFrame(rows).T)
+
+
 def missing_genes(tasks: Tasks, options: dict[str, Any], draws: int = 5) -> None:
     """Training again on the genes that are left shows how much of the loss is unavoidable."""
     losses: dict[str, list[float]] = {}
@@ -208,6 +224,7 @@ def main(folder: Path, python: str | None, n_jobs: int, backend: str, seed: int)
         for task in tasks.xin_wang(), tasks.baron():
             annotate(task, options)
         accuracy_and_rejection(tasks, python, options)
+        atlases(tasks, options)
         missing_genes(tasks, options)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import anndata
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
 Task = tuple[AnnData, AnnData]  # reference, query
@@ -36,6 +37,24 @@ class Tasks:
         yield "zheng_kang", self.kang_zheng()[::-1]
         yield "tasic", self.halves("interneurons_tasic")
         yield "worm", self.worm()
+
+    def atlases(self) -> Iterator[tuple[str, Task]]:
+        """References alone, and among copies of themselves with shuffled genes and other names."""
+        zheng = self.halves("pbmc_zheng_sorted")
+        for name, (reference, query), n_others in (
+            ("zheng", zheng, 14),
+            ("kang", self.kang(), 14),
+            ("marrow", self.marrow(), 6),
+        ):
+            yield name, (reference, query)
+            reference.var_names_make_unique()
+            query.var_names_make_unique()
+            rng, parts = np.random.default_rng(0), [reference]
+            for number in range(n_others):
+                shuffled = reference.X[:, rng.permutation(reference.n_vars)]
+                parts.append(AnnData(shuffled, var=reference.var[[]]))
+                parts[-1].obs["cell_type"] = [f"{n} {number}" for n in reference.obs["cell_type"]]
+            yield f"{name} in an atlas", (anndata.concat(parts, index_unique="-"), query)
 
     def novel(self) -> Iterator[tuple[str, Task]]:
         """Queries with types of the same tissue that the reference lacks."""
@@ -91,6 +110,11 @@ class Tasks:
         reference = _relabelled(self.read("interneurons_tasic"), "family", {"Ndnf": "Lamp5"})
         reference = reference[~reference.obs["cell_type"].isin(["Smad3", "Igtp"])].copy()
         return reference, _relabelled(self.read("cortex_patchseq"), "family", {})
+
+    def marrow(self) -> Task:
+        data = self.read("marrow_aml_vangalen")
+        even = pd.Categorical(data.obs["donor"]).codes % 2 == 0
+        return data[even].copy(), data[~even].copy()
 
     def worm(self) -> Task:
         data = self.read("worm_embryo")

@@ -4,7 +4,7 @@
 
 Counts are negative binomial around one profile per type. Types come in lineages and differ
 in a few genes, their sizes fall off as 1/rank, depth varies by cell, and 2% of the labels
-name a sibling type.
+name a sibling type. A lower `gap` makes the types of a lineage closer relatives.
 The result depends on the seed alone, not on the number of threads.
 """
 
@@ -17,7 +17,7 @@ CHUNK = 2_000
 
 
 def atlas(
-    n_cells: int, n_genes: int, n_types: int, density: float = 0.08, seed: int = 0
+    n_cells: int, n_genes: int, n_types: int, density: float = 0.08, seed: int = 0, gap: float = 1.5
 ) -> tuple[sp.csr_matrix, np.ndarray]:
     rng = np.random.default_rng(seed)
     n_lineages = max(2, round(n_types**0.5))
@@ -26,7 +26,7 @@ def atlas(
         return rng.normal(0, size, (rows, n_genes)) * (rng.random((rows, n_genes)) < share)
 
     lineage = effects(n_lineages, 1.5, 0.08)[np.arange(n_types) % n_lineages]
-    profile = np.exp(rng.normal(0, 1.9, n_genes) + lineage + effects(n_types, 1.5, 0.05))
+    profile = np.exp(rng.normal(0, 1.9, n_genes) + lineage + effects(n_types, gap, 0.05))
     profile = (profile / profile.sum(1, keepdims=True)).astype(np.float32)
 
     low, high = 1.0, 1e7  # bisect for the depth that gives the wanted density

@@ -36,7 +36,7 @@ def train(file: Path) -> str:
         start = perf_counter()
         (model,) = gpuforest.train(anndata.read_h5ad(file, backed="r"), "type").references
         took = perf_counter() - start
-    return f"train: {took:.0f} s; {_summary(samples, [model.ensemble.forest.forest_])}"
+    return f"train: {took:.0f} s; {_summary(samples, [model.classifiers[0].forest.forest_])}"
 
 
 def _summary(samples: list[int], forests: list[Forest]) -> str:

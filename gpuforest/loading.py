@@ -12,6 +12,7 @@ _MODULES = (
     "estimators.gradient_boosting",
     "estimators.stacking",
     "tools.annotation.model",
+    "tools.annotation.older_formats",
 )
 
 

@@ -2,13 +2,14 @@
 
 import sys
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from gpuforest.budget import slices
+from gpuforest.budget import lines_within, slices
 from gpuforest.io.sparse import SparseOnDisk, validated
 
 _SWEEP_BLOCKS = 32  # blocks of rows that one pass over a column-major file collects
@@ -33,9 +34,13 @@ class Streamed:
     def __len__(self) -> int:
         return self.n_rows
 
+    def spans(self) -> Iterator[slice]:
+        """The rows that are read together."""
+        return slices(*self.shape, _SWEEP_BLOCKS if self.read_columns else 1)
+
     def blocks(self) -> Iterator[tuple[int, Any]]:
         """Whole rows in order, with the number of the first."""
-        for rows in slices(*self.shape, _SWEEP_BLOCKS if self.read_columns else 1):
+        for rows in self.spans():
             yield rows.start, self.read(rows.start, rows.stop)
 
     def tiles(self, first_feature: int, stop_feature: int) -> Iterator[tuple[int, Any]]:
@@ -94,16 +99,55 @@ def opened(X: Any) -> Any:
 
 def row_blocks(matrix: Any) -> Iterator[sp.csr_array]:
     """Yield the rows in order, as canonical float64 CSR copies that the caller may change."""
+    for _, block in stored_blocks(matrix):
+        for rows in slices(*block.shape):
+            yield block[rows].astype(np.float64)
+
+
+def stored_blocks(
+    matrix: Any, chosen: np.ndarray | None = None
+) -> Iterator[tuple[np.ndarray, sp.csr_array]]:
+    """Yield all rows or those in a mask: their numbers, and canonical CSR that must not be changed.
+
+    The values are float32 or float64. A file's next block is read while this one is worked on.
+    """
     matrix = opened(on_host(matrix))
+    chosen = np.ones(matrix.shape[0], bool) if chosen is None else chosen
     if isinstance(matrix, Streamed):
-        for _, part in matrix.blocks():
-            yield from row_blocks(part)
+        spans = [rows for rows in matrix.spans() if chosen[rows].any()]
+        with ThreadPoolExecutor(1) as reader:
+            reads = (reader.submit(matrix.read, rows.start, rows.stop) for rows in spans)
+            upcoming: Any = next(reads, None)
+            for span in spans:
+                part, upcoming = upcoming.result(), next(reads, None)
+                for rows, block in stored_blocks(part, chosen[span]):
+                    yield span.start + rows, block
         return
     if sp.issparse(matrix):
         matrix = validated(matrix).tocsr()
-    for rows in slices(*matrix.shape):
-        values = matrix[rows] if sp.issparse(matrix) else np.asarray(matrix[rows], np.float64)
-        block = sp.csr_array(values.astype(np.float64, copy=sp.issparse(values)))
+    width = max(8 * matrix.nnz // max(len(chosen), 1), 512) if sp.issparse(matrix) else 0
+    step = lines_within(width or max(matrix.shape[1], 512))
+    for first in range(0, len(chosen), step):
+        if len(rows := first + np.flatnonzero(chosen[first : first + step])):
+            yield rows, _canonical(matrix, rows)
+
+
+def _canonical(matrix: Any, rows: np.ndarray) -> sp.csr_array:
+    """A run of sparse rows shares the matrix's memory, unless it has to be mended."""
+    if not sp.issparse(matrix):
+        values = np.asarray(matrix[rows[0] : rows[-1] + 1])[rows - rows[0]]
+        return sp.csr_array(values if values.dtype == np.float32 else values.astype(np.float64))
+    if rows[-1] - rows[0] >= len(rows):
+        block = sp.csr_array(matrix[rows])
+    else:  # SciPy's constructor would copy the views
+        block, indptr = sp.csr_array((len(rows), matrix.shape[1])), matrix.indptr[rows[0] :]
+        own = slice(indptr[0], indptr[len(rows)])
+        block.data, block.indices = matrix.data[own], matrix.indices[own]
+        block.indptr = indptr[: len(rows) + 1] - indptr[0]
+    if block.dtype not in (np.float32, np.float64):
+        block = block.astype(np.float64)
+    if not (block.has_canonical_format and block.data.all()):
+        block = block.astype(np.float64, copy=True)
         block.sum_duplicates()
         block.eliminate_zeros()
-        yield block
+    return block

@@ -11,7 +11,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from gpuforest.budget import slices
-from gpuforest.data.blocks import Streamed, opened, row_blocks
+from gpuforest.data.blocks import Streamed, opened, row_blocks, stored_blocks
 from gpuforest.data.genes import GeneList
 from gpuforest.data.scale import NAMES, Scale, ScaleError
 from gpuforest.data.spelling import respelled
@@ -69,8 +69,9 @@ class GeneMatrix:
 
         def blocks() -> Iterator[sp.csr_array]:
             with explained(f"the {self.role}'s {self.source}"):
-                for block in row_blocks(self.matrix):
+                for _, block in stored_blocks(self.matrix):
                     if is_other.any():
+                        block = block.copy()
                         block.data[is_other[block.indices]] = 0
                         block.eliminate_zeros()
                     yield block
@@ -138,6 +139,16 @@ class GeneMatrix:
 
         with closing(Threads(n_threads)) as threads:
             yield from threads.map(call, numbered(), ahead=1)
+
+    def stored(
+        self, chosen: np.ndarray | None = None, task: str = "", show: bool = False
+    ) -> Iterator[tuple[np.ndarray, sp.csr_array]]:
+        """As `stored_blocks`: all columns, on the scale that they are stored on."""
+        total = self.n_cells if chosen is None else int(chosen.sum())
+        with progress(total, task, "cell", show) as bar:
+            for rows, block in stored_blocks(self.matrix, chosen):
+                yield rows, block
+                bar.update(len(rows))
 
     def cells(
         self, chosen: np.ndarray, genes: np.ndarray | None = None, show: int = 0
@@ -210,13 +221,17 @@ class GeneMatrix:
             return block @ picker
         counts = self.scale.undo(block, cells) @ picker
         if not np.isfinite(counts.data).all():
-            raise ScaleError(
-                f"{self.source} is on the scale {self.scale.name!r}, but some genes have "
-                "values far too high for that. Remove the columns that are not genes."
-            )
+            raise self.too_high()
         return counts if self.totals is None else log_normalise(counts, self.totals[cells])
 
     # What a user should know
+
+    def too_high(self) -> ScaleError:
+        """For values that overflow when their scale is undone."""
+        return ScaleError(
+            f"{self.source} is on the scale {self.scale.name!r}, but some genes have "
+            "values far too high for that. Remove the columns that are not genes."
+        )
 
     def scale_names(self) -> pd.Series:
         """How many cells are on each scale, commonest first."""

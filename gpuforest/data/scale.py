@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from gpuforest.data.scanning import LARGEST_LOG, Scan
+
 # Each scale, and the function that makes its values proportional to counts again.
 UNDO: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "counts": lambda values: values,
@@ -19,9 +21,9 @@ NAMES = list(UNDO)
 COUNTS, LOG2, SQRT = map(NAMES.index, ("counts", "log2", "sqrt"))
 UNKNOWN = -1
 BASES = "log1p", "log2", "log10"
-LARGEST_LOG = 25  # log2 of 33 million
 LARGEST_TOTAL = 2e6  # nobody normalises a cell to more than a million
 STRAY_COLUMNS = 10  # at most this many may be too high for logarithms, and not be genes
+_USUAL_CELLS = 1_000  # of a block, that are enough to show the totals of cells that prove a scale
 _LOOSE, _TIGHT = 0.02, 1e-4  # errors of a step that rounded values have, and that chance never has
 
 
@@ -71,60 +73,45 @@ class Evidence(NamedTuple):
         return ~self.is_whole & (self.step_error.min(axis=1) > _LOOSE)
 
 
-def examine(block: sp.csr_array) -> Evidence:
-    """Of a block without stored zeros."""
-    if not np.isfinite(block.data).all():
+def examine(block: sp.csr_array, found: Scan) -> Evidence:
+    """Of a block, and its `scan`."""
+    if not np.isfinite(found.total).all():
         raise ScaleError("it has missing or infinite values")
-    if (block.data < 0).any():
+    if found.least.any():
         raise ScaleError("it has negative values, so it is scaled (z-scores) or corrected")
-    n_values, values = np.diff(block.indptr), block.data
-    is_whole = _by_cell(np.logical_and, values == np.rint(values), block, True)
+    n_values, is_whole = found.n_values, found.n_fractions == 0
     errors, totals = np.full((2, len(n_values), len(UNDO)), np.nan, np.float32)
-    totals[:, COUNTS] = _by_cell(np.add, values, block, 0)
+    totals[:, COUNTS] = found.total
     if is_whole.all():
         return Evidence(n_values, is_whole, is_whole, ~is_whole, ~is_whole, errors, totals)
 
-    votes = np.where(values == np.rint(values), 1, -1) * (values > 1)
-    is_mostly_whole = _by_cell(np.add, votes, block, 0) > 0
-    n_large = _by_cell(np.add, (values > LARGEST_LOG).astype(np.int32), block, 0)
-    is_large = n_large > np.minimum(STRAY_COLUMNS, n_values / 4)
-    small = np.where(values > LARGEST_LOG, 0, values)
-    mean = _by_cell(np.add, small, block, 0) / np.maximum(n_values, 1)
-    is_flat = ~is_large & (mean >= 2) & (_by_cell(np.maximum, small, block, 0) < 8 * mean)
+    is_large = found.n_large > np.minimum(STRAY_COLUMNS, n_values / 4)
+    mean = found.small_total / np.maximum(n_values, 1)
+    is_flat = ~is_large & (mean >= 2) & (found.small_highest < 8 * mean)
     with np.errstate(over="ignore", invalid="ignore"):
-        errors[:] = _step_errors(block)
-        if ((errors.min(axis=1) > _TIGHT) & ~is_whole).any():
+        errors[:] = _step_errors(found.lowest)
+        if ((is_open := ~(errors.min(axis=1) <= _TIGHT)) & ~is_whole).any():
+            is_open[:: -(-len(is_open) // _USUAL_CELLS)] = True
+            own = block[is_open].astype(np.float64)
+            values, small = own.data, np.where(own.data > LARGEST_LOG, 0, own.data)
             for scale, undo in list(enumerate(UNDO.values()))[1:]:
-                counts = undo(values if scale == SQRT else small)
-                totals[:, scale] = _by_cell(np.add, counts, block, 0)
-    return Evidence(n_values, is_whole, is_mostly_whole, is_large, is_flat, errors, totals)
+                own.data = undo(values if scale == SQRT else small)
+                totals[is_open, scale] = own.sum(axis=1)
+    return Evidence(n_values, is_whole, found.whole_lead > 0, is_large, is_flat, errors, totals)
 
 
-def _by_cell(
-    operation: np.ufunc, values: np.ndarray, block: sp.csr_array, empty: float
-) -> np.ndarray:
-    has_values = np.diff(block.indptr) > 0
-    result = np.full(len(has_values), empty, values.dtype)
-    result[has_values] = operation.reduceat(values, block.indptr[:-1][has_values])
-    return result
-
-
-def _step_errors(block: sp.csr_array) -> np.ndarray:
+def _step_errors(lowest: np.ndarray) -> np.ndarray:
     """A cell's lowest values stand for 1, 2 and a few molecules, whatever genes were dropped.
 
     The values 0.69, 1.10 and 1.61 are 1, 2 and 4 under "log1p", which so has no error. As counts
     they are 1, 1.59 and 2.33 times the lowest, and the error is 0.41.
     """
-    values, lowest = block.data, []
-    for _ in range(3):
-        lowest.append(_by_cell(np.minimum, values, block, np.inf))
-        values = np.where(values > np.repeat(lowest[-1], np.diff(block.indptr)), values, np.inf)
     lowest[2] = np.where(np.isinf(lowest[2]), lowest[1], lowest[2])
     # 0.01, 0.02 and 0.03 are the steps of rounding, and say nothing.
     is_rounded = (lowest[0] < 0.25) & (abs(1000 * lowest[0] - np.rint(1000 * lowest[0])) < 1e-4)
     errors = []
     for undo in UNDO.values():
-        second, third = undo(np.array(lowest[1:])) / undo(lowest[0])
+        second, third = undo(lowest[1:]) / undo(lowest[0])
         errors.append(
             np.where(
                 (third < 1000) & ~is_rounded,

@@ -10,7 +10,6 @@ import scipy.sparse as sp
 from gpuforest.data.copies import fingerprints, originals
 from gpuforest.data.scale import (
     COUNTS,
-    LARGEST_LOG,
     SQRT,
     STRAY_COLUMNS,
     Evidence,
@@ -19,6 +18,7 @@ from gpuforest.data.scale import (
     examine,
     judge_scale,
 )
+from gpuforest.data.scanning import LARGEST_LOG, scan
 
 SAMPLED_CELLS = 1_000
 _FEWEST = 20  # cells and genes, to tell that genes were scaled
@@ -55,14 +55,15 @@ def survey(
     n_cells_with, first = np.zeros(shape[1], np.int64), 0
     large, parts, prints, sample = [], [], [], []
     for block in blocks:
-        parts.append(found := examine(block))
+        scanned = scan(block, n_cells_with)
+        parts.append(found := examine(block, scanned))
         prints.append(fingerprints(block))
-        n_cells_with += np.bincount(block.indices, minlength=shape[1])
-        may_be_log = np.repeat(~found.is_whole & ~found.is_large, found.n_values)
-        is_high = block.data > LARGEST_LOG
-        large.append([np.unique(block.indices[is_high & cells]) for cells in (True, may_be_log)])
+        may_be_log = ~found.is_whole & ~found.is_large
+        (high,) = np.nonzero(block.data > LARGEST_LOG if scanned.n_large.any() else [])
+        of_log = may_be_log[np.searchsorted(block.indptr, high, side="right") - 1]
+        large.append([np.unique(block.indices[entries]) for entries in (high, high[of_log])])
         stop = first + block.shape[0]
-        sample.append(block[sampled[(first <= sampled) & (sampled < stop)] - first])
+        sample.append(block[sampled[(first <= sampled) & (sampled < stop)] - first].astype(float))
         first = stop
     cells, values = (
         Evidence(*map(np.concatenate, zip(*parts, strict=True))),

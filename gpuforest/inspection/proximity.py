@@ -94,7 +94,7 @@ def store_neighbors(adata: Any, graph: Any, *, key_added: str | None = None) -> 
         The sparse proximities of those cells.
     key_added
         If given, the entries are `uns[key_added]`, `obsp[f"{key_added}_connectivities"]` and
-        `obsp[f"{key_added}_distances"]`. Pass it to scanpy's tools as `neighbors_key`.
+        `obsp[f"{key_added}_distances"]`. Pass the graph in `obsp` to Leiden as `adjacency`.
 
     Examples
     --------

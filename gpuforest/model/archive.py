@@ -12,7 +12,7 @@ import numpy as np
 from gpuforest.files import StrPath, replacing
 
 FORMAT = "gpuforest"
-VERSION = 2
+VERSION = 3
 HEADER = "model.json"
 _MOST_COMPRESSED = 1 << 12  # bytes of an array. Deflating takes many times as long as writing
 

@@ -91,9 +91,7 @@ def report(
     """
     info = annotation_info(adata, key)
     counts = _label_table(adata, key)
-    named = (
-        info.get("files", []) if files is None else [(r, Path(f).name) for r, f in files.items()]
-    )
+    named = info["files"] if files is None else [(r, Path(f).name) for r, f in files.items()]
     sample_key, basis = sample_key or _sample_column(adata), basis or query.find_embedding(adata)
     evaluation = None if labels is None else evaluate(adata, labels, key=key, mapping=mapping)
     clusters = None
@@ -144,7 +142,7 @@ def report(
 
 def _label_table(adata: "AnnData", key: str) -> pd.DataFrame:
     """Each label's `size` and `kind`, and its cells' medians. The commonest is first."""
-    parts = [part for part in ("score", "similarity") if f"{key}_{part}" in adata.obs]
+    parts = "score", "similarity"
     values = pd.DataFrame({part: obs_column(adata, f"{key}_{part}").array for part in parts})
     by_label = values.groupby(obs_column(adata, f"{key}_label").array, observed=True)
     table = by_label.median().assign(size=by_label.size())
@@ -155,10 +153,8 @@ def _label_table(adata: "AnnData", key: str) -> pd.DataFrame:
     return table.sort_values("size", ascending=False, kind="stable")
 
 
-def _reason_table(adata: "AnnData", key: str) -> pd.DataFrame | None:
-    """Cells by likeliest type and reason. An annotation by 0.1.0 has no reasons."""
-    if f"{key}_reason" not in adata.obs:
-        return None
+def _reason_table(adata: "AnnData", key: str) -> pd.DataFrame:
+    """Cells by likeliest type and reason."""
     table = pd.crosstab(*(obs_column(adata, f"{key}_{part}").array for part in ("best", "reason")))
     return table.loc[table.sum(axis=1).sort_values(ascending=False, kind="stable").index]
 

@@ -130,9 +130,7 @@ def marker_expression(
     >>> ax = gpuforest.plot.marker_expression(cells)
     """
     labels, _ = _coloured_labels(adata, key, most_types=None)
-    if "markers" not in (info := annotation_info(adata, key)):
-        raise ValueError("This annotation is of an earlier version, which kept no markers.")
-    markers = pd.DataFrame(info["markers"], columns=["type", "gene"])
+    markers = pd.DataFrame(annotation_info(adata, key)["markers"], columns=["type", "gene"])
     expression = annotated_counts(adata, key, wanted=pd.Index(markers["gene"]))
     markers = markers[markers["gene"].isin(expression.genes)]
     if markers.empty:

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from anndata import AnnData
+from anndata import AnnData, concat
 
 import gpuforest
 
@@ -37,6 +37,15 @@ def experiment(cells_a_type=40, types=KNOWN, seed=0):
     counts = rng.poisson(means * rng.uniform(0.7, 1.4, (len(labels), 1)))
     obs = pd.DataFrame({"type": labels}, [f"cell{seed}-{i}" for i in range(len(labels))])
     return AnnData(sp.csr_matrix(counts, dtype=np.float32), obs, pd.DataFrame(index=GENES))
+
+
+def atlas(n_tissues, cells_a_type=40, seed=0):
+    """An `experiment`, and others of types such as "B of 1". Each has genes of its own."""
+    parts = [experiment(cells_a_type, seed=seed + 10 * number) for number in range(n_tissues)]
+    for number, part in list(enumerate(parts))[1:]:
+        part.obs["type"] += f" of {number}"
+        part.var_names = part.var_names + f"T{number}"
+    return concat(parts, join="outer")
 
 
 def query():

@@ -1,6 +1,8 @@
 """The numerical parts, each against a plain calculation."""
 
+import anndata
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from hypothesis import given, settings
@@ -10,19 +12,42 @@ from scipy.stats import multivariate_normal
 from sklearn.linear_model import LogisticRegression
 
 from gpuforest.data.choice import as_counts
-from gpuforest.tools.annotation import folds, members, profiles
-from gpuforest.tools.annotation.blend import Blend
-from gpuforest.tools.annotation.features import MarkerCounts, as_molecules, hellinger
-from gpuforest.tools.annotation.hierarchy import ROOT, Hierarchy
-from gpuforest.tools.annotation.labelling import near_matches
-from gpuforest.tools.annotation.learning import largest_cap
-from gpuforest.tools.annotation.profiles import NOISE_FLOOR, Profiles, ProfileSums
-from gpuforest.tools.annotation.rejection import narrowest_groups
-from gpuforest.tools.annotation.simulation import simulate
+from gpuforest.engine import backends
+from gpuforest.tools.annotation.cells import CellReader, Cells
+from gpuforest.tools.annotation.fitting import folds, linear, profiles
+from gpuforest.tools.annotation.fitting.blend import fit_blend
+from gpuforest.tools.annotation.fitting.profiles import NOISE_FLOOR, Profiles, ProfileSums
+from gpuforest.tools.annotation.fitting.sample import largest_cap
+from gpuforest.tools.annotation.fitting.simulation import simulate
+from gpuforest.tools.annotation.hierarchy import ROOT, Hierarchy, group_name
+from gpuforest.tools.annotation.inputs.references import near_matches
 
 from .simulate import GENES, KNOWN, experiment, lineage_genes, model, own_genes
 
 CODES = np.repeat(np.arange(5), 40)
+HOST = backends.host(1)
+
+
+def reader_of(values, genes=GENES, scale="counts"):
+    adata = anndata.AnnData(values, var=pd.DataFrame(index=genes))
+    matrix = as_counts(adata, "reference", scale=scale)
+    return CellReader(HOST, matrix, matrix.genes)
+
+
+def molecules_of(reader):
+    ((rows, cells),) = reader.blocks()
+    counts = cells.counts(rows, np.arange(len(reader.genes))).toarray()
+    return pd.DataFrame(counts, columns=reader.matrix.genes), cells.depth
+
+
+def hellinger(counts):
+    return (0.6 * np.sqrt(counts / counts.mean(axis=1, keepdims=True))).astype(np.float32)
+
+
+def proba_of(member, values, measured=None):
+    measured = np.arange(values.shape[1]) if measured is None else measured
+    weights, intercepts = member.on(measured)
+    return softmax(values[:, measured] @ weights + intercepts, axis=1)
 
 
 def log_values():
@@ -32,19 +57,19 @@ def log_values():
 
 def test_effects_without_a_fold_equal_those_of_the_other_cells(monkeypatch):
     monkeypatch.setattr("gpuforest.budget.BLOCK_ENTRIES", 7_000)
-    reference, fold = experiment(), np.arange(200) % 4 - 1
-    blocks = as_counts(reference, "reference").blocks(reference.var_names)
-    effects = ProfileSums.of(blocks, CODES, fold, len(GENES)).profiles(without_fold=2).effects()
+    reader, fold = reader_of(experiment().X), np.arange(200) % 4 - 1
+    sums = ProfileSums.of(reader, CODES, fold, False)
+    effects = sums.profiles(np.arange(5), 2).effects()[:, reader.matrix.genes.get_indexer(GENES)]
     own, others = (log_values()[cells & (fold != 2)] for cells in (CODES == 1, CODES != 1))
     spread = np.sqrt(own.var(axis=0) + others.var(axis=0)) + NOISE_FLOOR
     np.testing.assert_allclose(effects[1], (own.mean(0) - others.mean(0)) / spread, atol=1e-4)
 
 
 def test_many_types_each_keep_their_best_markers(monkeypatch):
-    monkeypatch.setattr(profiles, "MOST_MARKERS", 300)
+    monkeypatch.setattr(profiles, "MAX_MARKERS", 300)
     mean = np.random.default_rng(0).random((20, 2_000))
-    summaries = Profiles(mean, np.ones_like(mean), mean)
-    chosen = summaries.markers(100)
+    summaries = Profiles(mean, np.ones_like(mean), mean, mean)
+    chosen = summaries.markers(100)[0].genes
     assert 280 <= len(chosen) <= 300
     assert np.isin(np.argsort(-summaries.effects(), axis=1)[:, :15], chosen).all()
 
@@ -54,7 +79,26 @@ def test_many_types_each_keep_their_best_markers(monkeypatch):
 def test_normalised_cells_get_their_counts_back(seed):
     counts = experiment(2, seed=seed).X.toarray()
     factors = np.random.default_rng(seed).lognormal(0, 3, (10, 1))
-    np.testing.assert_allclose(as_molecules(sp.csr_array(counts * factors)).toarray(), counts)
+    found, depth = molecules_of(reader_of(counts * factors))
+    np.testing.assert_allclose(found[GENES], counts, 1e-6)
+    np.testing.assert_allclose(depth, counts.sum(axis=1), 1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:Variable names are not unique")
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.integers(0, 1000), st.sampled_from(["counts", "log1p", "log2", "log10", "sqrt"]))
+def test_molecules_are_the_sums_by_name_over_their_first_decile(seed, scale):
+    rng = np.random.default_rng(seed)
+    values = rng.lognormal(0, 1, (6, 60)) * (rng.random((6, 60)) < 0.6)
+    values[0], values[1, :5] = np.sort(values[0]), 1e-9
+    names = [f"G{number}" for number in rng.integers(45, size=60)]
+    logs = {"log1p": 1, "log2": np.log(2), "log10": np.log(10)}
+    stored = np.log1p(values) / logs[scale] if scale in logs else values
+    found, _ = molecules_of(reader_of(np.sqrt(values) if scale == "sqrt" else stored, names, scale))
+    sums = pd.DataFrame(values.T, names).groupby(level=0).sum().T
+    for cell, own in sums.iterrows():
+        sizeable = np.sort(own[own >= 1e-4 * own[own > 0].mean()])
+        np.testing.assert_allclose(found.loc[cell], own / sizeable[len(sizeable) // 10], 1e-5)
 
 
 def test_simulated_cells_are_like_their_type_at_many_depths():
@@ -73,25 +117,25 @@ def test_the_discriminant_is_bayes_rule_for_one_shrunken_covariance(n_genes):
     values = hellinger(experiment().X.toarray())[:, -n_genes:]
     means = np.array([values[code == CODES].mean(axis=0) for code in range(5)])
     pooled, shrinkage = np.cov((values - means[CODES]).T, bias=True), n_genes / (n_genes + 200)
-    diagonal = np.diag(shrinkage * np.diag(pooled) + members.VARIANCE_FLOOR)
+    diagonal = np.diag(shrinkage * np.diag(pooled) + linear.VARIANCE_FLOOR)
     normal = multivariate_normal(cov=(1 - shrinkage) * pooled + diagonal)
     logs = np.transpose([normal.logpdf(values - mean) for mean in means])
-    found = members.fit_discriminant(values, CODES).predict_proba(values, None)
-    np.testing.assert_allclose(found, softmax(logs / members.TEMPERATURE, axis=1), atol=1e-4)
+    found = proba_of(linear.fit_discriminant(values, CODES), values)
+    np.testing.assert_allclose(found, softmax(logs / linear.TEMPERATURE, axis=1), atol=1e-4)
 
 
 @pytest.mark.parametrize("n_types", [2, 5])
 def test_the_logistic_member_is_scikit_learns_model(n_types):
     values, codes = log_values()[: 40 * n_types], CODES[: 40 * n_types]
-    scores = (values - values.mean(axis=0)) / (values.std(axis=0) + members.SPREAD_FLOOR)
-    weight = np.full(len(codes), members.INVERSE_PENALTY / len(GENES))  # as C does
+    scores = (values - values.mean(axis=0)) / (values.std(axis=0) + linear.SPREAD_FLOOR)
+    weight = np.full(len(codes), linear.INVERSE_PENALTY / len(GENES))  # as C does
     plain = LogisticRegression().fit(scores, codes, sample_weight=weight)
-    member = members.fit_logistic(values, codes)
-    found = member.predict_proba(values, None)
+    member = linear.fit_logistic(values, codes)
+    found = proba_of(member, values)
     np.testing.assert_allclose(found, plain.predict_proba(scores), atol=0.02)
 
-    values[:, :50], scores[:, :50] = np.nan, scores[codes == 1, :50].mean(axis=0)
-    guessed = member.predict_proba(values, np.eye(n_types)[np.ones_like(codes)])
+    scores[:, :50] = 0
+    guessed = proba_of(member, values, np.arange(50, len(GENES)))
     np.testing.assert_allclose(guessed, plain.predict_proba(scores), atol=0.05)
 
 
@@ -101,21 +145,21 @@ def test_the_blend_calibrates_a_timid_member_and_ignores_a_useless_one():
     truth = softmax(odds, axis=1)
     codes = (truth.cumsum(axis=1) > rng.random((5_000, 1))).argmax(axis=1)
     held_out = softmax([rng.normal(0, 2, odds.shape), odds / 2], axis=2)
-    blend = Blend.fit(["forest", "logistic"], held_out, codes, np.bincount(codes))
+    blend = fit_blend(["forest", "logistic"], held_out, codes, np.bincount(codes))
     assert abs(held_out[1] - truth).mean() > 0.07
-    assert abs(blend.predict_proba(held_out) - truth).mean() < 0.035
+    odds = np.tensordot(blend.weights, np.log(held_out + blend.floors[:, None, None]), 1)
+    assert abs(softmax(odds + blend.offsets, axis=1) - truth).mean() < 0.035
 
 
 @pytest.mark.parametrize("share", [0.3, 1, 5])
 def test_similarity_holds_at_any_depth(share):
     (reference,) = model().references
-    columns = [GENES.index(gene) for gene in reference.marker_names]
+    columns = [GENES.index(gene) for gene in reference.genes]
     rates = experiment(100, ["DC"], seed=3).X.toarray().mean(axis=0)
     counts = np.random.default_rng(0).poisson(share * rates, (200, len(rates)))
-    cells = MarkerCounts(counts[:, columns], counts.sum(axis=1), np.ones(len(columns), bool))
-    medians = [
-        np.median(reference.evidence.similarity(cells, np.full(200, k))[0]) for k in range(5)
-    ]
+    cells = Cells.of(HOST, sp.csr_array(counts[:, columns]), counts.sum(axis=1, dtype=float))
+    terms = [reference.likeness(cells, np.arange(200), np.full(200, code)) for code in range(5)]
+    medians = [np.median(kept - loss) for kept, loss, _ in terms]
     assert medians.pop(KNOWN.index("DC")) > 0.6
     assert max(medians) < 0.34
 
@@ -123,7 +167,7 @@ def test_similarity_holds_at_any_depth(share):
 def test_a_cell_stops_at_the_smallest_group_that_is_probable():
     tree = Hierarchy.given({"lymphoid": ["B", {"T": ["CD4 T", "CD8 T"]}]}, KNOWN)
     proba = np.array([[0.1, 0.5, 0.4, 0, 0], [0.3, 0.4, 0.3, 0, 0], [0, 0.4, 0.3, 0.3, 0]])
-    assert list(narrowest_groups(tree, KNOWN, proba, np.array([1, 1, 1]))) == [
+    assert list(tree.narrowest(KNOWN, proba, np.array([1, 1, 1]))) == [
         "T",
         "lymphoid",
         ROOT,
@@ -172,6 +216,20 @@ def test_the_sample_is_the_largest_within_its_budget(sizes, budget):
     assert taken == max(total for total in totals if total <= budget)
 
 
+@pytest.mark.parametrize(
+    ("members", "taken", "name"),
+    [
+        (["delta", "beta"], [], "beta | delta"),
+        (["Pvalb_Wt1", "Pvalb_Gpx3", "Pvalb_Tpbg"], [], "Pvalb group"),
+        (["CD4+ T cells", "CD8+ T cells", "regulatory T cells"], [], "T cells group"),
+        (["T cells", "B cells", "NK cells"], [], "T cells group"),
+        (["T", "B", "NK"], ["T group"], "wider T group"),
+    ],
+)
+def test_a_group_has_a_short_name(members, taken, name):
+    assert group_name(members, set(taken)) == name
+
+
 def test_the_learned_hierarchy_has_the_simulated_lineages():
     assert model().groups == {"CD4 T | CD8 T": ["CD4 T", "CD8 T"], "DC | mono": ["DC", "mono"]}
 
@@ -181,7 +239,9 @@ def test_the_learned_hierarchy_has_the_simulated_lineages():
 def test_any_learned_hierarchy_is_a_tree_over_the_types(n_types, seed):
     rng = np.random.default_rng(seed)
     types = [f"type {i}" for i in range(n_types)]
-    tree = Hierarchy.learn(types, rng.integers(3, size=(n_types, 4)).astype(float))
+    tree = Hierarchy.learn(
+        types, rng.integers(3, size=(n_types, 4)).astype(float), rng.random(n_types)
+    )
     assert sorted(Hierarchy._from_state(tree._state()).types_under[ROOT]) == sorted(types)
 
 

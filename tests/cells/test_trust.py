@@ -234,7 +234,7 @@ def test_a_group_of_one_reference_can_be_a_type_of_another():
 
 def test_with_two_cells_a_type_the_forest_decides_and_the_checks_say_so():
     (reference,) = gpuforest.train(experiment(2), "type", **QUICK).references
-    forest, *linear = reference.blend.weights
+    forest, *linear = reference.classifiers[0].blend.weights
     assert forest > 10 * sum(linear)
     assert "not calibrated" in reference.checks[-1]
 
@@ -244,7 +244,7 @@ def test_crumbs_of_shared_reads_do_not_pass_for_molecules(tmp_path):
     cells.X = cells.X.toarray() + 1e-12 * np.random.default_rng(0).random(cells.shape)
     gpuforest.train(cells, "type", scale="counts", **QUICK).save(tmp_path / "model.gpf")
     (reference,) = gpuforest.load(tmp_path / "model.gpf").references
-    assert reference.evidence.depth == pytest.approx(np.median(cells.X.sum(axis=1)))
+    assert reference.classifiers[0].evidence.depth == pytest.approx(np.median(cells.X.sum(axis=1)))
 
 
 @pytest.mark.parametrize("n_genes", [0, -1, 2.5])

@@ -80,7 +80,8 @@ def test_scanpy_takes_the_graph(blobs, key):
     model = gf.RandomForestClassifier(30, random_state=0, n_jobs=1).fit(rows, y)
     cells = anndata.AnnData(sp.csr_matrix(rows))
     gf.store_neighbors(cells, gf.proximity(model, cells.X, k=15), key_added=key)
-    scanpy.tl.leiden(cells, 0.2, flavor="igraph", n_iterations=2, neighbors_key=key)
+    graph = key and cells.obsp[f"{key}_connectivities"]
+    scanpy.tl.leiden(cells, 0.2, flavor="igraph", n_iterations=2, adjacency=graph)
     assert adjusted_rand_score(y, cells.obs["leiden"]) > 0.9
     if key is None:
         scanpy.tl.umap(cells, maxiter=100)

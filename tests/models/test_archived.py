@@ -8,7 +8,7 @@ import pytest
 
 import gpuforest as gf
 from gpuforest.model.archive import HEADER, VERSION, Serializable
-from gpuforest.tools.annotation.format_1 import RETIRED_TAGS
+from gpuforest.tools.annotation.older_formats import RETIRED_TAGS
 from tests.models.outputs import FOLDER, outputs
 
 RECORDS = sorted(FOLDER.glob("v*/*.npz"))
@@ -75,7 +75,9 @@ def test_every_class_that_can_be_saved_is_archived():
     kinds = Serializable._kinds
     bases = {base.__name__ for kind in kinds.values() for base in kind.__mro__[1:]}
     archived = set().union(*map(kinds_in, FOLDER.glob(f"v{VERSION}/*.gpf")))
-    assert public | (kinds.keys() - bases - {"Retired", *RETIRED_TAGS}) <= archived
+    assert (
+        public | (kinds.keys() - bases - {"Retired", "ReferenceModel", *RETIRED_TAGS}) <= archived
+    )
 
 
 def test_a_classifier_of_format_1_drops_what_follows_from_its_leaves():

@@ -9,7 +9,7 @@ from sklearn.linear_model import LinearRegression, RidgeClassifier
 
 import gpuforest as gf
 from gpuforest.model.archive import VERSION
-from tests.cells.simulate import GENES, KNOWN, QUICK, experiment
+from tests.cells.simulate import GENES, KNOWN, QUICK, atlas, experiment
 from tests.models.outputs import FOLDER, outputs, table
 
 N_TRAINING, N_NEW = 90, 30
@@ -75,6 +75,10 @@ def cell_type_models():
     yield "cells-two-references", gf.train(references, "type", **options), inputs
     alone = gf.train(experiment(), "type", hierarchy=False, linear=False, **options)
     yield "cells-forest-alone", alone, inputs
+    tissues = atlas(2, 3, seed=1)
+    both = {"X": tissues.X.toarray(), "columns": np.array(tissues.var_names, str)}
+    yield "cells-atlas", gf.train(atlas(2, 20), "type", **options), both
+    yield "cells-from-format-2", gf.load(FOLDER / "v2/cells-hierarchy.gpf"), inputs
     yield "cells-from-format-1", gf.load(FOLDER / "v1/cells-two-references.gpf"), inputs
 
 

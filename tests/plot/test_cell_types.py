@@ -138,15 +138,6 @@ def test_a_report_of_some_cells_whose_matrix_has_been_scaled(tmp_path):
         report_of(adata[:0], tmp_path)
 
 
-def test_a_report_of_an_annotation_by_the_first_release(tmp_path):
-    adata = expected().copy()
-    del adata.obs["gpuforest_similarity"], adata.obs["gpuforest_reason"]
-    kept = "classes", "groups", "params", "overlap", "matrix", "scale", "checks"
-    adata.uns["gpuforest"] = {name: adata.uns["gpuforest"][name] for name in kept}
-    page = report_of(adata, tmp_path)
-    assert "Scores by type" in page and "Why cells stopped" not in page
-
-
 def test_a_report_of_a_file_that_is_read_lazily(tmp_path):
     pytest.importorskip("xarray")
     expected().copy().write_zarr(tmp_path / "cells.zarr")

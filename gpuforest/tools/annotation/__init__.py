@@ -1,9 +1,19 @@
 """Cell-type annotation.
 
-`learning.learn` joins the stages of a model, each of which can be changed alone:
+A model has three levels. A `CellTypeModel` has a `Reference` for each data set that it learned, and
+that has a `Classifier` for each family of related types.
 
-- `profiles` chooses the marker genes, and `features` turns their counts into what is learned from;
-- `members` holds the classifiers, of which the forest is grown on cells from `simulation`;
-- `blend` combines their probabilities, with weights fitted on the cells that `folds` holds out;
-- `similarity` measures how like its type a cell is, and `rejection` decides its label by that.
+| Stage | Modules |
+|---|---|
+| The public calls | `annotation`, `training`, `parameters`, `hardware` |
+| Labels, genes and scale, settled once | `inputs/`, and `cells`, which reads blocks of molecules |
+| Fitting | `fitting/` |
+| The model | `model`, `reference`, `classifier`, `similarity`, `hierarchy` |
+| One cell's type and label | `prediction` |
+| Validation | `holding_out`, `validation`, `curve`, `evaluation` |
+| Results | `results`, `checks`, `markers`, `explanation`, `clusters` |
+| The file | `records`, `older_formats` |
+
+All work that grows with the cells is in `gpuforest_kernels.rules.molecules` and `cell_types`, which
+CPU threads and the GPU both run.
 """

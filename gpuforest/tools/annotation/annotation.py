@@ -9,27 +9,30 @@ import pandas as pd
 from gpuforest.data.choice import require_anndata
 from gpuforest.data.genes import shared_genes
 from gpuforest.data.matrix import GeneMatrix
-from gpuforest.tools.annotation.labelling import (
+from gpuforest.tools.annotation.hardware import processor_for
+from gpuforest.tools.annotation.inputs.matching import matched
+from gpuforest.tools.annotation.inputs.query import read_query, settle
+from gpuforest.tools.annotation.inputs.reading import Reading
+from gpuforest.tools.annotation.inputs.references import (
+    Labelled,
     as_list,
     checked_mapping,
     has_var_column,
     labelled_references,
 )
-from gpuforest.tools.annotation.learning import Labelled
-from gpuforest.tools.annotation.matching import matched
-from gpuforest.tools.annotation.model import CellTypeModel, committee_of
-from gpuforest.tools.annotation.parameters import N_MARKERS, documented, settings_from, summary_of
-from gpuforest.tools.annotation.query import Reading, read_for
-from gpuforest.tools.annotation.rejection import STRICTNESS, Thresholds
+from gpuforest.tools.annotation.model import CellTypeModel
+from gpuforest.tools.annotation.parameters import N_MARKERS, Settings, documented
+from gpuforest.tools.annotation.prediction import STRICTNESS, Thresholds, predict
 from gpuforest.tools.annotation.results import record_inputs, require_free, write_annotation
 from gpuforest.tools.annotation.training import train_on
 
 if TYPE_CHECKING:
     from anndata import AnnData
+    from distributed import Client
 
 _ONLY_FOR_TRAINING = (
     *("batch_key", "mapping", "classifier", "linear", "n_markers", "hierarchy"),
-    *("reference_layer", "reference_use_raw", "reference_scale"),
+    *("reference_layer", "reference_use_raw", "reference_scale", "client"),
 )
 
 
@@ -60,6 +63,7 @@ def annotate(
     random_state: int | None = 0,
     backend: str | None = None,
     n_jobs: int | None = None,
+    client: "Client | str | None" = None,
     verbose: bool = True,
 ) -> Any:
     """Annotate the cells of `query`, with a `model` or by training on a `reference`.
@@ -88,7 +92,7 @@ def annotate(
     reference_layer, reference_use_raw, reference_scale
         As `layer`, `use_raw` and `scale`, which are the query's, for the reference.
     {batch_key} {mapping} {classifier} {linear} {n_markers} {hierarchy}
-    {random_state} {backend} {n_jobs} {verbose}
+    {random_state} {backend} {n_jobs} {client} {verbose}
 
     Returns
     -------
@@ -125,7 +129,7 @@ def annotate(
 
     reading, references = Reading(layer, use_raw, gene_symbols, scale), []
     if model is None and reference is not None and labels is not None:
-        settings = settings_from(
+        settings = Settings(
             classifier, linear, n_markers, hierarchy, random_state, backend, n_jobs, verbose
         )
         references = as_list(reference)
@@ -137,20 +141,20 @@ def annotate(
         mapping = checked_mapping(mapping, references, labels)
         labelled = labelled_references(references, labels, theirs, batch_key, mapping)
         expression, labelled, panels = _in_common(query, reading, labelled)
-        learned = train_on(labelled, panels, settings)
-        model = CellTypeModel(learned, summary_of(settings), mapping, theirs.stated())
-        committee = committee_of(model, strictness, backend, n_jobs)
+        model = train_on(labelled, panels, settings, mapping, theirs, client)
     elif isinstance(model, CellTypeModel) and reference is None and labels is None:
         defaults = annotate.__kwdefaults__ or {}
         if unused := [name for name in _ONLY_FOR_TRAINING if given[name] != defaults[name]]:
             raise TypeError(f"With a trained model, annotate does not take {', '.join(unused)}.")
-        committee = committee_of(model, strictness, backend, n_jobs)
-        expression = read_for(committee, query, reading)
+        expression = read_query(model.references, query, reading)
     else:
         kind = "" if model is None else f" The model given is a {type(model).__name__}."
         raise TypeError(f"Pass either a model from train(), or reference= and labels=.{kind}")
 
-    write_annotation(query, key_added, model, committee, expression, verbose)
+    with processor_for(query.n_obs, backend, n_jobs) as processor:
+        expression, batches = settle(model.references, processor, expression)
+        found = predict(model.references, processor, expression, strictness, batches, None, verbose)
+    write_annotation(query, key_added, model, expression, batches, found)
     record_inputs(query, key_added, reading, strictness, references)
     if return_model:
         return (query, model) if copy else model

@@ -6,24 +6,30 @@ import pandas as pd
 from gpuforest.data.matrix import GeneMatrix
 from gpuforest.data.padding import Batches
 from gpuforest.data.survey import Depth
-from gpuforest.tools.annotation.labelling import spelling_advice
-from gpuforest.tools.annotation.reference import ReferenceModel
-from gpuforest.tools.annotation.rejection import MATCHES, REASONS, STRICTNESS, Thresholds
-from gpuforest.tools.annotation.voting import Committee, Prediction
+from gpuforest.tools.annotation.inputs.references import spelling_advice
+from gpuforest.tools.annotation.model import CellTypeModel
+from gpuforest.tools.annotation.prediction import (
+    MATCHES,
+    REASONS,
+    STRICTNESS,
+    Prediction,
+    Thresholds,
+)
+from gpuforest.tools.annotation.reference import Reference
 
-FEWEST_CELLS = 20  # of a likeliest type, to warn of it
-MOST_NAMED = 5  # such types
+MIN_CELLS = 20  # of a likeliest type, to warn of it
+MAX_NAMED = 5  # such types
 BULK_DEPTH = 2  # times the genes of a query's cell
 
 
-def gene_overlap(references: list[ReferenceModel], genes: pd.Index) -> pd.DataFrame:
+def gene_overlap(references: list[Reference], genes: pd.Index) -> pd.DataFrame:
     """A row for each reference."""
     rows = [
         {
             "query_genes": len(genes),
             "model_genes": len(reference.genes),
             "shared_genes": int(reference.abundance.index.isin(genes).sum()),
-            "markers": len(reference.markers),
+            "markers": len(reference.marker_names),
             "shared_markers": int(reference.marker_names.isin(genes).sum()),
         }
         for reference in references
@@ -31,9 +37,7 @@ def gene_overlap(references: list[ReferenceModel], genes: pd.Index) -> pd.DataFr
     return pd.DataFrame(rows, [str(number) for number in range(len(rows))])
 
 
-def input_checks(
-    references: list[ReferenceModel], query: GeneMatrix, batches: Batches
-) -> list[str]:
+def input_checks(references: list[Reference], query: GeneMatrix, batches: Batches) -> list[str]:
     """How the query and each reference were read, and how they compare."""
     checks = [f"Query: {line}" for line in query.checks()]
     for n_cells, lacking in zip(
@@ -57,16 +61,16 @@ def input_checks(
     return checks
 
 
-def unlike_reference(committee: Committee, query: GeneMatrix, prediction: Prediction) -> str:
+def unlike_reference(model: CellTypeModel, query: GeneMatrix, prediction: Prediction) -> str:
     """A warning if most cells are unlike their likeliest type at the usual strictness, or none."""
     share = np.mean(prediction.similarity < Thresholds.at(STRICTNESS).similarity)
-    if share <= 0.5 or query.n_cells < FEWEST_CELLS:
+    if share <= 0.5 or query.n_cells < MIN_CELLS:
         return ""
     warning = (
         f"The query as a whole is unlike the reference: {share:.0%} of its cells match no type."
     )
     ours = query.surveyed.depth.genes
-    theirs = min(reference.depth[0] for reference in committee.references)
+    theirs = min(reference.depth[0] for reference in model.references)
     if not 0 < BULK_DEPTH * ours <= theirs:
         return f"{warning} Check that both are of the same tissue and species."
     return (
@@ -76,23 +80,24 @@ def unlike_reference(committee: Committee, query: GeneMatrix, prediction: Predic
     )
 
 
-def doubts(committee: Committee, prediction: Prediction) -> list[str]:
+def doubts(model: CellTypeModel, prediction: Prediction) -> list[str]:
     """Warnings of types whose cells were mostly rejected, and of names that nearly match."""
-    table = np.zeros((len(committee.classes), len(REASONS)), np.intp)
-    np.add.at(table, (prediction.proba.argmax(axis=1), prediction.reason), 1)
+    shape = len(model.classes), len(REASONS)
+    pairs = np.ravel_multi_index((prediction.best, prediction.reason), shape)
+    table = np.bincount(pairs, minlength=np.prod(shape)).reshape(shape)
     n_cells = table.sum(axis=1)
     table[:, MATCHES] = 0
     n_rejected = table.sum(axis=1)
-    (doubted,) = np.nonzero((n_cells >= FEWEST_CELLS) & (2 * n_rejected > n_cells))
+    (doubted,) = np.nonzero((n_cells >= MIN_CELLS) & (2 * n_rejected > n_cells))
     doubted = doubted[np.argsort(-n_rejected[doubted], kind="stable")]
     lines = [
-        f"Of the {n_cells[code]:,} cells whose likeliest type is {committee.classes[code]!r}, "
+        f"Of the {n_cells[code]:,} cells whose likeliest type is {model.classes[code]!r}, "
         f"{n_rejected[code] / n_cells[code]:.0%} did not get that label, most often because the "
         f"cell {REASONS[table[code].argmax()]}. They may be of a type or in a state that the "
         "reference lacks."
-        for code in doubted[:MOST_NAMED]
+        for code in doubted[:MAX_NAMED]
     ]
-    if len(more := committee.classes[doubted[MOST_NAMED:]]):
+    if len(more := model.classes[doubted[MAX_NAMED:]]):
         lines.append(f"Most cells were also rejected for these likeliest types: {', '.join(more)}.")
-    advice = spelling_advice([reference.types for reference in committee.references])
+    advice = spelling_advice([reference.types for reference in model.references])
     return lines + [advice] * bool(advice)

@@ -8,8 +8,8 @@ import scipy.sparse as sp
 
 from gpuforest.data.labels import UNASSIGNED, obs_column
 from gpuforest.data.matrix import log_normalise
+from gpuforest.tools.annotation.inputs.reading import Reading
 from gpuforest.tools.annotation.parameters import documented
-from gpuforest.tools.annotation.query import Reading
 from gpuforest.tools.annotation.results import add_column, annotated_counts, annotation_info
 
 if TYPE_CHECKING:

@@ -1,7 +1,6 @@
 """How accuracy grows with the size of the reference."""
 
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
@@ -11,18 +10,22 @@ import pandas as pd
 from scipy.optimize import least_squares
 
 from gpuforest.data.labels import rank_within_type
-from gpuforest.progress import progress
-from gpuforest.tools.annotation.annotation import annotate
-from gpuforest.tools.annotation.evaluation import evaluate
-from gpuforest.tools.annotation.labelling import labelled_references
-from gpuforest.tools.annotation.matching import require_scale
-from gpuforest.tools.annotation.parameters import N_MARKERS, documented
-from gpuforest.tools.annotation.query import Reading
+from gpuforest.tools.annotation.fitting import folds
+from gpuforest.tools.annotation.holding_out import Split, hold_out
+from gpuforest.tools.annotation.inputs.reading import Reading
+from gpuforest.tools.annotation.inputs.references import (
+    Labelled,
+    as_list,
+    checked_mapping,
+    one_reference,
+)
+from gpuforest.tools.annotation.parameters import N_MARKERS, Settings, documented
+from gpuforest.tools.annotation.prediction import STRICTNESS, Thresholds
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-TEST_SHARE, MOST_TEST_CELLS, MOST_TRAINING_CELLS = 0.25, 5_000, 20_000
+N_FOLDS, MAX_TEST_CELLS, MAX_TRAINING_CELLS = 4, 5_000, 20_000
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class LearningCurve:
     Attributes
     ----------
     points : DataFrame
-        The `cells`, `repeat`, `accuracy` and `macro_f1` of each model.
+        The `cells`, `repeat`, `accuracy`, `macro_f1` and `given_a_type` of each model.
     ceiling, gap, rate : float
         The law's parameters.
     """
@@ -77,15 +80,18 @@ def learning_curve(
     *,
     sizes: Sequence[int] | None = None,
     repeats: int = 3,
+    batch_key: str | None = None,
+    mapping: Mapping[str, str] | None = None,
     classifier: Any = None,
     linear: bool = True,
     n_markers: int | None = N_MARKERS,
     hierarchy: bool | Mapping[str, Any] = False,
+    strictness: float = STRICTNESS,
     layer: str | None = None,
     use_raw: bool | None = None,
     gene_symbols: str | None = None,
     scale: str | None = None,
-    random_state: int = 0,
+    random_state: int | None = 0,
     backend: str | None = None,
     n_jobs: int | None = None,
     verbose: bool = True,
@@ -105,10 +111,13 @@ def learning_curve(
         The numbers of cells to train on. By default six, up to all the other cells or 20,000.
     repeats
         How many times to draw the subsets and the test cells.
-    {classifier} {linear} {n_markers}
+    batch_key
+        The column of obs with donors or batches, a quarter of which are then held out whole.
+    {mapping} {classifier} {linear} {n_markers}
     hierarchy
         As in `train`. It has no bearing on the accuracy.
-    {layer} {use_raw} {gene_symbols} {scale} {random_state} {backend} {n_jobs} {verbose}
+    {strictness} {layer} {use_raw} {gene_symbols} {scale}
+    {random_state} {backend} {n_jobs} {verbose}
 
     Returns
     -------
@@ -125,16 +134,18 @@ def learning_curve(
     """
     from anndata import AnnData
 
+    settings = Settings(
+        classifier, linear, n_markers, False, random_state, backend, n_jobs, verbose
+    )
+    Thresholds.at(strictness)  # a mistake should not wait for the training
+    mapping = checked_mapping(mapping, as_list(reference), labels)
     reading = Reading(layer, use_raw, gene_symbols, scale)
-    ((expression, types, _),) = labelled_references(reference, labels, reading)
-    require_scale(expression)
-    (usable,) = np.nonzero(types.notna())
-    codes = types.codes[usable]
-    type_sizes = np.bincount(codes)
-    held_out = (type_sizes * min(TEST_SHARE, MOST_TEST_CELLS / len(codes))).astype(int)
-    fewest, most = len(type_sizes), int((type_sizes - held_out).sum())
+    whole = one_reference(reference, labels, reading, batch_key, mapping)
+    rng = np.random.default_rng(settings.random_state)
+    draws = [_draw(whole, repeat, rng) for repeat in range(max(repeats, 1))]
+    fewest, most = len(whole.types.categories), min(len(pool) for pool, _ in draws)
     if sizes is None:
-        largest = min(most, MOST_TRAINING_CELLS)
+        largest = min(most, MAX_TRAINING_CELLS)
         sizes = list(np.geomspace(min(max(20, 3 * fewest), largest), largest, 6).round())
     steps = sorted({int(size) for size in sizes})
     if len(steps) < 3 or steps[0] < 2 * fewest or steps[-1] > most or repeats < 1:
@@ -143,30 +154,34 @@ def learning_curve(
             f"to the {most:,} that are not held out. These are {repeats} repeats of {steps}."
         )
 
-    def cells(rows: np.ndarray) -> "AnnData":
-        chosen = np.isin(np.arange(len(types)), usable[rows])
-        obs = pd.DataFrame({"type": types[chosen]}, np.flatnonzero(chosen).astype(str))
-        return AnnData(expression.cells(chosen), obs, pd.DataFrame(index=expression.genes))
+    # The cells that are used come into memory, so that a large file is not read for each model.
+    rows = np.unique(np.concatenate([np.r_[pool[: steps[-1]], test] for pool, test in draws]))
+    counts = whole.expression.cells(np.isin(np.arange(len(whole.types)), rows))
+    cells = AnnData(counts, var=pd.DataFrame(index=whole.expression.genes))
+    used = Labelled(Reading(scale="counts").counts(cells, "reference"), whole.types[rows])
+    splits = [
+        Split(repeat, np.isin(rows, pool[:size]), np.isin(rows, test))
+        for repeat, (pool, test) in enumerate(draws)
+        for size in steps
+    ]
+    points = [
+        {"cells": each.split.training.sum(), "repeat": each.split.name} | each.scores()
+        for each in hold_out(used, used.expression.genes, splits, settings, strictness)
+    ]
+    return LearningCurve.fit(pd.DataFrame(points))
 
-    options: dict[str, Any] = {"classifier": classifier, "linear": linear, "n_markers": n_markers}
-    options |= {"hierarchy": hierarchy, "backend": backend, "n_jobs": n_jobs, "verbose": False}
-    options |= {"random_state": random_state, "scale": "counts", "reference_scale": "counts"}
-    rng, points = np.random.default_rng(random_state), []
-    with progress(repeats * len(steps), "Learning curve", "model", verbose) as bar:
-        for repeat in range(repeats):
-            rank = rank_within_type(codes, rng) - held_out[codes]
-            test, (pool,) = cells(np.flatnonzero(rank < 0)), np.nonzero(rank >= 0)
-            turn = np.where(rank < 2, 0, rank / (type_sizes - held_out)[codes])
-            pool = pool[np.argsort(turn[pool], kind="stable")]
-            training = cells(pool[: steps[-1]])
-            for size in steps:
-                subset = training[usable[pool[:size]].astype(str)]
-                with warnings.catch_warnings():
-                    warnings.filterwarnings("ignore", "The query as a whole")  # of small subsets
-                    annotate(test, reference=subset, labels="type", **options)
-                result = evaluate(test, "type")
-                points.append((size, repeat, result.accuracy, result.macro_f1))
-                bar.update()
-    return LearningCurve.fit(
-        pd.DataFrame(points, columns=["cells", "repeat", "accuracy", "macro_f1"])
-    )
+
+def _draw(whole: Labelled, repeat: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The cells to train on, in the order in which subsets take them, and the cells to test."""
+    codes = whole.types.codes.astype(np.intp)
+    if whole.batches is None:
+        sizes = np.bincount(codes[codes >= 0])
+        is_held = (codes >= 0) & (rank_within_type(codes, rng) < sizes[codes] // N_FOLDS)
+    else:
+        fold, _ = folds.by_batch(codes, whole.batches.codes, N_FOLDS, rng)
+        is_held = fold == repeat % (fold.max() + 1)
+    (pool,) = np.nonzero((codes >= 0) & ~is_held)
+    rank = rank_within_type(codes[pool], rng)
+    turn = np.where(rank < 2, 0, rank / np.bincount(codes[pool])[codes[pool]])
+    test = rng.permutation(np.flatnonzero(is_held))[:MAX_TEST_CELLS]
+    return pool[np.argsort(turn, kind="stable")], test

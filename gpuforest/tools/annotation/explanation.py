@@ -4,17 +4,21 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 
 from gpuforest.inspection.contributions import contributions
 from gpuforest.io.names import examples
-from gpuforest.tools.annotation.features import MarkerCounts
-from gpuforest.tools.annotation.members import on_hardware
-from gpuforest.tools.annotation.reference import ReferenceModel
-from gpuforest.tools.annotation.rejection import REASONS
-from gpuforest.tools.annotation.voting import Committee
+from gpuforest.tools.annotation.cells import Cells
+from gpuforest.tools.annotation.classifier import Classifier, classifier_on, classifier_proba
+from gpuforest.tools.annotation.prediction import (
+    REASONS,
+    Thresholds,
+    classes_of,
+    labels_of,
+    predict_block,
+)
+from gpuforest.tools.annotation.reference import Reference
 
-SHOWN = 8  # genes of each kind
+N_SHOWN = 8  # genes of each kind
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -53,95 +57,95 @@ class Explanation:
     def __repr__(self) -> str:
         total, table = self.genes["total"], self.genes.round(2)
         sides = [(self.best, table[total > 0]), (self.versus, table[total < 0][::-1])]
+        lacking, other = (", ".join(g[:N_SHOWN]) or "none" for g in (self.lacking, self.unexpected))
         parts = [
             f"{self.cell} is labelled {self.label!r}: it {self.reason}. Its likeliest type is "
             f"{self.best!r}, with a score of {self.score:.2f} and a similarity of "
             f"{self.similarity:.2f}.",
-            *(f"For {name!r}:\n{own.head(SHOWN).to_string()}" for name, own in sides if len(own)),
-            f"Markers of {self.best!r} that it lacks: {', '.join(self.lacking[:SHOWN]) or 'none'}\n"
-            f"Markers of other types that it has: {', '.join(self.unexpected[:SHOWN]) or 'none'}",
+            *(f"For {name!r}:\n{own.head(N_SHOWN).to_string()}" for name, own in sides if len(own)),
+            f"Markers of {self.best!r} that it lacks: {lacking}\n"
+            f"Markers of other types that it has: {other}",
         ]
         return "\n\n".join(parts)
 
 
 def explain_cell(
-    committee: Committee, name: str, counts: sp.csr_array, measured: np.ndarray, versus: str | None
+    references: list[Reference],
+    views: list[Cells],
+    thresholds: Thresholds,
+    name: str,
+    versus: str | None,
 ) -> Explanation:
-    """Of one cell by the committee's genes. Of several references, that which decided speaks."""
-    prediction = committee.predict_counts(counts, measured)
-    home, proba = prediction.reference[0], pd.Series(prediction.proba[0], committee.classes)
-    reference, cell = committee.references[home], committee.marker_counts(counts, measured)[home]
+    """Of one cell, as each reference reads it. The classifier that decided speaks."""
+    prediction, row = predict_block(references, views, thresholds), np.arange(1)
+    reference, cell = references[prediction.reference[0]], views[prediction.reference[0]]
+    proba = pd.Series(prediction.proba[0], classes_of(references))
     best = proba.idxmax()
-    others = proba[reference.types].drop(best)
+    classifier = reference.classifiers[reference.family[reference.types.index(best)]]
+    types = pd.Index(reference.types)[classifier.types]
+    others = proba.reindex(types.drop(best), fill_value=0)
     if versus is not None and versus not in others:
         raise ValueError(
             f"versus must be a type to weigh {best!r} against, such as {examples(others.index)}, "
             f"and not {versus!r}."
         )
     versus = others.idxmax() if versus is None else versus
-    pair = [reference.types.index(best), reference.types.index(versus)]
+    pair, evidence, genes = (
+        types.get_indexer([best, versus]),
+        classifier.evidence,
+        classifier.markers.genes,
+    )
 
-    expected = cell.depth[0] * reference.evidence.shares[pair]
-    parts = _log_odds_by_gene(reference, cell, pair, committee)
-    columns = {"counts": cell.counts[0], "in_best": expected[0], "in_versus": expected[1]}
-    table = pd.DataFrame(columns | {"total": 0.0} | parts, reference.marker_names.rename("gene"))
+    counts, expected = cell.counts(row, genes).toarray()[0], cell.depth[0] * evidence.shares[pair]
+    parts = _log_odds_by_gene(classifier, cell, list(pair))
+    columns = {"counts": counts.astype(float), "in_best": expected[0], "in_versus": expected[1]}
+    table = pd.DataFrame(columns | {"total": 0.0} | parts, reference.abundance.index[genes])
     table["total"] = table[list(parts)].sum(axis=1, min_count=1)
+    is_measured, is_own = (
+        np.isin(genes, cell.genes),
+        np.isin(range(len(genes)), evidence.own_genes[pair[0]]),
+    )
+    lacking = table[is_measured & is_own & (expected[0] >= 1) & (counts < expected[0] / 4)]
+    unexpected = table[evidence.foreign_genes()[pair[0]] & (counts > 1.5 + 5 * expected[0])]
     return Explanation(
         cell=name,
-        label=committee.labels[prediction.label[0]],
+        label=labels_of(references)[prediction.label[0]],
         best=best,
         score=float(proba[best]),
         similarity=float(prediction.similarity[0]),
         reason=REASONS[prediction.reason[0]],
         versus=versus,
-        genes=table[cell.measured].sort_values("total", ascending=False, kind="stable"),
-        lacking=_lacking(reference, cell, pair[0]),
-        unexpected=_unexpected(reference, cell, pair[0]),
+        genes=table[is_measured]
+        .rename_axis("gene")
+        .sort_values("total", ascending=False, kind="stable"),
+        lacking=list((lacking["counts"] - lacking["in_best"]).sort_values(kind="stable").index),
+        unexpected=list(unexpected["counts"].sort_values(ascending=False, kind="stable").index),
     )
 
 
 def _log_odds_by_gene(
-    reference: ReferenceModel, cell: MarkerCounts, pair: list[int], committee: Committee
+    classifier: Classifier, cell: Cells, pair: list[int]
 ) -> dict[str, np.ndarray]:
     """For each member, what each marker adds to the log odds of the first type of the `pair`.
 
     A linear member measures from halfway between the two types. The forest's steps from node to
     node add up to a difference of votes, and are scaled so as to add up to its log odds.
     """
-    ensemble, blend = reference.ensemble, reference.blend
-    values, contrast = ensemble.features.of(cell), np.array([1, -1])
-    weights = blend.weights / (blend.weights.sum() if blend.pooling == "mean" else 1)
-
-    forest = on_hardware(ensemble.forest, committee.hardware)
+    markers, blend, row = classifier.markers, classifier.blend, np.arange(1)
+    values, contrast = markers.dense_features(cell, row), np.array([1, -1])
     try:
-        found = contributions(forest, values, classes=pair)
+        found = contributions(
+            classifier_on(classifier.forest, cell.processor), values, classes=pair
+        )
     except (TypeError, ValueError):  # a stack or the like, which has no steps to add up
         parts = {"forest": np.full(values.shape[1], np.nan)}
     else:
         steps = (found.values[pair[0]] - found.values[pair[1]]).toarray()[0]
-        votes = forest.predict_proba(values)[0, pair] + blend.floors[0]
+        votes = classifier_proba(classifier.forest, markers, cell, row)[0, pair] + blend.floors[0]
         difference = found.predicted.loc[0, pair].to_numpy() @ contrast
         slope = np.log(votes) @ contrast / difference if abs(difference) > 1e-9 else 1 / votes[0]
-        parts = {"forest": weights[0] * slope * steps}
-    for member, weight in zip(ensemble.linear, weights[1:], strict=True):
+        parts = {"forest": blend.weights[0] * slope * steps}
+    for member, weight in zip(classifier.linear, blend.weights[1:], strict=True):
         from_halfway = values[0] - member.centroids[pair].mean(axis=0)
         parts[member.name] = weight * from_halfway * (member.weights[:, pair] @ contrast)
     return parts
-
-
-def _lacking(reference: ReferenceModel, cell: MarkerCounts, code: int) -> list[str]:
-    shown, expected = (terms[0] for terms in reference.evidence.own_terms(cell, code))
-    genes = reference.evidence.own_genes[code]
-    shortfall = pd.Series(
-        (expected - shown) * (shown < expected / 4), reference.marker_names[genes]
-    )
-    is_plentiful = cell.depth[0] * reference.evidence.shares[code, genes] >= 1
-    shortfall = shortfall[is_plentiful & (shortfall > 0)].groupby(level=0).sum()
-    return list(shortfall.sort_values(ascending=False, kind="stable").index)
-
-
-def _unexpected(reference: ReferenceModel, cell: MarkerCounts, code: int) -> list[str]:
-    counts = pd.Series(cell.counts[0], reference.marker_names)
-    is_high = counts > 1.5 + 5 * cell.depth[0] * reference.evidence.shares[code]
-    counts = counts[is_high & reference.evidence.foreign_genes()[code]]
-    return list(counts.sort_values(ascending=False, kind="stable").index)

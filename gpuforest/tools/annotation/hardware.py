@@ -1,34 +1,60 @@
 """Where training and annotation compute, and on how many threads."""
 
 import threading
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from operator import call
+from typing import Any, Self
 
-from threadpoolctl import threadpool_limits
+from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import ThreadpoolController
 
-from gpuforest.engine import backends
+from gpuforest.engine import backends, costs
+from gpuforest_kernels.tables import Processor
 
-_BLAS_IS_LIMITED = threading.Lock()
+MAX_WORKERS = 12  # each holds a few dense copies of a sample
+N_TREES_PER_CELL = 400  # that take as long as all the work on one cell
 
-
-def hardware(backend: str | None, n_jobs: int | None) -> dict[str, Any]:
-    """The estimators' parameters that say where to compute, as far as the user chose them."""
-    if backend not in (None, "auto"):
-        backends.choose(backend)  # raises if it cannot run, where predicting would use the CPU
-    chosen = {"backend": backend, "n_jobs": n_jobs}
-    return {name: value for name, value in chosen.items() if value is not None}
+_IS_LIMITED = threading.Lock()
 
 
 @contextmanager
-def blas_threads(n_jobs: int | None) -> Iterator[None]:
-    """Hold the linear models to `n_jobs` too.
+def processor_for(n_cells: int, backend: str | None, n_jobs: int | None) -> Iterator[Processor]:
+    """Where the rules for so many cells run. A backend that is named and cannot run is an error."""
+    job = costs.of_predicting(n_cells, N_TREES_PER_CELL)
+    if backend in (None, "auto"):
+        chosen = backends.for_prediction("auto", n_jobs or -1, job)
+    else:
+        chosen = backends.choose(str(backend), n_jobs or -1)
+    processor = backends.processor_of(chosen, n_jobs or -1)
+    try:
+        yield processor
+    finally:
+        processor.release()
 
-    The limit is the whole process's. Of calls that overlap only the first sets it, since a later
-    one would restore the first one's limit for good.
+
+class Workers(ExitStack):
+    """Runs dense algebra on the host: whole tasks side by side, each with BLAS on one thread.
+
+    So `n_jobs` changes no result. BLAS's limit is the whole process's. Of calls that overlap only
+    the first sets it, since a later one would restore the first one's limit for good.
     """
-    with ExitStack() as stack:
-        if n_jobs and 0 < n_jobs < backends.n_threads(-1) and _BLAS_IS_LIMITED.acquire(False):
-            stack.callback(_BLAS_IS_LIMITED.release)
-            stack.enter_context(threadpool_limits(n_jobs, user_api="blas"))
-        yield
+
+    def __init__(self, n_jobs: int | None) -> None:
+        super().__init__()
+        self.count = min(backends.n_threads(n_jobs or -1), MAX_WORKERS)
+
+    def __enter__(self) -> Self:
+        if _IS_LIMITED.acquire(blocking=False):
+            self.callback(_IS_LIMITED.release)
+            self.enter_context(ThreadpoolController().limit(limits=1))
+            self.enter_context(
+                warnings.catch_warnings(action="ignore", category=ConvergenceWarning)
+            )
+        self._threads = backends.host(self.count).threads
+        self.callback(self._threads.close)
+        return self
+
+    def run(self, tasks: list[Callable[[], Any]]) -> list[Any]:
+        return self._threads.each(call, tasks)

@@ -1,8 +1,10 @@
 """A tree over cell types, learned from their profiles or given by the user."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, count
 from typing import Any, Self
 
 import numpy as np
@@ -10,15 +12,17 @@ from scipy.cluster.hierarchy import ClusterNode, linkage, to_tree
 from scipy.spatial.distance import pdist
 
 from gpuforest.data.labels import UNASSIGNED
-from gpuforest.model.archive import Serializable, State, require
+from gpuforest.model.archive import require
+from gpuforest.tools.annotation.records import Record
 
 ROOT = UNASSIGNED  # a cell that stops at a node takes that node's name as its label
 TIGHTER = 0.6  # a learned group is at most this wide, as a share of its parent's width
-NAMED_TYPES = 4
+GROUP_PROBABILITY = 0.8  # that the types of a group must have together, for it to be a label
+MAX_NAME_LENGTH = 40  # of a pair of types, for it to name their group
 
 
 @dataclass(frozen=True)
-class Hierarchy(Serializable, tag="Hierarchy"):
+class Hierarchy(Record, tag="Hierarchy"):
     """`children` maps each group, parents first, to two or more groups or types."""
 
     children: dict[str, list[str]]
@@ -28,29 +32,29 @@ class Hierarchy(Serializable, tag="Hierarchy"):
         return cls({ROOT: list(types)})
 
     @classmethod
-    def learn(cls, types: Sequence[str], centroids: np.ndarray) -> Self:
+    def learn(cls, types: Sequence[str], centroids: np.ndarray, sizes: np.ndarray) -> Self:
         """Cluster the types by correlation, and keep the clusters that stand out as groups."""
         distances = np.nan_to_num(pdist(centroids, "correlation"), nan=1).clip(0)
         children: dict[str, list[str]] = {}
 
-        def name(node: ClusterNode) -> str:
-            members = sorted(node.pre_order(lambda leaf: types[leaf.id]))
-            if len(members) > NAMED_TYPES:
-                members[NAMED_TYPES - 1 :] = [f"{len(members) - NAMED_TYPES + 1} more"]
-            return " | ".join(members)
-
-        groups = [(ROOT, to_tree(linkage(distances, "average")))]
-        for group, top in groups:
-            children[group], pending = [], [top]
+        def add(top: ClusterNode, is_root: bool = False) -> str:
+            """Name a type, or a group after all that are in it."""
+            if top.is_leaf():
+                return types[top.id]
+            below, pending = [], [top]
             while pending:
                 node = pending.pop()
-                if not node.is_leaf() and (node.dist >= TIGHTER * top.dist or name(node) in types):
+                if not node.is_leaf() and node.dist >= TIGHTER * top.dist:
                     pending += [node.right, node.left]
-                    continue
-                children[group].append(name(node))
-                if not node.is_leaf():
-                    groups.append((name(node), node))
-        return cls(children)
+                else:
+                    below.append(add(node))
+            members = [types[n] for n in sorted(top.pre_order(), key=lambda n: (-sizes[n], n))]
+            name = ROOT if is_root else group_name(members, {*types, *children})
+            children[name] = below
+            return name
+
+        add(to_tree(linkage(distances, "average")), is_root=True)
+        return cls(dict(reversed(children.items())))
 
     @classmethod
     def given(cls, tree: Mapping[str, Any], types: Sequence[str]) -> Self:
@@ -89,6 +93,18 @@ class Hierarchy(Serializable, tag="Hierarchy"):
             under[group] = [name for child in children for name in under.setdefault(child, [child])]
         return under
 
+    def narrowest(self, types: Sequence[str], proba: np.ndarray, best: np.ndarray) -> np.ndarray:
+        """For each cell, the smallest group that holds the type in `best` and is probable enough.
+
+        `proba` has a column for each of `types`. A cell for which no group will do gets the root.
+        """
+        labels = np.full(len(proba), ROOT, object)
+        for group in list(self.children)[1:]:  # parents first, after the root
+            is_member = np.isin(types, self.types_under[group])
+            (rows,) = np.nonzero(is_member[best])
+            labels[rows[proba[rows][:, is_member].sum(axis=1) >= GROUP_PROBABILITY]] = group
+        return labels
+
     def __str__(self) -> str:
         def lines(group: str, indent: str) -> Iterator[str]:
             for child in self.children.get(group, []):
@@ -97,20 +113,32 @@ class Hierarchy(Serializable, tag="Hierarchy"):
 
         return "\n".join(lines(ROOT, ""))
 
-    def _state(self) -> State:
-        return {"children": self.children}
-
-    @classmethod
-    def _from_state(cls, state: State) -> Self:
+    def _check(self) -> None:
         seen = {ROOT}
-        require(ROOT in state["children"], "the hierarchy has no root")
-        for group, children in state["children"].items():
+        require(ROOT in self.children, "the hierarchy has no root")
+        for group, children in self.children.items():
             require(group in seen, "the hierarchy is not a tree")
             require(isinstance(children, list) and len(children) > 1, "a group lacks children")
             for child in children:
                 require(isinstance(child, str) and child not in seen, "the hierarchy is not a tree")
                 seen.add(child)
-        return cls(state["children"])
+
+
+def group_name(members: list[str], taken: set[str]) -> str:
+    """A short name that is not `taken`, for types that are listed from the commonest down.
+
+    Two short names make "beta | delta". Else the words that all have make "Pvalb group", or else
+    the commonest type makes "CD4+ T cells group". One around that is "wider CD4+ T cells group".
+    """
+    pair = " | ".join(sorted(members))
+    if len(members) == 2 and len(pair) <= MAX_NAME_LENGTH and pair not in taken:
+        return pair
+    words = [re.split(r"[\s_]+", name) for name in members]
+    shared = [word for word in words[0] if all(word in others for others in words)]
+    is_telling = any(word.casefold() not in ("", "cell", "cells") for word in shared)
+    name = f"{' '.join(shared) if is_telling else members[0]} group"
+    choices = chain([name, f"wider {name}"], (f"wider {name} {number}" for number in count(2)))
+    return next(choice for choice in choices if choice not in taken)
 
 
 def parents_in(tree: Mapping[str, Any]) -> dict[str, str]:

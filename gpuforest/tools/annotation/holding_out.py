@@ -1,55 +1,93 @@
-"""Predictions for the cells of a reference, each from a model that was trained without it."""
+"""The one loop that trains on some cells of a reference, and predicts others."""
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import f1_score
 
 from gpuforest.progress import progress
-from gpuforest.tools.annotation import folds
-from gpuforest.tools.annotation.hardware import blas_threads
-from gpuforest.tools.annotation.learning import Labelled, Settings, learn
-from gpuforest.tools.annotation.rejection import Thresholds
-from gpuforest.tools.annotation.voting import Committee, Prediction
+from gpuforest.tools.annotation.fitting import folds
+from gpuforest.tools.annotation.fitting.reference import fit_reference
+from gpuforest.tools.annotation.hardware import processor_for
+from gpuforest.tools.annotation.inputs.references import Labelled
+from gpuforest.tools.annotation.parameters import Settings
+from gpuforest.tools.annotation.prediction import MATCHES, STRICTNESS, Prediction, predict
 
 N_FOLDS = 5
 
 
-def held_out_predictions(
-    reference: Labelled, genes: pd.Index, settings: Settings, thresholds: Thresholds
-) -> Iterator[tuple[object, np.ndarray, Committee, Prediction]]:
-    """Hold out each batch in turn, or each of five folds if there are no batches.
+class Split(NamedTuple):
+    name: object
+    training: np.ndarray  # a mask of the reference's cells
+    test: np.ndarray
 
-    Yields its name, a mask of its cells, the model of the other cells, and what that predicts.
-    """
-    expression, types, batches = reference
-    if batches is None:
-        rng = np.random.default_rng(settings.random_state)
-        fold = folds.by_cell(types.codes.astype(np.intp), N_FOLDS, rng)
+
+class Outcome(NamedTuple):
+    """What a model of a split's training cells says of its test cells."""
+
+    split: Split
+    classes: pd.Index  # of that model
+    truth: np.ndarray  # positions in `classes`, or -1 for a type that the training cells lack
+    prediction: Prediction
+
+    def scores(self) -> dict[str, float]:
+        """Over the cells of the model's types, if there are any."""
+        known = self.truth >= 0
+        truth, best = self.truth[known], self.prediction.best[known]
+        if not known.any():
+            return {}
+        return {
+            "accuracy": np.mean(best == truth),
+            "macro_f1": f1_score(truth, best, labels=np.unique(truth), average="macro"),
+            "given_a_type": np.mean(self.prediction.reason[known] == MATCHES),
+        }
+
+
+def each_batch(reference: Labelled, seed: int) -> list[Split]:
+    """Hold out each batch in turn, or each of five folds if there are no batches."""
+    if (batches := reference.batches) is None:
+        codes = reference.types.codes.astype(np.intp)
+        fold = folds.by_cell(codes, N_FOLDS, np.random.default_rng(seed))
         batches = pd.Categorical.from_codes(fold, range(N_FOLDS)).remove_unused_categories()
     if batches.categories.empty:
         raise ValueError("No cell can be held out, since every type has only two.")
+    return [Split(name, batches != name, batches == name) for name in batches.categories]
 
-    quiet = replace(settings, verbose=False)
-    with progress(len(batches.categories), "Holding out", "model", settings.verbose) as bar:
-        for code, name in enumerate(batches.categories):
-            inside = batches.codes == code
-            with blas_threads(settings.hardware.get("n_jobs")):
-                model = learn(_without(reference, inside, name), genes, quiet)
-                committee = Committee([model], settings.hardware, thresholds)
-                prediction = committee.predict(expression, chosen=inside)
-            yield name, inside, committee, prediction
+
+def hold_out(
+    reference: Labelled,
+    genes: pd.Index,
+    splits: list[Split],
+    settings: Settings,
+    strictness: float = STRICTNESS,
+) -> Iterator[Outcome]:
+    """Each cell is judged on its own, without its population."""
+    expression, quiet = reference.expression, replace(settings, verbose=False, hierarchy=False)
+    with (
+        progress(len(splits), "Holding out", "model", settings.verbose) as bar,
+        processor_for(expression.n_cells, settings.backend, settings.n_jobs) as processor,
+    ):
+        for split in splits:
+            model = fit_reference(_for_training(reference, split), genes, quiet, processor)
+            prediction = predict([model], processor, expression, strictness, chosen=split.test)
+            classes = pd.Index(model.types, dtype=object)
+            truth = classes.get_indexer(reference.types[split.test])
+            yield Outcome(split, classes, truth, prediction)
             bar.update()
 
 
-def _without(reference: Labelled, inside: np.ndarray, name: object) -> Labelled:
-    """As if the cells `inside` had no label, nor those of a type that is then left with one."""
+def _for_training(reference: Labelled, split: Split) -> Labelled:
+    """As if the other cells had no label, nor those of a type that is then left with one."""
     types = reference.types.copy()
-    types[inside] = np.nan
+    types[~split.training] = np.nan
     types = types.remove_categories(types.categories[types.value_counts().to_numpy() < 2])
     if len(types.categories) < 2:
-        raise ValueError(f"Without the batch {name!r}, the reference has fewer than two types.")
+        raise ValueError(
+            f"Without the batch {split.name!r}, the reference has fewer than two types."
+        )
     batches = reference.batches
     if batches is not None and len(np.unique(batches.codes[types.notna()])) < 2:
         batches = None

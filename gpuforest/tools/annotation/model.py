@@ -1,9 +1,9 @@
 """The trained cell-type model, as users hold it."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,29 +11,33 @@ import pandas as pd
 from gpuforest.data.choice import require_anndata
 from gpuforest.data.genes import GeneList, shared_genes
 from gpuforest.inspection.names import position
-from gpuforest.model.archive import Serializable, State, require
+from gpuforest.model.archive import require
 from gpuforest.tools.annotation.explanation import Explanation, explain_cell
-from gpuforest.tools.annotation.hardware import blas_threads, hardware
+from gpuforest.tools.annotation.hardware import processor_for
 from gpuforest.tools.annotation.hierarchy import ROOT, Hierarchy
-from gpuforest.tools.annotation.holding_out import held_out_predictions
-from gpuforest.tools.annotation.labelling import has_var_column, labelled_references
-from gpuforest.tools.annotation.learning import Settings
-from gpuforest.tools.annotation.matching import require_scale
-from gpuforest.tools.annotation.parameters import documented
-from gpuforest.tools.annotation.query import Reading, prepared, read_for
-from gpuforest.tools.annotation.reference import ReferenceModel
-from gpuforest.tools.annotation.rejection import STRICTNESS, Thresholds
-from gpuforest.tools.annotation.state import texts
-from gpuforest.tools.annotation.voting import Committee, union
+from gpuforest.tools.annotation.holding_out import each_batch, hold_out
+from gpuforest.tools.annotation.inputs.query import read_query, settle
+from gpuforest.tools.annotation.inputs.reading import Reading
+from gpuforest.tools.annotation.inputs.references import has_var_column, one_reference
+from gpuforest.tools.annotation.markers import marker_table
+from gpuforest.tools.annotation.parameters import Settings, documented
+from gpuforest.tools.annotation.prediction import (
+    STRICTNESS,
+    Thresholds,
+    classes_of,
+    predict,
+    read_blocks,
+    union,
+)
+from gpuforest.tools.annotation.records import Record, names, parts
+from gpuforest.tools.annotation.reference import Reference
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-LARGEST_FOLD_CHANGE = 4  # in log2. A marker's rank gains nothing from more
 
-
-@dataclass(frozen=True, repr=False)
-class CellTypeModel(Serializable, tag="CellTypeModel"):
+@dataclass(frozen=True, repr=False, eq=False)
+class CellTypeModel(Record, tag="CellTypeModel"):
     """What `gpuforest.train` returns and `gpuforest.annotate` applies.
 
     It holds trees, linear models and the means of the types, and no cell of the reference. Keep it
@@ -64,7 +68,7 @@ class CellTypeModel(Serializable, tag="CellTypeModel"):
     True
     """
 
-    references: list[ReferenceModel]
+    references: list[Reference]
     params: dict[str, str | int | bool]
     mapping: dict[str, str] = field(default_factory=dict)
     reading: dict[str, Any] = field(default_factory=dict)
@@ -72,7 +76,7 @@ class CellTypeModel(Serializable, tag="CellTypeModel"):
     @cached_property
     def classes(self) -> pd.Index:
         """The cell types, in the order of the columns of obsm["gpuforest_proba"]."""
-        return union(reference.types for reference in self.references)
+        return classes_of(self.references)
 
     @cached_property
     def genes(self) -> pd.Index:
@@ -108,18 +112,12 @@ class CellTypeModel(Serializable, tag="CellTypeModel"):
             `effect` says by how many standard deviations, and `log2_fold_change` by what factor.
             Genes rank by the product of the two. `mean` is the gene's log-normalised value in the
             type, and `importance` its share of the forest's decrease in impurity. A type that is in
-            several references gets the mean over those that chose the gene.
+            several references gets the mean over those that chose the gene. In a large reference,
+            a type is compared with the others of its family.
         """
         if n_genes is not None and not (isinstance(n_genes, Integral) and n_genes > 0):
             raise ValueError(f"n_genes must be a positive integer or None, not {n_genes!r}.")
-        table = pd.concat(reference.marker_table() for reference in self.references)
-        table = table.groupby(["type", "gene"], as_index=False).mean()
-        is_up = table["effect"] > 0
-        table.insert(2, "direction", np.where(is_up, "up", "down"))
-        fold_change = table["log2_fold_change"] * np.sign(table["effect"])
-        strength = table["effect"].abs() * fold_change.clip(0.01, LARGEST_FOLD_CHANGE)
-        table = table.iloc[np.lexsort([-strength, ~is_up, table["type"]])]
-        return table.groupby("type").head(n_genes or len(table)).reset_index(drop=True)
+        return marker_table(self.references, n_genes, with_importance=True)
 
     @documented
     def explain(
@@ -160,11 +158,12 @@ class CellTypeModel(Serializable, tag="CellTypeModel"):
         chosen[row := position(cell, query.obs_names)] = True
         if strictness is None:
             strictness = query.uns.get(key, {}).get("params", {}).get("strictness", STRICTNESS)
-        committee = committee_of(self, strictness, "cpu")
+        thresholds, references = Thresholds.at(strictness), self.references
         reading = Reading(layer, use_raw, gene_symbols, scale).or_as_annotated(query, key)
-        expression = read_for(committee, query, reading)
-        ((_, counts, measured),) = committee.blocks(*prepared(committee, expression), chosen, False)
-        return explain_cell(committee, query.obs_names[row], counts, measured, versus)
+        with processor_for(1, "cpu", 1) as processor:
+            settled = settle(references, processor, read_query(references, query, reading))
+            ((_, cells),) = read_blocks(references, processor, *settled, chosen)
+            return explain_cell(references, cells, thresholds, query.obs_names[row], versus)
 
     @documented
     def predict_proba(
@@ -195,11 +194,11 @@ class CellTypeModel(Serializable, tag="CellTypeModel"):
             Cells by types.
         """
         require_anndata(query, "query")
-        committee = committee_of(self, STRICTNESS, backend, n_jobs)
         reading = Reading(layer, use_raw, gene_symbols, scale).or_as_annotated(query, key)
-        expression = read_for(committee, query, reading)
-        with blas_threads(n_jobs):
-            prediction = committee.predict(*prepared(committee, expression), verbose=verbose)
+        with processor_for(query.n_obs, backend, n_jobs) as processor:
+            expression = read_query(self.references, query, reading)
+            expression, batches = settle(self.references, processor, expression)
+            prediction = predict(self.references, processor, expression, 0, batches, None, verbose)
         return pd.DataFrame(prediction.proba, query.obs_names, self.classes)
 
     @documented
@@ -242,27 +241,26 @@ class CellTypeModel(Serializable, tag="CellTypeModel"):
         if not has_var_column(reference, stated.get("gene_symbols")):  # another reference had it
             stated = stated | {"gene_symbols": None}
         reading = Reading(layer, use_raw, gene_symbols, scale).or_as_before(stated, reference)
-        (labelled,) = labelled_references(reference, labels, reading, batch_key, self.mapping)
+        labelled = one_reference(reference, labels, reading, batch_key, self.mapping)
         if len(unknown := labelled.types.categories.difference(self.classes)):
             raise ValueError(f"The model was not trained on the types {list(unknown)}.")
-        require_scale(labelled.expression)
         genes = shared_genes(labelled.expression.gene_list, GeneList("the model", self.genes))
-        ensemble, n_markers = self.references[0].ensemble, self.params["n_markers"]
+        trained, n_markers = self.references[0].classifiers[0], self.params["n_markers"]
         settings = Settings(
-            classifier=None if self.params["classifier"] == "default" else ensemble.forest,
-            linear=bool(ensemble.linear),
+            classifier=None if self.params["classifier"] == "default" else trained.forest,
+            linear=bool(trained.linear),
             n_markers=None if n_markers == "all" else int(n_markers),
             hierarchy=False,
             random_state=int(self.params["random_state"]),
-            hardware=hardware(backend or "auto", n_jobs or -1),
+            backend=backend or "auto",
+            n_jobs=n_jobs or -1,
             verbose=verbose,
         )
         proba = np.full((reference.n_obs, len(self.classes)), np.nan, np.float32)
-        for _, inside, committee, prediction in held_out_predictions(
-            labelled, genes, settings, Thresholds.at(STRICTNESS)
-        ):
-            proba[inside] = 0
-            proba[np.ix_(inside, self.classes.get_indexer(committee.classes))] = prediction.proba
+        splits = each_batch(labelled, settings.random_state)
+        for split, classes, _, prediction in hold_out(labelled, genes, splits, settings):
+            proba[split.test] = 0
+            proba[np.ix_(split.test, self.classes.get_indexer(classes))] = prediction.proba
         return pd.DataFrame(proba, reference.obs_names, self.classes)
 
     def __repr__(self) -> str:
@@ -272,24 +270,10 @@ class CellTypeModel(Serializable, tag="CellTypeModel"):
             f"{len(self.genes):,} genes, {len(self.references)} reference(s))"
         )
 
-    def _state(self) -> State:
-        return {each.name: getattr(self, each.name) for each in fields(self)}
-
-    @classmethod
-    def _from_state(cls, state: State) -> Self:
-        self = cls(**state)
-        kinds = {type(reference) for reference in self.references}
-        require(kinds == {ReferenceModel}, "it holds no reference")
-        require(all(key.isidentifier() for key in texts(list(self.params))), "a name is invalid")
+    def _check(self) -> None:
+        parts(self.references, Reference)
+        require(self.references, "it holds no reference")
+        names([*self.params, *self.mapping, *self.mapping.values()])
+        require(all(key.isidentifier() for key in self.params), "a name is invalid")
         require(all(isinstance(v, str | int) for v in self.params.values()), "a value is invalid")
-        texts([*self.mapping, *self.mapping.values()])
         require(all(isinstance(v, str | bool) for v in self.reading.values()), "a value is invalid")
-        return self
-
-
-def committee_of(
-    model: CellTypeModel, strictness: float, backend: str | None = None, n_jobs: int | None = None
-) -> Committee:
-    """The model at work on this machine's hardware, and not on that of the one that trained it."""
-    chosen = hardware(backend or "auto", n_jobs or -1)
-    return Committee(model.references, chosen, Thresholds.at(strictness))

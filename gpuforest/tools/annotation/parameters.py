@@ -1,18 +1,18 @@
 """The parameters that the calls of annotation share: their descriptions, and their checks."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
+from sklearn.base import clone, is_classifier
 
 from gpuforest.docstrings import shared_parameters
+from gpuforest.estimators.forests import RandomForestClassifier
 from gpuforest.model.archive import Serializable
-from gpuforest.tools.annotation.hardware import hardware
-from gpuforest.tools.annotation.learning import Settings
 
-N_MARKERS = 100
+N_MARKERS, N_TREES = 100, 100
 
 documented = shared_parameters(
     query="The cells to annotate, in memory or backed. Their matrices are never changed.",
@@ -32,35 +32,46 @@ documented = shared_parameters(
 )
 
 
-def settings_from(
-    classifier: Any,
-    linear: bool,
-    n_markers: int | None,
-    hierarchy: bool | Mapping[str, Any],
-    random_state: int | None,
-    backend: str | None,
-    n_jobs: int | None,
-    verbose: bool,
-) -> Settings:
-    """The arguments of `train`, checked."""
-    is_ours = isinstance(classifier, Serializable) and is_classifier(classifier)
-    if classifier is not None and not is_ours:
-        raise TypeError(f"classifier must be a gpuforest classifier, not {classifier!r}.")
-    if n_markers is not None and not (isinstance(n_markers, Integral) and n_markers > 0):
-        raise ValueError(f"n_markers must be a positive integer or None, not {n_markers!r}.")
-    seed = int(np.random.randint(2**31) if random_state is None else random_state)  # noqa: NPY002
-    return Settings(
-        classifier, bool(linear), n_markers, hierarchy, seed, hardware(backend, n_jobs), verbose
-    )
+@dataclass
+class Settings:
+    """The choices that `train` offers, which are described there."""
 
+    classifier: Any
+    linear: bool
+    n_markers: int | None
+    hierarchy: bool | Mapping[str, Any]
+    random_state: Any
+    backend: str | None
+    n_jobs: int | None
+    verbose: bool
 
-def summary_of(settings: Settings) -> dict[str, str | int | bool]:
-    """The settings as plain values, which an .h5ad file can hold."""
-    tree = settings.hierarchy
-    return {
-        "classifier": "default" if settings.classifier is None else repr(settings.classifier),
-        "linear": settings.linear,
-        "n_markers": "all" if settings.n_markers is None else int(settings.n_markers),
-        "hierarchy": "learned" if tree is True else "none" if tree is False else "given",
-        "random_state": settings.random_state,
-    }
+    def __post_init__(self) -> None:
+        classifier, n_markers, seed = self.classifier, self.n_markers, self.random_state
+        is_ours = isinstance(classifier, Serializable) and is_classifier(classifier)
+        if classifier is not None and not is_ours:
+            raise TypeError(f"classifier must be a gpuforest classifier, not {classifier!r}.")
+        if n_markers is not None and not (isinstance(n_markers, Integral) and n_markers > 0):
+            raise ValueError(f"n_markers must be a positive integer or None, not {n_markers!r}.")
+        self.random_state = int(np.random.randint(2**31) if seed is None else seed)  # noqa: NPY002
+
+    def forest(self) -> Any:
+        """A classifier that has not been fitted."""
+        given = self.classifier
+        forest = RandomForestClassifier(N_TREES) if given is None else clone(given)
+        for path, value in forest.get_params().items():  # a stack's members have theirs too
+            name = path.rpartition("__")[2]
+            is_ours = name in ("backend", "n_jobs") or (name == "random_state" and value is None)
+            if is_ours and getattr(self, name) is not None:
+                forest.set_params(**{path: getattr(self, name)})
+        return forest
+
+    def summary(self) -> dict[str, str | int | bool]:
+        """As plain values, which an .h5ad file can hold."""
+        tree = self.hierarchy
+        return {
+            "classifier": "default" if self.classifier is None else repr(self.classifier),
+            "linear": bool(self.linear),
+            "n_markers": "all" if self.n_markers is None else int(self.n_markers),
+            "hierarchy": "learned" if tree is True else "none" if tree is False else "given",
+            "random_state": self.random_state,
+        }

@@ -1,146 +1,140 @@
 """What is learned from one reference."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 
 from gpuforest.data.padding import Expected
-from gpuforest.model.archive import Serializable, State, require
-from gpuforest.tools.annotation import format_1
-from gpuforest.tools.annotation.blend import Blend
-from gpuforest.tools.annotation.ensemble import MarkerEnsemble
-from gpuforest.tools.annotation.features import MarkerCounts, as_molecules
+from gpuforest.model.archive import require
+from gpuforest.tools.annotation.cells import Cells
+from gpuforest.tools.annotation.classifier import Classifier, LinearMember, Markers, linear_proba
 from gpuforest.tools.annotation.hierarchy import ROOT, Hierarchy
-from gpuforest.tools.annotation.rejection import (
-    BETWEEN_TYPES,
-    MATCHES,
-    Thresholds,
-    narrowest_groups,
-)
-from gpuforest.tools.annotation.similarity import MarkerEvidence
-from gpuforest.tools.annotation.state import names, numbers, positions, texts
+from gpuforest.tools.annotation.records import Record, indices, names, numbers, parts, positions
+from gpuforest.tools.annotation.similarity import proportions
+
+MIN_FAMILY_PROBABILITY = 0.05  # by the router, for a family's classifier to be asked
+COSINE_WEIGHT, SIMILARITY_WEIGHT = 40, 2  # in the logarithm of a reference's weight in a vote
 
 
-@dataclass(frozen=True)
-class ReferenceModel(Serializable, tag="ReferenceModel"):
-    """The blended ensemble picks a cell's type, and the marker evidence says how like it it is."""
+@dataclass(frozen=True, eq=False)
+class Reference(Record, tag="Reference"):
+    """Its types fall into *families* of relatives, each with a classifier of its own.
+
+    A classifier also knows the nearest types of other families. The router, a linear discriminant
+    of all types, says which classifiers to ask. A small reference is one family, and needs none.
+    """
 
     types: list[str]
     genes: list[str]  # a cell's depth is counted over these
     shares: np.ndarray  # (genes,) each one's mean share of a cell's counts
-    markers: np.ndarray  # positions in `genes`
-    means: np.ndarray  # (types, markers) of log-normalised values
-    effects: np.ndarray  # (types, markers) see `Profiles.effects`
-    ensemble: MarkerEnsemble
-    blend: Blend
-    evidence: MarkerEvidence
+    profiled: np.ndarray  # positions in `genes`
+    profiles: np.ndarray  # (types, profiled) their mean shares in each type
+    markers: Markers  # of all types together
+    router: list[LinearMember]  # one or none
+    family: np.ndarray  # (types,) a position in `classifiers`
+    classifiers: list[Classifier]
     hierarchy: Hierarchy
     checks: list[str]
     depth: tuple[int, ...]  # as `survey.Depth`
-    correlation: format_1.CentroidCorrelation | None = None
 
-    def marker_counts(self, counts: sp.csr_array, measured: np.ndarray) -> MarkerCounts:
-        """From cells by `genes`, of which only those marked `measured` were."""
-        molecules = as_molecules(counts)
-        # The measured genes are taken to be the part of a cell that they are in the reference.
-        depth = molecules.sum(axis=1) / max(1 - self.shares[~measured].sum(), 1e-4)
-        return MarkerCounts(molecules[:, self.markers].toarray(), depth, measured[self.markers])
+    sharpness: ClassVar[float] = 1  # the power of the probabilities that thresholds apply to
 
-    def predict_proba(self, cells: MarkerCounts, hardware: dict[str, Any]) -> np.ndarray:
-        return self.blend.predict_proba(self.ensemble.predict_proba(cells, hardware))
+    def predict_proba(self, cells: Cells) -> np.ndarray:
+        """(cells, types): the mean over the classifiers, weighted as the router says."""
+        everyone = np.arange(len(cells))
+        if not self.router:
+            return self.classifiers[0].predict_proba(cells, everyone)
+        features = self.markers.features(cells, everyone)
+        by_type = cells.processor.download(linear_proba(self.router, self.markers, cells, features))
+        order = np.argsort(self.family, kind="stable")
+        firsts = np.searchsorted(self.family[order], range(len(self.classifiers)))
+        weights = np.add.reduceat(by_type[:, order], firsts, axis=1)
+        weights *= weights >= np.minimum(weights.max(axis=1, keepdims=True), MIN_FAMILY_PROBABILITY)
+        proba = np.zeros(by_type.shape)
+        for classifier, weight in zip(self.classifiers, proportions(weights).T, strict=True):
+            if len(rows := np.flatnonzero(weight)):
+                own = classifier.predict_proba(cells, rows)
+                proba[np.ix_(rows, classifier.types)] += weight[rows, None] * own
+        return proba
 
-    def decide(
-        self, cells: MarkerCounts, proba: np.ndarray, best: np.ndarray, thresholds: Thresholds
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each cell's label, its similarity to the type in `best`, and its place in `REASONS`."""
-        if self.blend.pooling == "mean":  # not calibrated, and far too timid for the thresholds
-            proba = proba**3 / (proba**3).sum(axis=1, keepdims=True)
-        similarity, is_foreign = self.evidence.similarity(cells, best)
-        score, is_empty = proba[np.arange(len(best)), best], cells.counts.sum(axis=1) == 0
-        reason = thresholds.reasons(score, similarity, is_foreign, is_empty)
-        label = np.where(reason == MATCHES, np.array(self.types, object)[best], ROOT)
-        (rejected,) = np.nonzero((reason != MATCHES) & ~is_empty)
-        groups = narrowest_groups(self.hierarchy, self.types, proba[rejected], best[rejected])
-        for group in set(groups) - {ROOT}:
-            rows = rejected[groups == group]
-            members = pd.Index(self.types).get_indexer(self.hierarchy.types_under[group])
-            to_group, _ = self.evidence.similarity(cells.take(rows), best[rows], members)
-            fits = (to_group >= thresholds.group_similarity) | (reason[rows] == BETWEEN_TYPES)
-            label[rows[fits]] = group
-        return label, similarity, reason
+    def likeness(
+        self, cells: Cells, rows: np.ndarray, codes: np.ndarray, group: str | None = None
+    ) -> np.ndarray:
+        """(3, rows): the two `MarkerEvidence.terms` for each cell's type, and `has_markers`."""
+        found = np.empty((3, len(rows)))
+        members = np.isin(self.types, [] if group is None else self.hierarchy.types_under[group])
+        for number, classifier in enumerate(self.classifiers):
+            if len(some := np.flatnonzero(self.family[codes] == number)):
+                own, genes = (
+                    np.searchsorted(classifier.types, codes[some]),
+                    classifier.markers.genes,
+                )
+                inside = tuple(np.flatnonzero(members[classifier.types]).tolist())
+                evidence = classifier.evidence.of(cells, rows[some], genes, own, inside)
+                found[:, some] = *classifier.evidence.terms(evidence, own), evidence.has_markers
+        return found
 
-    def root_profiles(self, genes: pd.Index) -> np.ndarray:
-        """(types, genes): the square roots of their shares, scaled to length 1 in each type.
+    def weight(self, cells: Cells, best: np.ndarray, genes: pd.Index) -> np.ndarray:
+        """In a vote of several references: the less, the stranger a cell is to its type in `best`.
 
-        A gene that is no marker is taken to be alike in all types.
+        One that lacks a cell's type still offers its nearest, and cannot know what sets the two
+        apart. So the offers are compared on `genes`, which are the markers of all references.
         """
-        shares = np.tile(self.abundance[genes], (len(self.types), 1))
-        columns = self.marker_names.get_indexer(genes)
-        shares[:, columns >= 0] = self.evidence.shares[:, columns[columns >= 0]]
-        return np.sqrt(shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-12))
+        rows, columns = np.arange(len(cells)), self.abundance.index.get_indexer(genes)
 
-    @property
-    def marker_names(self) -> pd.Index:
-        return self.abundance.index[self.markers]
+        def root_profiles() -> tuple[np.ndarray, np.ndarray]:
+            roots = np.sqrt(proportions(self.shares_of(columns[cells.order(columns)]))).T
+            return cells.processor.upload((np.ascontiguousarray(roots), np.zeros(len(self.types))))
 
-    @property
+        cosines = cells.multiply(cells.roots(rows, columns), *cells.once(self, root_profiles))
+        cosine = cells.processor.download(cosines)[rows, best]
+        kept, loss, _ = self.likeness(cells, rows, best)
+        return np.exp(COSINE_WEIGHT * cosine + SIMILARITY_WEIGHT * np.clip(kept - loss, 0, 1))
+
+    def shares_of(self, genes: np.ndarray) -> np.ndarray:
+        """(types, genes). A gene that has no profile is taken to be alike in all types."""
+        columns = pd.Index(self.profiled).get_indexer(genes)
+        return np.where(columns >= 0, self.profiles[:, columns], self.shares[genes]).astype(float)
+
+    @cached_property
     def abundance(self) -> pd.Series:
         return pd.Series(self.shares, pd.Index(self.genes, dtype=object))
 
+    @cached_property
+    def marker_names(self) -> pd.Index:
+        """The genes that the router or any classifier decides by."""
+        each = [self.markers.genes, *(classifier.markers.genes for classifier in self.classifiers)]
+        return self.abundance.index[np.unique(np.concatenate(each))]
+
     def expected(self) -> Expected:
         """What a query of the same tissue has, whatever its types."""
-        differs = self.means.min(axis=0) < 0.3 * self.means.max(axis=0)
-        specific = self.marker_names[differs | (self.effects.max(axis=0) > 0.75)]
-        return Expected.from_abundance(self.abundance, specific)
+        means, effects = self.markers.means, self.markers.effects
+        differs = (means.min(axis=0) < 0.3 * means.max(axis=0)) | (effects.max(axis=0) > 0.75)
+        specific = self.markers.genes[differs]
+        if self.router:  # whose markers are few of the genes that differ between families
+            differs = self.profiles.min(axis=0) < 0.1 * self.profiles.max(axis=0)
+            specific = np.union1d(specific, self.profiled[differs])
+        return Expected.from_abundance(self.abundance, self.abundance.index[specific])
 
-    def marker_table(self) -> pd.DataFrame:
-        """A row for each type and marker."""
-        shares = self.evidence.shares.astype(np.float64)
-        others = (shares.sum(axis=0) - shares) / (len(shares) - 1)
-        return pd.DataFrame(
-            {
-                "type": np.repeat(np.array(self.types, object), len(self.markers)),
-                "gene": np.tile(self.marker_names, len(self.types)),
-                "effect": self.effects.ravel(),
-                "log2_fold_change": np.log2((shares + 1e-5) / (others + 1e-5)).ravel(),
-                "mean": self.means.ravel(),
-                "importance": np.tile(self.ensemble.importances, len(self.types)),
-            }
-        )
-
-    def _state(self) -> State:
-        return dict(vars(self))
-
-    @classmethod
-    def _upgrade(cls, state: State, version: int) -> State:
-        return format_1.upgraded_reference(state)
-
-    @classmethod
-    def _from_state(cls, state: State) -> Self:
-        self = cls(**state)
-        n_types, n_genes = len(names(self.types)), len(names(self.genes))
+    def _check(self) -> None:
+        n_types, n_genes = names(self.types, 2), names(self.genes, 2)
+        names(self.checks)
         numbers(self.shares, n_genes, least=0)
-        texts(self.checks)
+        numbers(self.profiles, n_types, positions(self.profiled, n_genes), least=0)
         require([type(number) for number in self.depth] == [int, int], "the depth is no numbers")
-        require(positions(self.markers)[-1] < n_genes, "a marker is not among the genes")
         require(sorted(self.hierarchy.types_under[ROOT]) == sorted(self.types), "types differ")
-        shape = n_types, len(self.markers)
-        numbers(self.means, *shape)
-        numbers(self.effects, *shape)
-        stages = [
-            (self.ensemble, MarkerEnsemble),
-            (self.blend, Blend),
-            (self.evidence, MarkerEvidence),
-        ]
-        require(all(isinstance(*stage) for stage in stages), "a stage is missing")
-        forest = self.ensemble.forest
-        require((len(forest.classes_), forest.n_features_in_) == shape, "the forest does not fit")
-        require(self.evidence.shares.shape == shape, "the evidence has other genes or types")
-        numbers(self.blend.weights, len(self.ensemble.names))
-        numbers(self.blend.offsets, n_types)
-        if self.correlation is not None:
-            numbers(self.correlation.typical, n_types)
-        return self
+        parts([self.markers], Markers)
+        parts(self.router, LinearMember)
+        parts(self.classifiers, Classifier)
+        shapes = {self.markers.means.shape, *(member.centroids.shape for member in self.router)}
+        require(shapes == {(n_types, positions(self.markers.genes, n_genes))}, "markers differ")
+        require(len(self.router) == (len(self.classifiers) > 1), "the router does not fit")
+        indices(self.family, n_types, below=len(self.classifiers))
+        for number, classifier in enumerate(self.classifiers):
+            positions(classifier.types, n_types)
+            positions(classifier.markers.genes, n_genes)
+            (own,) = np.nonzero(self.family == number)
+            require(len(own) and np.isin(own, classifier.types).all(), "a family lacks its types")

@@ -10,12 +10,12 @@ import pandas as pd
 
 from gpuforest.data.genes import in_memory
 from gpuforest.data.matrix import GeneMatrix
+from gpuforest.data.padding import Batches
 from gpuforest.tools.annotation import checks
-from gpuforest.tools.annotation.hardware import blas_threads
+from gpuforest.tools.annotation.inputs.reading import Reading
+from gpuforest.tools.annotation.markers import marker_table
 from gpuforest.tools.annotation.model import CellTypeModel
-from gpuforest.tools.annotation.query import Reading, prepared
-from gpuforest.tools.annotation.rejection import REASONS
-from gpuforest.tools.annotation.voting import Committee
+from gpuforest.tools.annotation.prediction import REASONS, Prediction, labels_of
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -63,16 +63,13 @@ def write_annotation(
     query: "AnnData",
     key: str,
     model: CellTypeModel,
-    committee: Committee,
     expression: GeneMatrix,
-    verbose: bool,
+    batches: Batches,
+    prediction: Prediction,
 ) -> None:
-    """Annotate `expression`, which is the query's, and put the results in place of earlier ones."""
-    with blas_threads(committee.hardware["n_jobs"]):
-        expression, batches = prepared(committee, expression)
-        prediction = committee.predict(expression, batches, verbose=verbose)
-    doubts = checks.doubts(committee, prediction)
-    if unlike := checks.unlike_reference(committee, expression, prediction):
+    """Put the results in place of earlier ones. `expression` is the query's."""
+    doubts = checks.doubts(model, prediction)
+    if unlike := checks.unlike_reference(model, expression, prediction):
         warnings.warn(unlike, stacklevel=3)
         doubts.insert(0, unlike)
 
@@ -82,12 +79,10 @@ def write_annotation(
         query.uns.pop(f"{key}_{part}_colors", None)
         if part not in COLUMNS and f"{key}_{part}" in query.obs:
             del query.obs[f"{key}_{part}"]
-    label = pd.Categorical.from_codes(prediction.label, committee.labels)
-    query.obs[f"{key}_best"] = pd.Categorical.from_codes(
-        prediction.proba.argmax(axis=1), model.classes
-    )
+    label = pd.Categorical.from_codes(prediction.label, labels_of(model.references))
+    query.obs[f"{key}_best"] = pd.Categorical.from_codes(prediction.best, model.classes)
     query.obs[f"{key}_label"] = label.remove_unused_categories()
-    query.obs[f"{key}_score"] = prediction.proba.max(axis=1)
+    query.obs[f"{key}_score"] = prediction.score
     query.obs[f"{key}_similarity"] = prediction.similarity
     query.obs[f"{key}_reason"] = pd.Categorical.from_codes(
         prediction.reason, pd.Index(REASONS, object)
@@ -96,7 +91,7 @@ def write_annotation(
 
     # Labels are only ever values here: as keys, one with a "/" would break an .h5ad file.
     pairs = [(group, name) for group, types in model.groups.items() for name in types]
-    markers = model.markers(LISTED_MARKERS).query("direction == 'up'")
+    markers = marker_table(model.references, LISTED_MARKERS, False).query("direction == 'up'")
     lines = checks.input_checks(model.references, expression, batches)
     query.uns[key] = {
         "classes": model.classes.to_numpy(object),

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -9,24 +10,26 @@ import pandas as pd
 from gpuforest.data.genes import GeneList, shared_genes
 from gpuforest.data.matrix import GeneMatrix
 from gpuforest.data.spelling import respelled
+from gpuforest.distributed import growing_on
 from gpuforest.io.names import examples, plain_names
-from gpuforest.tools.annotation.hardware import blas_threads
+from gpuforest.tools.annotation.fitting.reference import fit_reference
+from gpuforest.tools.annotation.hardware import processor_for
 from gpuforest.tools.annotation.hierarchy import ROOT, parents_in
-from gpuforest.tools.annotation.labelling import (
+from gpuforest.tools.annotation.inputs.matching import require_scale
+from gpuforest.tools.annotation.inputs.reading import Reading
+from gpuforest.tools.annotation.inputs.references import (
+    Labelled,
     as_list,
     checked_mapping,
     labelled_references,
     spelling_advice,
 )
-from gpuforest.tools.annotation.learning import Labelled, Settings, learn
-from gpuforest.tools.annotation.matching import require_scale
 from gpuforest.tools.annotation.model import CellTypeModel
-from gpuforest.tools.annotation.parameters import N_MARKERS, documented, settings_from, summary_of
-from gpuforest.tools.annotation.query import Reading
-from gpuforest.tools.annotation.reference import ReferenceModel
+from gpuforest.tools.annotation.parameters import N_MARKERS, Settings, documented
 
 if TYPE_CHECKING:
     from anndata import AnnData
+    from distributed import Client
 
 
 @documented
@@ -48,6 +51,7 @@ def train(
     random_state: int | None = 0,
     backend: str | None = None,
     n_jobs: int | None = None,
+    client: "Client | str | None" = None,
     verbose: bool = True,
 ) -> CellTypeModel:
     """Learn the cell types of one or more labelled references.
@@ -62,7 +66,7 @@ def train(
     genes
         Restrict the model to this panel.
     {batch_key} {mapping} {classifier} {linear} {n_markers} {hierarchy}
-    {layer} {use_raw} {gene_symbols} {scale} {random_state} {backend} {n_jobs} {verbose}
+    {layer} {use_raw} {gene_symbols} {scale} {random_state} {backend} {n_jobs} {client} {verbose}
 
     Returns
     -------
@@ -77,7 +81,7 @@ def train(
     >>> len(model.classes)
     10
     """
-    settings = settings_from(
+    settings = Settings(
         classifier, linear, n_markers, hierarchy, random_state, backend, n_jobs, verbose
     )
     reading = Reading(layer, use_raw, gene_symbols, scale)
@@ -88,8 +92,7 @@ def train(
     for expression in matrices:
         require_scale(expression)
     panels = [each.genes for each in matrices] if panel is None else _panels(matrices, panel)
-    learned = train_on(labelled, panels, settings)
-    return CellTypeModel(learned, summary_of(settings), mapping, reading.stated())
+    return train_on(labelled, panels, settings, mapping, reading, client)
 
 
 def _panels(matrices: list[GeneMatrix], genes: pd.Index) -> list[pd.Index]:
@@ -107,9 +110,14 @@ def _panels(matrices: list[GeneMatrix], genes: pd.Index) -> list[pd.Index]:
 
 
 def train_on(
-    labelled: list[Labelled], panels: list[pd.Index], settings: Settings
-) -> list[ReferenceModel]:
-    """Learn each reference on its panel of genes."""
+    labelled: list[Labelled],
+    panels: list[pd.Index],
+    settings: Settings,
+    mapping: dict[str, str],
+    reading: Reading,
+    client: "Client | str | None",
+) -> CellTypeModel:
+    """Fit each reference on its panel of genes."""
     if min(map(len, panels)) < 2:
         raise ValueError("At least two genes are needed, since cells are scaled to equal totals.")
     names = [list(each.types.categories) for each in labelled]
@@ -122,5 +130,11 @@ def train_on(
     if advice := spelling_advice(names):
         warnings.warn(advice, stacklevel=3)
 
-    with blas_threads(settings.hardware.get("n_jobs")):
-        return [learn(*pair, settings) for pair in zip(labelled, panels, strict=True)]
+    n_cells = sum(len(each.types) for each in labelled)
+    with (
+        nullcontext() if client is None else growing_on(client),
+        processor_for(n_cells, settings.backend, settings.n_jobs) as processor,
+    ):
+        pairs = zip(labelled, panels, strict=True)
+        references = [fit_reference(*pair, settings, processor) for pair in pairs]
+    return CellTypeModel(references, settings.summary(), mapping, reading.stated())

@@ -3,17 +3,13 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
-from sklearn.metrics import f1_score
 
-from gpuforest.data.choice import require_anndata
-from gpuforest.tools.annotation.holding_out import held_out_predictions
-from gpuforest.tools.annotation.labelling import checked_mapping, labelled_references
-from gpuforest.tools.annotation.matching import require_scale
-from gpuforest.tools.annotation.parameters import N_MARKERS, documented, settings_from
-from gpuforest.tools.annotation.query import Reading
-from gpuforest.tools.annotation.rejection import MATCHES, STRICTNESS, Thresholds
+from gpuforest.tools.annotation.holding_out import each_batch, hold_out
+from gpuforest.tools.annotation.inputs.reading import Reading
+from gpuforest.tools.annotation.inputs.references import as_list, checked_mapping, one_reference
+from gpuforest.tools.annotation.parameters import N_MARKERS, Settings, documented
+from gpuforest.tools.annotation.prediction import STRICTNESS, Thresholds
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -58,7 +54,7 @@ def cross_validate(
     DataFrame
         A row for each donor. `cells` counts its labelled cells, and `new_type_cells` those of them
         whose type the other donors lack. Over the rest, `accuracy` and `macro_f1` are those of the
-        likeliest type, and `given_a_type` is the share whose label is a type.
+        likeliest type, and `given_a_type` is the share that keep it, each judged on its own.
 
     Examples
     --------
@@ -69,28 +65,18 @@ def cross_validate(
     >>> table["cells"].to_dict()
     {'first': 350, 'second': 350}
     """
-    require_anndata(reference, "reference")
-    settings = settings_from(
+    settings = Settings(
         classifier, linear, n_markers, False, random_state, backend, n_jobs, verbose
     )
-    thresholds, reading = Thresholds.at(strictness), Reading(layer, use_raw, gene_symbols, scale)
-    mapping = checked_mapping(mapping, [reference], labels)
-    (labelled,) = labelled_references(reference, labels, reading, batch_key, mapping)
-    require_scale(labelled.expression)
-
-    rows = {}
-    for name, inside, committee, prediction in held_out_predictions(
-        labelled, labelled.expression.genes, settings, thresholds
-    ):
-        truth = committee.classes.get_indexer(labelled.types[inside])
-        known = truth >= 0
-        truth, best = truth[known], prediction.proba[known].argmax(axis=1)
-        rows[name] = {"cells": len(known), "new_type_cells": np.sum(~known)}
-        if known.any():
-            rows[name] |= {
-                "accuracy": np.mean(best == truth),
-                "macro_f1": f1_score(truth, best, labels=np.unique(truth), average="macro"),
-                "given_a_type": np.mean(prediction.reason[known] == MATCHES),
-            }
+    Thresholds.at(strictness)  # a mistake should not wait for the training
+    mapping = checked_mapping(mapping, as_list(reference), labels)
+    reading = Reading(layer, use_raw, gene_symbols, scale)
+    labelled = one_reference(reference, labels, reading, batch_key, mapping)
+    splits = each_batch(labelled, settings.random_state)
+    rows = {
+        each.split.name: each.scores()
+        | {"cells": len(each.truth), "new_type_cells": (each.truth < 0).sum()}
+        for each in hold_out(labelled, labelled.expression.genes, splits, settings, strictness)
+    }
     columns = ["cells", "accuracy", "macro_f1", "given_a_type", "new_type_cells"]
     return pd.DataFrame(rows.values(), pd.Index(list(rows), name=batch_key or "fold"), columns)

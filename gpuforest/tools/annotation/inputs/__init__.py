@@ -1,0 +1,1 @@
+"""Labels, genes and scale, settled once before anything is fitted or predicted."""

@@ -1,0 +1,191 @@
+"""Each cell on its own: the vote of the references, and whether the cell keeps its type."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from numbers import Real
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from gpuforest.data.matrix import GeneMatrix
+from gpuforest.data.padding import Batches
+from gpuforest.tools.annotation.cells import CellReader, Cells
+from gpuforest.tools.annotation.hierarchy import ROOT
+from gpuforest.tools.annotation.reference import Reference
+from gpuforest.tools.annotation.similarity import proportions
+from gpuforest_kernels.tables import Processor
+
+STRICTNESS = 0.5
+REASONS = (
+    "matches its type",
+    "lies between types",
+    "lacks its type's markers",
+    "has other types' markers",
+    "has no markers",
+)
+MATCHES, BETWEEN_TYPES, LACKS_MARKERS, FOREIGN_MARKERS, NO_MARKERS = range(len(REASONS))
+
+
+class Thresholds(NamedTuple):
+    """The least that a cell needs."""
+
+    score: float  # for a type
+    similarity: float  # for a type
+    group_similarity: float  # for a group
+
+    @classmethod
+    def at(cls, strictness: float) -> Self:
+        """They rise in proportion to the strictness, so that 0 rejects only empty cells."""
+        is_number = isinstance(strictness, Real) and not isinstance(strictness, bool)
+        if not (is_number and 0 <= strictness <= 1):
+            raise ValueError(f"strictness must be a number from 0 to 1, not {strictness!r}.")
+        return cls(min(1.1 * strictness, 0.95), 0.68 * strictness, 0.8 * strictness)
+
+
+class Prediction(NamedTuple):
+    """A row for each cell."""
+
+    proba: np.ndarray  # (cells, classes) float32
+    best: np.ndarray  # a position among the classes
+    label: np.ndarray  # a position in `labels_of`
+    reason: np.ndarray  # a position in `REASONS`
+    kept: np.ndarray  # the share of its likeliest type's markers that it has
+    loss: np.ndarray  # of similarity, for the markers of other types that it has
+    reference: np.ndarray  # the position of the one that decided the label
+
+    @property
+    def score(self) -> np.ndarray:
+        return self.proba[np.arange(len(self.best)), self.best]
+
+    @property
+    def similarity(self) -> np.ndarray:
+        return np.clip(self.kept - self.loss, 0, 1)
+
+
+def union(lists: Iterable[Iterable[str]]) -> pd.Index:
+    """The distinct names, sorted."""
+    return pd.Index(sorted(set().union(*lists)), dtype=object)
+
+
+def classes_of(references: Sequence[Reference]) -> pd.Index:
+    return union(reference.types for reference in references)
+
+
+def labels_of(references: Sequence[Reference]) -> pd.Index:
+    """The classes, then the groups, then "unassigned"."""
+    groups = union(reference.hierarchy.children for reference in references).drop(ROOT)
+    return pd.Index([*classes_of(references), *groups, ROOT], dtype=object).unique()
+
+
+def predict(
+    references: Sequence[Reference],
+    processor: Processor,
+    query: GeneMatrix,
+    strictness: float = STRICTNESS,
+    batches: Batches | None = None,
+    chosen: np.ndarray | None = None,
+    verbose: bool = False,
+) -> Prediction:
+    """Of all cells, or of those in the mask `chosen`, a block at a time."""
+    chosen = np.ones(query.n_cells, bool) if chosen is None else chosen
+    places, n_cells = np.cumsum(chosen) - 1, int(chosen.sum())
+    proba = np.empty((n_cells, len(classes_of(references))), np.float32)
+    kinds = np.int32, np.int32, np.int8, np.float32, np.float32, np.int16
+    result = Prediction(proba, *(np.empty(n_cells, kind) for kind in kinds))
+    for rows, cells in read_blocks(references, processor, query, batches, chosen, verbose):
+        found = predict_block(references, cells, Thresholds.at(strictness))
+        for whole, part in zip(result, found, strict=True):
+            whole[places[rows]] = part
+    return result
+
+
+def read_blocks(
+    references: Sequence[Reference],
+    processor: Processor,
+    query: GeneMatrix,
+    batches: Batches | None,
+    chosen: np.ndarray,
+    verbose: bool = False,
+) -> Iterator[tuple[np.ndarray, list[Cells]]]:
+    """Yield cells that had the same genes measured: their numbers, and each reference's view."""
+    for number, lacking in enumerate(batches.unmeasured if batches else [query.genes[:0]]):
+        matrix = query.without(lacking, "")
+        readers = [CellReader(processor, matrix, r.abundance.index, r.shares) for r in references]
+        own = chosen & (batches.of_cell == number) if batches else chosen
+        for rows, block in query.stored(own, "Annotating", verbose):
+            yield rows, [reader.read(rows, block) for reader in readers]
+
+
+def predict_block(
+    references: Sequence[Reference], cells: list[Cells], thresholds: Thresholds
+) -> Prediction:
+    """Of the references that have a cell's likeliest type, the one that is surest of it decides."""
+    classes, labels = classes_of(references), labels_of(references)
+    votes = [each.predict_proba(own) for each, own in zip(references, cells, strict=True)]
+    if len(references) == 1 and list(classes) == references[0].types:
+        proba = votes[0].astype(np.float32)
+    else:
+        proba = _combined(references, cells, votes).astype(np.float32)
+    best = proba.argmax(axis=1)
+    codes = [pd.Index(each.types).get_indexer(classes)[best] for each in references]
+    scores = [
+        np.where(code >= 0, own[np.arange(len(best)), code], -1)
+        for code, own in zip(codes, votes, strict=True)
+    ]
+    decider, (label, reason) = np.argmax(scores, axis=0), np.empty((2, len(best)), np.intp)
+    kept, loss = np.empty((2, len(best)))
+    for number, reference in enumerate(references):
+        (rows,) = np.nonzero(decider == number)
+        label[rows], reason[rows], kept[rows], loss[rows] = _decide(
+            reference, cells[number], rows, votes[number], codes[number][rows], thresholds, labels
+        )
+    return Prediction(proba, best, label, reason, kept, loss, decider)
+
+
+def _combined(
+    references: Sequence[Reference], cells: list[Cells], votes: list[np.ndarray]
+) -> np.ndarray:
+    """Each type gets the weighted mean over the references that have it."""
+
+    def common_markers() -> pd.Index:
+        markers = union(reference.marker_names for reference in references)
+        return markers[np.all([markers.isin(each.genes) for each in references], axis=0)]
+
+    classes, genes = classes_of(references), cells[0].once("common markers", common_markers)
+    proba, n_voters = np.zeros((len(votes[0]), len(classes))), np.zeros(len(classes))
+    for reference, own, vote in zip(references, cells, votes, strict=True):
+        columns = classes.get_indexer(reference.types)
+        proba[:, columns] += reference.weight(own, vote.argmax(axis=1), genes)[:, None] * vote
+        n_voters[columns] += 1
+    return proportions(proba / n_voters)
+
+
+def _decide(
+    reference: Reference,
+    cells: Cells,
+    rows: np.ndarray,
+    votes: np.ndarray,
+    best: np.ndarray,
+    thresholds: Thresholds,
+    labels: pd.Index,
+) -> tuple[np.ndarray, ...]:
+    """The label and the reason of the cells in `rows`, and the terms of their similarity."""
+    if reference.sharpness != 1:
+        votes = proportions(votes**reference.sharpness)
+    kept, loss, has_markers = reference.likeness(cells, rows, best)
+    is_unlike = np.maximum(kept - loss, 0) < thresholds.similarity
+    is_unsure = votes[rows, best] < thresholds.score
+    reason = np.select(
+        [has_markers == 0, is_unlike & (loss > 1 - kept), is_unlike, is_unsure],
+        [NO_MARKERS, FOREIGN_MARKERS, LACKS_MARKERS, BETWEEN_TYPES],
+        MATCHES,
+    )
+    label = np.where(reason == MATCHES, labels.get_indexer(reference.types)[best], len(labels) - 1)
+    (rejected,) = np.nonzero((reason != MATCHES) & (reason != NO_MARKERS))
+    groups = reference.hierarchy.narrowest(reference.types, votes[rows[rejected]], best[rejected])
+    for group in set(groups) - {ROOT}:
+        own = rejected[groups == group]
+        label[own], own = labels.get_loc(group), own[is_unlike[own]]
+        shown, foreign, _ = reference.likeness(cells, rows[own], best[own], group)
+        label[own[shown - np.maximum(foreign, 0) < thresholds.group_similarity]] = len(labels) - 1
+    return label, reason, kept, loss
