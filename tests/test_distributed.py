@@ -68,6 +68,12 @@ def test_a_cluster_grows_what_one_machine_does(client, model, y):
     assert shared.fit(X, y).backend_ != "dask"
 
 
+def test_a_cluster_draws_the_same_groups(client):
+    model, groups = gpuforest.RandomForestClassifier(30, **SAME), np.arange(300) % 7
+    shared = fit(clone(model), X, LABELS, client=client, groups=groups)
+    assert shared.forest_ == model.fit(X, LABELS, groups=groups).forest_
+
+
 def test_the_members_of_a_stack_use_the_cluster(client):
     members = [("trees", gpuforest.RandomForestClassifier(4, **SAME))]
     model = gpuforest.StackingClassifier(members, n_jobs=2)

@@ -7,22 +7,23 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gpuforest.data.blocks import is_anndata, is_cupy
+from gpuforest.data.blocks import is_anndata, is_cupy, on_host
 from gpuforest.data.choice import as_written
 from gpuforest.data.genes import is_numbered
-from gpuforest.data.labels import is_label, obs_column
+from gpuforest.data.labels import is_given, is_label, obs_column
 from gpuforest.io.names import examples, plain_names
+from gpuforest.limits import MAX_ROWS, at_most
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
 
-def features_of(adata: "AnnData", fitted: np.ndarray | None = None) -> tuple[Any, Any]:
-    """Its X, and the names of the columns, or None if it has none.
+def features_of(adata: "AnnData", fitted: np.ndarray | None, layer: str | None) -> tuple[Any, Any]:
+    """Its X or a layer, and the names of the columns, or None if it has none.
 
     If a model was `fitted` on named columns, they are those and in that order.
     """
-    found = as_written(adata, only_genes=False)
+    found = as_written(adata, layer, only_genes=False)
     if is_numbered(found.names):
         if fitted is not None and not is_numbered(pd.Index(fitted)):
             raise ValueError(
@@ -71,12 +72,28 @@ def by_cell(X: Any, values: Any) -> Any:
     return values.loc[X.obs_names]
 
 
+def group_numbers(X: Any, groups: Any, included: np.ndarray) -> np.ndarray:
+    """Each row's group, from 0, where `groups` is as for `by_cell`. All `included` need one."""
+    if isinstance(groups, str) and not is_anndata(X):
+        raise TypeError(f"groups={groups!r} names a column of obs, but X is no AnnData.")
+    values = np.asarray(on_host(by_cell(X, groups)))
+    if values.shape != included.shape:
+        raise ValueError(
+            f"groups must have a value for each of {len(included):,} rows, "
+            f"and has the shape {values.shape}."
+        )
+    if (is_lacking := included & ~is_given(pd.Series(values))).any():
+        raise ValueError(f"{is_lacking.sum():,} rows have no group. Give them one, or drop them.")
+    return pd.factorize(values, use_na_sentinel=False)[0]
+
+
 def targets_of(X: Any, y: Any, sample_weight: Any, are_classes: bool) -> tuple[Any, Any]:
     """y and the weights, as from `by_cell`. A cell with no label in obs[y] gets the weight 0."""
+    at_most(MAX_ROWS, (getattr(X, "shape", None) or (0,))[0], "rows")  # before y is even read
     column, y, weights = y, by_cell(X, y), by_cell(X, sample_weight)
     if not (are_classes and isinstance(column, str) and is_anndata(X)):
         return y, weights
-    if (has_label := is_label(y)).all():
+    if (has_label := is_label(y, may_be_condition=True)).all():
         return y, weights
     if not has_label.any():
         raise ValueError(f"obs[{column!r}] has no labels.")

@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-_MIN_VALUES = 10  # cells with fewer can be alike by chance
+MIN_VALUES = 10  # cells with fewer can be alike by chance
 
 
 def fingerprints(block: sp.csr_array) -> np.ndarray:
     """A number for each cell that only its copies share, or NaN."""
     weights = np.random.default_rng(0).random(block.shape[1])
-    return np.where(np.diff(block.indptr) >= _MIN_VALUES, block @ weights, np.nan)
+    return np.where(np.diff(block.indptr) >= MIN_VALUES, block @ weights, np.nan)
 
 
 def originals(prints: np.ndarray) -> np.ndarray:

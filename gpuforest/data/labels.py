@@ -19,6 +19,7 @@ UNASSIGNED = "unassigned"
 # In any letter case, and without punctuation: "#N/A", "n.a." and "<NA>" are all "na".
 _PUNCTUATION = re.compile(r"[-\s_.?#/<>()\[\]]")
 _PLACEHOLDER = re.compile(r"\s*([-_.?/])?\1*\s*")  # such as "--", but not the genotype "-/-"
+_CONTROLS = "none", "null", "-", "--", "unlabeled", "unlabelled"
 _NO_LABEL = re.compile(
     r"na|nan|none|null|missing|nolabel|unknown(cells?|(cell)?type)?|not(applicable|available)"
     r"|(un|not)(assigned|annotated|classified|labell?ed|defined|determined|identified)(cells?)?"
@@ -41,12 +42,13 @@ def is_given(values: pd.Series) -> np.ndarray:
     return np.array([*(bool(str(value).strip()) for value in distinct), False])[codes]
 
 
-def is_label(values: pd.Series) -> np.ndarray:
+def is_label(values: pd.Series, may_be_condition: bool = False) -> np.ndarray:
     """Which of these cell types are neither missing nor a word for that."""
     codes, distinct = pd.factorize(values)
     is_missing = (
-        _PLACEHOLDER.fullmatch(text) or _NO_LABEL.fullmatch(_PUNCTUATION.sub("", text.casefold()))
-        for text in map(str, distinct)
+        (_PLACEHOLDER.fullmatch(text) or _NO_LABEL.fullmatch(_PUNCTUATION.sub("", text)))
+        and not (may_be_condition and text in _CONTROLS)
+        for text in (str(value).casefold() for value in distinct)
     )
     return np.array([*(not missing for missing in is_missing), False])[codes]
 

@@ -15,9 +15,10 @@ from gpuforest_kernels.tables import Backend, Matrix, Processor
 
 Result = TypeVar("Result")
 
-# From the training matrix, its labels or targets, and its sample weights: the bits of
-# `RowOrder.in_bag`, and the weights that the rows had in the fit. Other rows are refused.
-InBag = Callable[[Matrix, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+# From the training matrix, its labels or targets, its sample weights and perhaps its groups'
+# numbers: the bits of `RowOrder.in_bag`, and the weights and the groups that the rows had in the
+# fit. Other rows are refused.
+InBag = Callable[[Matrix, np.ndarray, np.ndarray, Any], tuple[np.ndarray, np.ndarray, Any]]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -44,6 +45,8 @@ class Description:
         What each tree's decreases in impurity are scaled to add up to. With None they are kept.
     in_bag : callable or None
         Tells which trees drew which training rows. It is None for boosted trees.
+    group_key : str or None
+        The column of obs whose groups the trees drew whole.
     read : callable
         Checks an X against the training columns, and gives it as the engine takes it.
     predictor : callable
@@ -62,6 +65,7 @@ class Description:
     categories: dict[int, np.ndarray]
     tree_importances: np.ndarray | None
     in_bag: InBag | None
+    group_key: str | None
     read: Callable[[Any], Source]
     predictor: Callable[..., Backend]
     n_jobs: int | None

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuforest.budget import slices
 from gpuforest.engine import backends
+from gpuforest.engine.groups import Groups
 from gpuforest.limits import MAX_ROWS, at_most
 from gpuforest_kernels.host import starts
 from gpuforest_kernels.rules.random import random_bits
@@ -29,10 +31,16 @@ class Bags(NamedTuple):
 class RowOrder:
     """The rows that take part, class by class.
 
-    Classes stand in order of first appearance, so their names cannot change a forest.
+    Classes stand in order of first appearance, so their names cannot change a forest. With
+    `groups`, which has a number for each row, trees draw whole groups.
     """
 
-    def __init__(self, included: np.ndarray, labels: np.ndarray | None = None) -> None:
+    def __init__(
+        self,
+        included: np.ndarray,
+        labels: np.ndarray | None = None,
+        groups: np.ndarray | None = None,
+    ) -> None:
         rows = np.flatnonzero(included)
         own = np.zeros(len(rows), np.int16) if labels is None else labels[rows].astype(np.int16)
         present, first, sizes = np.unique(own, return_index=True, return_counts=True)
@@ -45,6 +53,7 @@ class RowOrder:
         self.position = np.full(len(included), -1, np.int64)
         self.position[self.rows] = np.arange(len(rows))
         self.is_identity = np.array_equal(self.rows, np.arange(len(included)))
+        self.groups = None if groups is None else Groups(groups, self.rows, self.labels())
 
     def ordered(self, columns: np.ndarray) -> np.ndarray:
         """From (columns, original rows) to (columns, ordered rows). It may be no copy."""
@@ -56,15 +65,21 @@ class RowOrder:
 
     def digest(self) -> str:
         """Equal for two orders in which the same bags draw the same rows."""
-        return hashlib.sha256(self.position.tobytes() + self.class_start.tobytes()).hexdigest()
+        arrays = [self.position, self.class_start, *([self.groups.of_row] if self.groups else [])]
+        return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
 
     def sampling(
         self, bags: Bags, subsets: Sequence[np.ndarray] | None = None, xp: Any = np
     ) -> Sampling:
         """One population of all rows, or one for each of `subsets` of the original rows.
 
-        With CuPy as `xp`, the list of all rows is made on the GPU.
+        With groups there is one for each tree. With CuPy as `xp`, the list of all rows is made on
+        the GPU.
         """
+        if self.groups:
+            at_most(MAX_ROWS, bags.sizes.sum(), "draws for one tree")
+            sizes = bags.sizes if len(bags.sizes) == 1 else bags.sizes[self.classes]
+            return self.groups.sampling(bags.seeds, sizes, bags.replace)
         sizes, rows = bags.sizes, xp.arange(len(self.rows), dtype=np.int32)
         if subsets is not None:
             members = [np.sort(self.position[subset]) for subset in subsets]
@@ -93,13 +108,25 @@ class RowOrder:
     def in_bag(self, all_bags: Sequence[Bags], processor: Processor) -> Array:
         """uint8 (rows, bytes) on the processor: bit t % 8 of byte t // 8 marks tree t's rows."""
         xp, n_trees = processor.xp, sum(len(bags.seeds) for bags in all_bags)
-        # Rows that take no part have the position -1, and so get the column that stays empty.
-        bits = xp.zeros((-(-n_trees // 8), len(self.rows) + 1), np.uint8)
-        for tree, counts in enumerate(self._ordered_counts(all_bags, processor)):
+        place, n_places = self.position, len(self.rows)
+        all_counts = self._ordered_counts(all_bags, processor)
+        if self.groups:  # a tree has seen all of a group that it drew
+            place, n_places = self.groups.of_row, self.groups.n_groups
+            all_counts = map(processor.upload, _group_counts(self.groups, all_bags))
+        # Rows that take no part have the place -1, and so get the column that stays empty.
+        bits = xp.zeros((-(-n_trees // 8), n_places + 1), np.uint8)
+        for tree, counts in enumerate(all_counts):
             bits[tree // 8, :-1] |= (counts > 0).view(np.uint8) << tree % 8
-        return xp.ascontiguousarray(bits.T)[processor.upload(self.position.astype(np.int32))]
+        return xp.ascontiguousarray(bits.T)[processor.upload(place.astype(np.int32))]
 
     def _ordered_counts(self, all_bags: Sequence[Bags], processor: Processor) -> Iterator[Array]:
         for bags in all_bags:
-            sampling = self.sampling(bags, xp=processor.xp)
-            yield from processor.bootstrap_counts(sampling, bags.seeds, len(self.rows))
+            for seeds in bags.seeds[:, None] if self.groups else [bags.seeds]:
+                sampling = self.sampling(bags._replace(seeds=seeds), xp=processor.xp)
+                yield from processor.bootstrap_counts(sampling, seeds, len(self.rows))
+
+
+def _group_counts(groups: Groups, all_bags: Sequence[Bags]) -> Iterator[np.ndarray]:
+    for seeds, sizes, replace in all_bags:
+        for some in slices(len(seeds), groups.n_groups, 1 / 8):
+            yield from groups.draws(seeds[some], int(sizes.sum()), replace)

@@ -48,6 +48,7 @@ class AdaBoost(TreeModel):
     n_jobs: int | None = -1
     verbose: int = 0
     max_bins: int = 255
+    layer: str | None = None
     backend: str = "auto"
 
     _default_tree: ClassVar[Any]
@@ -190,7 +191,7 @@ class AdaBoostClassifier(AdaBoost, TreeClassifier, tag="AdaBoostClassifier"):
         The most trees.
     max_depth
         If given, it replaces the depth of `estimator`.
-    {learning_rate} {max_bins} {backend} {n_jobs} {random_state} {verbose}
+    {learning_rate} {max_bins} {layer} {backend} {n_jobs} {random_state} {verbose}
 
     Attributes
     ----------
@@ -271,7 +272,7 @@ class AdaBoostRegressor(AdaBoost, TreeRegressor, tag="AdaBoostRegressor"):
         If given, it replaces the depth of `estimator`.
     loss
         How a row's error sets its weight in the next round: "linear", "square" or "exponential".
-    {learning_rate} {max_bins} {backend} {n_jobs} {random_state} {verbose}
+    {learning_rate} {max_bins} {layer} {backend} {n_jobs} {random_state} {verbose}
 
     Attributes
     ----------

@@ -9,9 +9,11 @@ import numpy as np
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 
-from gpuforest.data.columns import targets_of
+from gpuforest.budget import slices
+from gpuforest.data.columns import group_numbers, targets_of
 from gpuforest.engine import backends, prediction
 from gpuforest.engine.combination import Combination
+from gpuforest.engine.copies import first_copies, shared_by_copies
 from gpuforest.engine.description import InBag
 from gpuforest.engine.matrices import Source
 from gpuforest.engine.plan import CRITERIA, Plan
@@ -24,13 +26,12 @@ from gpuforest.estimators.base import TreeModel
 from gpuforest.estimators.docstrings import documented
 from gpuforest.estimators.parameters import COUNT, SPREADABLE, TREE_SHAPE, shape_of_trees
 from gpuforest.limits import MAX_ROWS
-from gpuforest.model.archive import require
+from gpuforest.model.archive import State, require
 from gpuforest.model.forest import Forest
 from gpuforest.progress import progress
 from gpuforest_kernels.host import unless_out_of_memory
 from gpuforest_kernels.tables import Backend, Matrix, Trees
 
-_WEIGHT_TABLE = 1 << 24  # entries, where each tree has weights of its own
 _OUT_OF_BAG = "oob_score_", "oob_decision_function_", "oob_prediction_"
 
 FOR_CLASSES: dict[str, list[Any]] = {
@@ -62,6 +63,7 @@ class Averaging(TreeModel):
     random_state: Any = None
     n_jobs: int | None = -1
     max_bins: int = 255
+    layer: str | None = None
     backend: str = "auto"
 
     # These are parameters of only some subclasses. The values are those of a plain single tree.
@@ -82,7 +84,7 @@ class Averaging(TreeModel):
     _fitted_fields = (
         *TreeModel._fitted_fields,
         *_OUT_OF_BAG,
-        *("n_outputs_", "_bags_", "_rows_digest_"),
+        *("n_outputs_", "_bags_", "_rows_digest_", "n_groups_", "group_key_"),
     )
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **TreeModel._parameter_constraints,
@@ -96,12 +98,12 @@ class Averaging(TreeModel):
     }
 
     @documented
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Grow the trees. A regressor's y may have a column for each of several outputs.
 
         Parameters
         ----------
-        {X} {y} {sample_weight}
+        {X} {y} {sample_weight} {groups}
 
         Returns
         -------
@@ -122,7 +124,7 @@ class Averaging(TreeModel):
             bagging = self._bagging()
             weights = bagging.weights(y, sample_weight)
             matrix = self._training_matrix(X, weights > 0, reset=not resumed)
-            order = self._row_order(y, weights)
+            order = self._learn_order(X, y, weights, groups)
             if self.oob_score and not bagging.leaves_rows_out:
                 raise ValueError(
                     "oob_score needs trees that leave rows out: set bootstrap=True or max_samples."
@@ -152,6 +154,25 @@ class Averaging(TreeModel):
             raise ValueError("With warm_start, y must have as many outputs as before.")
         return y
 
+    def _learn_order(self, X: Any, y: np.ndarray, weights: np.ndarray, groups: Any) -> RowOrder:
+        """The rows' groups are kept for inspection, but are no part of a saved model."""
+        self._forget(("n_groups_", "group_key_", "_groups_"))
+        if groups is None:
+            return self._row_order(y, weights)
+        self._groups_ = group_numbers(X, groups, weights > 0)
+        order = self._row_order(y, weights, self._groups_)
+        assert order.groups is not None
+        self.n_groups_, lone = order.groups.n_groups, order.classes[order.groups.lone_classes]
+        if self.n_groups_ < 2 or len(lone):
+            names = f" These have one: {self.classes_[lone].tolist()}." if self._classifies else ""
+            raise ValueError(
+                f"There are too few groups ({self.n_groups_}) to leave one out. At least two are "
+                f"needed, and two for each class if no group has several.{names * len(lone[:1])}"
+            )
+        if isinstance(groups, str):
+            self.group_key_ = groups
+        return order
+
     def _bagging(self) -> Bagging:
         sizes = self.max_samples, self.max_samples_per_class
         return Bagging(self.bootstrap, *sizes, self.class_weight, getattr(self, "classes_", None))
@@ -168,7 +189,9 @@ class Averaging(TreeModel):
             warnings.warn(message, UserWarning, stacklevel=3)
             if self.oob_score:
                 with backends.releasing(self._predictor(matrix)) as backend:
-                    self._score_out_of_bag(backend, matrix, y, order)
+                    self._score_out_of_bag(
+                        backend, matrix, y, order, first_copies(matrix, self.n_jobs)
+                    )
             return
 
         seeds = tree_seeds(self._seed(), first, stop)
@@ -187,49 +210,63 @@ class Averaging(TreeModel):
             progress(stop - first, "Growing", "tree", self.verbose) as bar,
             self._trainer(matrix, order, shape, stop - first, 1, bool(self.oob_score)) as trainer,
         ):
-            if self.class_weight == "balanced_subsample":
-                parts = self._grow_balanced(trainer, plan, y, weights)
-            else:
-                parts = trainer.parts(plan, self._n_columns())
-            parts = watched(parts, stop - first, bar.update)
+            parts = watched(self._grow(trainer, plan, y, weights), stop - first, bar.update)
             new = Forest.of(parts, matrix.n_features, self._n_columns(), CRITERIA[self.criterion])
             self.forest_ = self.forest_.followed_by(new) if self._bags_ else new
             self._bags_ = [*self._bags_, bags]
             if self.oob_score:
-                backend = trainer.backend
-                self._score_out_of_bag(backend, trainer.turn_to_prediction(self.forest_), y, order)
+                backend, copies = trainer.backend, first_copies(matrix, self.n_jobs)
+                matrix = trainer.turn_to_prediction(self.forest_)
+                self._score_out_of_bag(backend, matrix, y, order, copies)
 
-    def _grow_balanced(
+    def _grow(
         self, trainer: Trainer, plan: Plan, y: np.ndarray, weights: np.ndarray
     ) -> Iterator[Trees]:
-        """Each tree has weights of its own, so grow as many at a time as have room for those."""
-        bagging, step = self._bagging(), max(_WEIGHT_TABLE // len(y), 8)
-        for first in range(0, len(plan.bags.seeds), step):
-            part = plan.for_trees(slice(first, first + step))
-            all_counts = trainer.order.bootstrap_counts([part.bags], self.n_jobs)
-            own = np.array([bagging.balanced_for_tree(y, weights, counts) for counts in all_counts])
-            part = replace(part, weights=own, weighting=np.arange(len(own)))
-            yield from trainer.parts(part, self._n_columns())
+        """Trees with weights or groups of their own grow as many at a time as those have room."""
+        bagging, groups = self._bagging(), trainer.order.groups
+        is_balanced = self.class_weight == "balanced_subsample"
+        if not (is_balanced or groups):
+            yield from trainer.parts(plan, self._n_columns())
+            return
+        width = max(len(weights) * is_balanced, 4 * groups.n_strata if groups else 0)
+        for trees in slices(len(plan.bags.seeds), min(width, 2**21)):
+            part = plan.for_trees(trees)
+            each = np.arange(len(part.bags.seeds))
+            if is_balanced:
+                counts = trainer.order.bootstrap_counts([part.bags], self.n_jobs)
+                own = np.array([bagging.balanced_for_tree(y, weights, drawn) for drawn in counts])
+                part = replace(part, weights=own, weighting=each)
+            yield from trainer.parts(
+                replace(part, subset=each) if groups else part, self._n_columns()
+            )
 
     # Out of bag
 
     def _score_out_of_bag(
-        self, backend: Backend, matrix: Source, y: np.ndarray, order: RowOrder
+        self, backend: Backend, matrix: Source, y: np.ndarray, order: RowOrder, copies: Any
     ) -> None:
-        """A row that every tree drew is NaN, and is left out of the score."""
+        """A row that every tree drew, or drew a copy of, is NaN and is left out of the score."""
         if order.digest() != self._rows_digest_:
             raise ValueError(
                 "Out-of-bag results need the rows that all of the trees were grown on."
             )
         in_bag = None
-        with unless_out_of_memory():
-            in_bag = order.in_bag(self._bags_, backends.processor_of(backend, self.n_jobs))
+        if copies is None:
+            with unless_out_of_memory():
+                in_bag = order.in_bag(self._bags_, backends.processor_of(backend, self.n_jobs))
         if in_bag is None:
             in_bag = order.in_bag(self._bags_, backends.host(self.n_jobs))
+        in_bag = in_bag if copies is None else shared_by_copies(in_bag, copies)
         predicted = self._combination().predict(backend, matrix, in_bag)
         scored = ~np.isnan(predicted[:, 0]) & (order.position >= 0)
         if not scored.any():
             warnings.warn("No row was out of bag, so oob_score_ is NaN.", UserWarning, stacklevel=4)
+        elif copies is not None and (n_lost := len(order.rows) - scored.sum()) > len(scored) / 20:
+            warnings.warn(
+                f"{n_lost:,} rows are left out of oob_score_, since every tree drew them or a copy "
+                "of them. In place of oversampling, use class_weight.",
+                stacklevel=4,
+            )
         if self._classifies:
             self.oob_decision_function_ = predicted
             metric, predicted = accuracy_score, predicted.argmax(axis=1)
@@ -240,17 +277,20 @@ class Averaging(TreeModel):
         self.oob_score_ = metric(y[scored], predicted[scored]) if scored.any() else np.nan
 
     def _in_bag_of_training_rows(
-        self, matrix: Matrix, y: np.ndarray, sample_weight: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+        self, matrix: Matrix, y: np.ndarray, sample_weight: np.ndarray, groups: Any
+    ) -> tuple[np.ndarray, np.ndarray, Any]:
         """An `InBag`."""
         weights = self._bagging().weights(y.T, sample_weight)
-        order = self._row_order(y, weights)
+        if groups is None and len(getattr(self, "_groups_", ())) == len(weights):
+            groups = self._groups_
+        order = self._row_order(y, weights, groups)
         if order.digest() != self._rows_digest_ or not self._grew_first_tree(matrix, order):
             raise ValueError(
                 "Out-of-bag results need the X, y and sample_weight that all of the trees were "
-                "grown on, in the same order. For other rows, pass held_out=True."
+                "grown on, in the same order, and the same groups or none. For other rows, pass "
+                "held_out=True."
             )
-        return order.in_bag(self._bags_, backends.host(self.n_jobs)), weights
+        return order.in_bag(self._bags_, backends.host(self.n_jobs)), weights, groups
 
     def _grew_first_tree(self, matrix: Matrix, order: RowOrder) -> bool:
         """The training rows, and hardly any others, fill a tree's leaves as they did in the fit."""
@@ -275,8 +315,16 @@ class Averaging(TreeModel):
     def _find_in_bag(self) -> InBag:
         return self._in_bag_of_training_rows
 
+    def _state(self) -> State:
+        """A model of donors keeps nothing of their cells."""
+        state = super()._state()
+        for name in _OUT_OF_BAG[1:] if hasattr(self, "n_groups_") else ():
+            state["fitted"].pop(name, None)
+        return state
+
     def _check_loaded(self) -> None:
         super()._check_loaded()
+        require(isinstance(getattr(self, "group_key_", ""), str), "its groups' column is no name")
         self._bags_ = [Bags(*bags) for bags in self._bags_]
         for seeds, sizes, _ in self._bags_:
             require(seeds.dtype == sizes.dtype == np.int64, "its bags have the wrong type")

@@ -52,6 +52,7 @@ class TreeModel(Estimator):
     _fitted_fields = (*Estimator._fitted_fields, "n_classes_", "forest_", "backend_", "categories_")
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "backend": [StrOptions({"auto", *backends.NAMES})],
+        "layer": [str, None],
         "max_bins": [Interval(Integral, 3, 255, closed="both")],
         "n_estimators": [Interval(Integral, 1, MAX_TREES, closed="both")],
         "n_jobs": [Integral, None],
@@ -141,6 +142,7 @@ class TreeModel(Estimator):
             categories=self.categories_,
             tree_importances=self._tree_importances(),
             in_bag=self._find_in_bag(),
+            group_key=getattr(self, "group_key_", None),
             read=self._source,
             predictor=self._predictor,
             n_jobs=self.n_jobs,
@@ -211,8 +213,8 @@ class TreeModel(Estimator):
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**63 - 1, dtype=np.int64))
 
-    def _row_order(self, y: np.ndarray, weights: np.ndarray) -> RowOrder:
-        return RowOrder(weights > 0, y if self._classifies else None)
+    def _row_order(self, y: np.ndarray, weights: np.ndarray, groups: Any = None) -> RowOrder:
+        return RowOrder(weights > 0, y if self._classifies else None, groups)
 
     def _training_matrix(self, X: Any, included: np.ndarray, reset: bool = True) -> Source:
         """Check X, and learn its columns or, without `reset`, hold it to those learned."""

@@ -8,6 +8,9 @@ _DATA = {
     "y": """Each row's class or target. For an AnnData, it may be the name of a column of `obs`.""",
     "sample_weight": """Each row's weight, or for an AnnData the name of a column of `obs`. A row of
         weight zero takes no part in anything.""",
+    "layer": "The layer of an AnnData to read in place of its `X`, to fit and to predict.",
+    "groups": """Each row's donor or other group, or for an AnnData the name of a column of `obs`.
+        Each tree then draws whole groups, so that all out-of-bag results hold for new groups.""",
 }
 
 _TREES = {

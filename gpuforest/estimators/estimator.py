@@ -20,6 +20,7 @@ from gpuforest.model.archive import Serializable, State, require
 class Estimator(Serializable, BaseEstimator):
     """An estimator whose file holds its parameters and its `_fitted_fields`."""
 
+    layer: str | None
     n_features_in_: int
     classes_: np.ndarray
 
@@ -99,7 +100,7 @@ class Estimator(Serializable, BaseEstimator):
     def _by_name(self, adata: Any, reset: bool) -> Any:
         """An AnnData's matrix. Learn its genes' names or, without `reset`, find those learned."""
         fitted = None if reset else getattr(self, "feature_names_in_", None)
-        X, names = features_of(adata, fitted)
+        X, names = features_of(adata, fitted, self.layer)
         if reset:
             self.n_features_in_ = X.shape[1]
         if reset and names is not None:

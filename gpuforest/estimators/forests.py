@@ -64,8 +64,8 @@ class RandomForestClassifier(ForestClassifier, tag="RandomForestClassifier"):
     {n_estimators} {criterion} {max_features} {max_features_per_tree} {max_depth}
     {min_samples_split} {min_samples_leaf} {min_weight_fraction_leaf} {max_leaf_nodes}
     {min_impurity_decrease} {ccp_alpha} {monotonic_cst} {bootstrap} {max_samples}
-    {max_samples_per_class} {class_weight} {voting} {oob_score} {warm_start} {max_bins} {backend}
-    {n_jobs} {random_state} {verbose}
+    {max_samples_per_class} {class_weight} {voting} {oob_score} {warm_start} {max_bins} {layer}
+    {backend} {n_jobs} {random_state} {verbose}
 
     Attributes
     ----------
@@ -97,7 +97,8 @@ class RandomForestRegressor(ForestRegressor, tag="RandomForestRegressor"):
     {n_estimators} {criterion} {max_features} {max_features_per_tree} {max_depth}
     {min_samples_split} {min_samples_leaf} {min_weight_fraction_leaf} {max_leaf_nodes}
     {min_impurity_decrease} {ccp_alpha} {monotonic_cst} {bootstrap} {max_samples}
-    {aggregation} {oob_score} {warm_start} {max_bins} {backend} {n_jobs} {random_state} {verbose}
+    {aggregation} {oob_score} {warm_start} {max_bins} {layer}
+    {backend} {n_jobs} {random_state} {verbose}
 
     Attributes
     ----------
@@ -126,8 +127,8 @@ class BaggedTreesClassifier(ForestClassifier, tag="BaggedTreesClassifier"):
     {n_estimators} {criterion} {max_features} {max_features_per_tree} {max_depth}
     {min_samples_split} {min_samples_leaf} {min_weight_fraction_leaf} {max_leaf_nodes}
     {min_impurity_decrease} {ccp_alpha} {monotonic_cst} {bootstrap} {max_samples}
-    {max_samples_per_class} {class_weight} {voting} {oob_score} {warm_start} {max_bins} {backend}
-    {n_jobs} {random_state} {verbose}
+    {max_samples_per_class} {class_weight} {voting} {oob_score} {warm_start} {max_bins} {layer}
+    {backend} {n_jobs} {random_state} {verbose}
 
     Attributes
     ----------
@@ -154,7 +155,8 @@ class BaggedTreesRegressor(ForestRegressor, tag="BaggedTreesRegressor"):
     {n_estimators} {criterion} {max_features} {max_features_per_tree} {max_depth}
     {min_samples_split} {min_samples_leaf} {min_weight_fraction_leaf} {max_leaf_nodes}
     {min_impurity_decrease} {ccp_alpha} {monotonic_cst} {bootstrap} {max_samples}
-    {aggregation} {oob_score} {warm_start} {max_bins} {backend} {n_jobs} {random_state} {verbose}
+    {aggregation} {oob_score} {warm_start} {max_bins} {layer}
+    {backend} {n_jobs} {random_state} {verbose}
 
     Attributes
     ----------
@@ -184,8 +186,8 @@ class ExtraTreesClassifier(ForestClassifier, tag="ExtraTreesClassifier"):
     {n_estimators} {criterion} {max_features} {max_features_per_tree} {max_depth}
     {min_samples_split} {min_samples_leaf} {min_weight_fraction_leaf} {max_leaf_nodes}
     {min_impurity_decrease} {ccp_alpha} {monotonic_cst} {bootstrap} {max_samples}
-    {max_samples_per_class} {class_weight} {voting} {oob_score} {warm_start} {max_bins} {backend}
-    {n_jobs} {random_state} {verbose}
+    {max_samples_per_class} {class_weight} {voting} {oob_score} {warm_start} {max_bins} {layer}
+    {backend} {n_jobs} {random_state} {verbose}
 
     Attributes
     ----------
@@ -219,7 +221,8 @@ class ExtraTreesRegressor(ForestRegressor, tag="ExtraTreesRegressor"):
     {n_estimators} {criterion} {max_features} {max_features_per_tree} {max_depth}
     {min_samples_split} {min_samples_leaf} {min_weight_fraction_leaf} {max_leaf_nodes}
     {min_impurity_decrease} {ccp_alpha} {monotonic_cst} {bootstrap} {max_samples}
-    {aggregation} {oob_score} {warm_start} {max_bins} {backend} {n_jobs} {random_state} {verbose}
+    {aggregation} {oob_score} {warm_start} {max_bins} {layer}
+    {backend} {n_jobs} {random_state} {verbose}
 
     Attributes
     ----------

@@ -65,6 +65,7 @@ class GradientBoosting(TreeModel):
     n_jobs: int | None = -1
     verbose: int = 0
     max_bins: int = 255
+    layer: str | None = None
     backend: str = "auto"
 
     estimators_ = single_trees
@@ -227,7 +228,8 @@ class GradientBoostingClassifier(
         Only "log_loss".
     {learning_rate} {max_depth} {max_leaf_nodes} {l2_regularization} {min_child_weight}
     {min_samples_split} {min_samples_leaf} {subsample} {max_features} {max_features_per_tree}
-    {n_iter_no_change} {validation_fraction} {tol} {max_bins} {backend} {n_jobs} {random_state}
+    {n_iter_no_change} {validation_fraction} {tol} {max_bins} {layer}
+    {backend} {n_jobs} {random_state}
     {verbose}
 
     Attributes
@@ -308,7 +310,8 @@ class GradientBoostingRegressor(GradientBoosting, TreeRegressor, tag="GradientBo
         Only "squared_error".
     {learning_rate} {max_depth} {max_leaf_nodes} {l2_regularization} {min_child_weight}
     {min_samples_split} {min_samples_leaf} {subsample} {max_features} {max_features_per_tree}
-    {n_iter_no_change} {validation_fraction} {tol} {max_bins} {backend} {n_jobs} {random_state}
+    {n_iter_no_change} {validation_fraction} {tol} {max_bins} {layer}
+    {backend} {n_jobs} {random_state}
     {verbose}
 
     Attributes

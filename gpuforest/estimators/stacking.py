@@ -38,6 +38,7 @@ class Stacking(TransformerMixin, Estimator, BaseComposition):
     _: KW_ONLY
     cv: Any = None
     passthrough: bool = False
+    layer: str | None = None
     n_jobs: int | None = None
     verbose: int = 0
 
@@ -47,6 +48,7 @@ class Stacking(TransformerMixin, Estimator, BaseComposition):
         "final_estimator": [HasMethods("fit"), None],
         "cv": ["cv_object"],
         "passthrough": ["boolean"],
+        "layer": [str, None],
         "n_jobs": [Integral, None],
         "verbose": ["verbose"],
     }
@@ -293,7 +295,7 @@ class StackingClassifier(ClassifierMixin, Stacking, tag="StackingClassifier"):
     stack_method
         What the members give it: "predict_proba", "decision_function" or "predict". With "auto",
         each gives the first of these that it has.
-    {cv} {passthrough}
+    {cv} {passthrough} {layer}
     n_jobs
         How many members or folds to fit at once. Each member also has threads of its own.
     verbose
@@ -437,7 +439,7 @@ class StackingRegressor(RegressorMixin, Stacking, tag="StackingRegressor"):
     {estimators}
     final_estimator
         By default, a cross-validated ridge regression.
-    {cv} {passthrough}
+    {cv} {passthrough} {layer}
     n_jobs
         How many members or folds to fit at once. Each member also has threads of its own.
     verbose

@@ -26,7 +26,7 @@ class SingleTrees(Sequence[Any]):
             kind = DecisionTreeRegressor if criterion == "squared_error" else DecisionTreeClassifier
             template = kind(criterion=criterion)
         self._forest, self._kind = model.forest_, type(template)
-        shared = ["backend", "n_jobs", "max_bins", "backend_"]
+        shared = ["backend", "n_jobs", "max_bins", "layer", "backend_"]
         shared += ["n_features_in_", "feature_names_in_", "categories_", "n_outputs_"]
         shared += ["classes_", "n_classes_"] * template._classifies
         self._attributes = {**vars(template), "n_outputs_": 1, "_rows_digest_": None}
@@ -172,7 +172,7 @@ class DecisionTreeClassifier(DecisionTree, TreeClassifier, tag="DecisionTreeClas
     ----------
     {criterion} {splitter} {max_depth} {min_samples_split} {min_samples_leaf}
     {min_weight_fraction_leaf} {max_features} {max_leaf_nodes} {min_impurity_decrease} {ccp_alpha}
-    {class_weight} {monotonic_cst} {max_bins} {backend} {n_jobs} {random_state}
+    {class_weight} {monotonic_cst} {max_bins} {layer} {backend} {n_jobs} {random_state}
 
     Attributes
     ----------
@@ -203,7 +203,7 @@ class DecisionTreeRegressor(DecisionTree, TreeRegressor, tag="DecisionTreeRegres
     ----------
     {criterion} {splitter} {max_depth} {min_samples_split} {min_samples_leaf}
     {min_weight_fraction_leaf} {max_features} {max_leaf_nodes} {min_impurity_decrease} {ccp_alpha}
-    {monotonic_cst} {max_bins} {backend} {n_jobs} {random_state}
+    {monotonic_cst} {max_bins} {layer} {backend} {n_jobs} {random_state}
 
     Attributes
     ----------

@@ -25,15 +25,15 @@ class Annotator(Protocol):
 
 
 def unseen_proba(
-    model: Annotator, cells: Any, labels: str, sample_weight: Any, held_out: bool
+    model: Annotator, cells: Any, labels: str, sample_weight: Any, groups: Any, held_out: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each cell's probabilities from a model that has not seen it, and its place among the classes.
 
     The place is -1 for a cell without a label, or one that could not be held out.
     """
     require_anndata(cells, "X of a CellTypeModel")
-    if sample_weight is not None:
-        raise TypeError("A CellTypeModel is trained without weights, so leave out sample_weight.")
+    if sample_weight is not None or groups is not None:
+        raise TypeError("A CellTypeModel takes no weights, so leave out sample_weight and groups.")
     types = renamed(true_types(cells, labels), model.mapping)
     truth = model.classes.get_indexer(types.astype(object))
     if (truth < 0).all():
@@ -43,10 +43,10 @@ def unseen_proba(
 
 
 def mislabel_scores(
-    model: Annotator, cells: Any, labels: str, sample_weight: Any, held_out: bool
+    model: Annotator, cells: Any, labels: str, sample_weight: Any, groups: Any, held_out: bool
 ) -> pd.DataFrame:
     """The doubt in a label is the probability of all the other types."""
-    proba, truth = unseen_proba(model, cells, labels, sample_weight, held_out)
+    proba, truth = unseen_proba(model, cells, labels, sample_weight, groups, held_out)
     is_scored = truth >= 0
     suggested = np.where(is_scored, proba.argmax(axis=1), -1)
     columns = {

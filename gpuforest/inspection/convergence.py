@@ -17,7 +17,13 @@ from gpuforest.inspection.sample import Sample, tree_outputs
 
 @documented
 def error_curve(
-    model: Model, X: Any, y: Any, *, sample_weight: Any = None, held_out: bool = False
+    model: Model,
+    X: Any,
+    y: Any,
+    *,
+    sample_weight: Any = None,
+    groups: Any = None,
+    held_out: bool = False,
 ) -> pd.DataFrame:
     """Measure the error after each tree, to see whether there are enough.
 
@@ -26,7 +32,7 @@ def error_curve(
 
     Parameters
     ----------
-    {model} {X} {y} {sample_weight} {held_out}
+    {model} {X} {y} {sample_weight} {groups} {held_out}
 
     Returns
     -------
@@ -45,7 +51,7 @@ def error_curve(
     True
     """
     model = describe(model)
-    sample, combination = Sample.of(model, X, y, sample_weight, held_out), model.combination
+    sample, combination = Sample.of(model, X, y, sample_weight, groups, held_out), model.combination
     has_whole_trees = model.has_class_shares or combination.how != "sum"
     wrong, counted = np.zeros((2, sample.n_trees)), np.zeros((2, sample.n_trees))
     for rows, values in tree_outputs(model, combination.forest, sample.matrix):
@@ -110,7 +116,13 @@ class Strength:
 
 @documented
 def strength_and_correlation(
-    model: Model, X: Any, y: Any, *, sample_weight: Any = None, held_out: bool = False
+    model: Model,
+    X: Any,
+    y: Any,
+    *,
+    sample_weight: Any = None,
+    groups: Any = None,
+    held_out: bool = False,
 ) -> Strength:
     """Estimate how good a forest's trees are and how alike, from their hard votes.
 
@@ -118,7 +130,7 @@ def strength_and_correlation(
     ----------
     model
         A fitted forest classifier.
-    {X} {y} {sample_weight} {held_out}
+    {X} {y} {sample_weight} {groups} {held_out}
 
     Returns
     -------
@@ -139,7 +151,7 @@ def strength_and_correlation(
     require_classifier(model, "strength_and_correlation")
     if model.forest.n_columns < 2:
         raise ValueError("A margin needs at least two classes.")
-    sample, votes = Sample.of(model, X, y, sample_weight, held_out), model.forest.as_votes()
+    sample, votes = Sample.of(model, X, y, sample_weight, groups, held_out), model.forest.as_votes()
     shares = prediction.mean(model.predictor(sample.matrix), votes, sample.matrix, sample.skip)
     places = np.arange(len(shares)), sample.truth
     own, shares[places] = shares[places], -1

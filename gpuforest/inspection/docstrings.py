@@ -10,6 +10,8 @@ documented = shared_parameters(
     y="""Each row's true class or target. For an AnnData, it may be the name of a column of
         `obs`.""",
     sample_weight="The weights that the fit was given, if any. A row of weight zero is left out.",
+    groups="""Each row's donor or other group, as for `fit`. By default those of the fit, which a
+        loaded model knows only if they were a column of `obs`.""",
     held_out="""Whether the model has never seen these rows, so that every tree is tested on all of
         them. Otherwise X, y and `sample_weight` must be those of the fit, in the same order, and
         each tree is tested on the rows that it did not draw.""",

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+from scipy import stats
 from sklearn.utils import check_random_state
 
 from gpuforest.engine.sampling import tree_seeds
@@ -95,6 +96,7 @@ def permutation_importance(
     y: Any,
     *,
     sample_weight: Any = None,
+    groups: Any = None,
     held_out: bool = False,
     random_state: Any = 0,
     feature_names: Any = None,
@@ -108,13 +110,14 @@ def permutation_importance(
     ----------
     model
         A fitted forest.
-    {X} {y} {sample_weight} {held_out} {random_state} {feature_names} {verbose}
+    {X} {y} {sample_weight} {groups} {held_out} {random_state} {feature_names} {verbose}
 
     Returns
     -------
     DataFrame
         For each feature, the mean increase over the trees as `importance`, the `std` between the
-        trees, and the mean's `standard_error` over the rows.
+        trees, and the mean's `standard_error` over the groups, or over the rows if there are none.
+        `p_value` is that of a one-sided t-test, and `q_value` is Benjamini and Hochberg's.
 
     Examples
     --------
@@ -127,14 +130,27 @@ def permutation_importance(
     """
     model = require_averaging(model, "Permutation importance")
     features = names.features(model, feature_names)
-    sample = Sample.of(model, X, y, sample_weight, held_out)
+    sample = Sample.of(model, X, y, sample_weight, groups, held_out)
     seeds = tree_seeds(check_random_state(random_state).randint(2**31), 0, sample.n_trees)
-    units = np.arange(len(sample.truth))
+    units = pd.factorize(sample.units)[0]
     with progress(len(units), "Permuting", "row", verbose) as bar:
         found = model.on_processor(
             lambda on: loss_increases(on, model.forest, sample, seeds, units, bar.update),
             sample.matrix,
             effort=20,
         )
-    columns = {"importance": found.mean, "std": found.std, "standard_error": found.standard_error}
+    # Units of one label each train the trees that the others test. So what a pair of them shares
+    # by chance enters the mean twice, which doubles its variance for a feature without effect.
+    is_mutual = not held_out and _has_one_label_each(sample)
+    error = found.standard_error * (np.sqrt(2) if is_mutual else 1)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        p_value = np.nan_to_num(stats.t.sf(found.mean / error, found.n_units - 1), nan=1)
+    columns = {"importance": found.mean, "std": found.std, "standard_error": error}
+    columns |= {"p_value": p_value, "q_value": stats.false_discovery_control(p_value)}
     return pd.DataFrame(columns, features)
+
+
+def _has_one_label_each(sample: Sample) -> bool:
+    """Whether that is so of most units."""
+    truth = pd.DataFrame(sample.truth[sample.included])[0].groupby(sample.units[sample.included])
+    return bool((truth.min() == truth.max()).mean() >= 0.5)

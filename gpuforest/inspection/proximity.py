@@ -31,6 +31,7 @@ def proximity(
     k: int | None = None,
     out_of_bag: bool = False,
     sample_weight: Any = None,
+    groups: Any = None,
 ) -> Any:
     """Measure how alike a model finds two rows: the share of trees in which they share a leaf.
 
@@ -45,7 +46,7 @@ def proximity(
     out_of_bag
         Whether a pair counts only in the trees that drew neither row, like `oob.prox` in R. X, y
         and `sample_weight` must then be those of the fit.
-    {sample_weight}
+    {sample_weight} {groups}
 
     Returns
     -------
@@ -63,7 +64,7 @@ def proximity(
     """
     model = describe(model)
     if out_of_bag:
-        sample = Sample.of(model, X, y, sample_weight, held_out=False)
+        sample = Sample.of(model, X, y, sample_weight, groups, held_out=False)
         matrix, unseen = sample.matrix, sample.unseen()
     else:
         matrix, unseen = model.matrix(X), None
@@ -131,6 +132,7 @@ def mislabel_scores(
     y: Any,
     *,
     sample_weight: Any = None,
+    groups: Any = None,
     held_out: bool = False,
 ) -> pd.DataFrame:
     """Find the rows whose neighbours in a forest have other labels.
@@ -146,7 +148,7 @@ def mislabel_scores(
     ----------
     model
         A fitted classifier or a `CellTypeModel`.
-    {X} {y} {sample_weight} {held_out}
+    {X} {y} {sample_weight} {groups} {held_out}
 
     Returns
     -------
@@ -166,9 +168,9 @@ def mislabel_scores(
     True 0
     """
     if isinstance(model, cell_types.Annotator):
-        return cell_types.mislabel_scores(model, X, y, sample_weight, held_out)
+        return cell_types.mislabel_scores(model, X, y, sample_weight, groups, held_out)
     model = require_classifier(model, "mislabel_scores")
-    sample = Sample.of(model, X, y, sample_weight, held_out)
+    sample = Sample.of(model, X, y, sample_weight, groups, held_out)
     truth, included = sample.truth, sample.included
     leaves, classes = model.leaves(sample.matrix), names.outputs(model).rename(None)
     by_class = np.zeros((len(truth), len(classes)))

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from gpuforest.budget import lines_within, slices
-from gpuforest.data.columns import targets_of
+from gpuforest.data.columns import group_numbers, targets_of
+from gpuforest.engine.copies import first_copies, shared_by_copies
 from gpuforest.engine.description import Description
 from gpuforest.engine.matrices import n_rows, row_blocks
 from gpuforest.estimators import targets
@@ -26,9 +27,12 @@ class Sample:
     included: np.ndarray  # bool (rows): of any weight
     n_trees: int
     index: pd.Index
+    units: np.ndarray  # (rows) numbers of what is independent: groups, or else distinct rows
 
     @classmethod
-    def of(cls, model: Model, X: Any, y: Any, sample_weight: Any, held_out: bool) -> Self:
+    def of(
+        cls, model: Model, X: Any, y: Any, sample_weight: Any, groups: Any, held_out: bool
+    ) -> Self:
         """Training rows, for the trees that left each out; or `held_out` rows, for all trees."""
         model = describe(model)
         y, sample_weight = targets_of(X, y, sample_weight, model.classes is not None)
@@ -36,17 +40,24 @@ class Sample:
         if len(truth) != n_rows(matrix):
             raise ValueError(f"X has {n_rows(matrix):,} rows, and y has {len(truth):,}.")
         weights = targets.row_weights(sample_weight, len(truth))
+        if groups is None and model.group_key in getattr(X, "obs", ()):
+            groups = model.group_key
+        if groups is not None:
+            groups = group_numbers(X, groups, weights > 0)
+        copies = first_copies(matrix, model.n_jobs)
         if held_out:
             skip = np.zeros((len(truth), -(-n_trees // 8)), np.uint8)
         elif model.in_bag is None:
             raise _nothing_left_out(model)
         else:
-            skip, weights = model.in_bag(matrix, truth, weights)
+            skip, weights, groups = model.in_bag(matrix, truth, weights, groups)
+            skip = skip if copies is None else shared_by_copies(skip, copies)
         everything = np.packbits(np.ones(n_trees, bool), bitorder="little")
         skip[weights == 0] = everything
         if (skip == everything).all():
             raise _nothing_left_out(model)
-        return cls(matrix, truth, skip, weights > 0, n_trees, names.rows(len(truth), X, y))
+        units = next(each for each in (groups, copies, np.arange(len(truth))) if each is not None)
+        return cls(matrix, truth, skip, weights > 0, n_trees, names.rows(len(truth), X, y), units)
 
     def unseen(self, rows: slice = slice(None)) -> np.ndarray:
         """bool (rows, trees): whether the tree may be tested on the row."""

@@ -26,7 +26,7 @@ class PredictionSets:
     model
         A fitted classifier, or a `CellTypeModel`. That takes an AnnData and the name of a column,
         and is trained again on folds of the cells unless they are `held_out`.
-    {X} {y} {sample_weight} {held_out}
+    {X} {y} {sample_weight} {groups} {held_out}
 
     Examples
     --------
@@ -40,17 +40,24 @@ class PredictionSets:
     """
 
     def __init__(
-        self, model: Any, X: Any, y: Any, *, sample_weight: Any = None, held_out: bool = False
+        self,
+        model: Any,
+        X: Any,
+        y: Any,
+        *,
+        sample_weight: Any = None,
+        groups: Any = None,
+        held_out: bool = False,
     ) -> None:
         self.model, self._forest = model, getattr(model, "forest_", None)
         if isinstance(model, Annotator):
-            proba, truth = unseen_proba(model, X, y, sample_weight, held_out)
+            proba, truth = unseen_proba(model, X, y, sample_weight, groups, held_out)
             self._classes = model.classes.rename("class")
             votes = [proba[truth == number, number] for number in range(len(self._classes))]
         else:
             description = require_classifier(model, "PredictionSets")
             self._classes = names.outputs(description)
-            sample = Sample.of(description, X, y, sample_weight, held_out)
+            sample = Sample.of(description, X, y, sample_weight, groups, held_out)
             unseen = model.predict_proba(X) if held_out else None
             votes = _votes_by_class(description, sample, unseen)
         self._votes = [np.sort(own) for own in votes]

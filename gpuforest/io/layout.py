@@ -55,7 +55,7 @@ def layout_of(
 
 def are_distinct(fields: Collection[str]) -> bool:
     """Whether they can be names, of which a few may stand twice."""
-    return len(set(fields)) > 0.9 * len(fields)
+    return len(set(fields)) >= 0.9 * len(fields)
 
 
 def _head(path: Path, separator: str) -> tuple[int, list[str], list[list[str]]]:

@@ -56,7 +56,7 @@ def _labels_in_order(path: Path, separator: str, cells: pd.Index, title: str | N
     """An empty line is a cell without a label, unless there is a label for each cell anyway."""
     with delimited.open_text(path) as file:
         lines = [
-            separator.join(row).strip(f"{separator} ")
+            separator.join(row).strip(delimited.SEPARATORS)
             for row in csv.reader(file, delimiter=separator)
         ]
     first, *rest = given = [line for line in lines if line]

@@ -69,7 +69,7 @@ def read_table(
     top = pd.DataFrame(index=np.delete(np.array(layout.header, object), layout.text))
     keys = [layout.header[i] for i in layout.text if layout.header[i] not in annotations]
     is_narrow = len(top) <= _MAX_LONG_COLUMNS and expected.isdisjoint(top.index)
-    if keys and is_narrow and not any(are_distinct(column) for _, column in side.items()):
+    if keys and is_narrow and not any(are_distinct(own[own != ""]) for _, own in side.items()):
         raise ValueError(
             f"{path} seems to be in long form, with a row for each gene and cell: the names in "
             f"{keys} repeat. Make it wide, with a column for each cell, as pandas' pivot_table "

@@ -23,7 +23,7 @@ def importances(table: Any, *, n_features: int = 20, ax: "Axes | None" = None) -
     ----------
     table
         The result of `impurity_importance`, or of `permutation_importance`, whose standard errors
-        are drawn too.
+        and q-values are drawn too. Bars with a q-value of 0.05 or more are grey.
     n_features
         How many to show. In a heat map the classes take turns to name their best, and each names at
         least one.
@@ -48,7 +48,14 @@ def importances(table: Any, *, n_features: int = 20, ax: "Axes | None" = None) -
         return _by_class(table, n_features, ax)
     top = table.nlargest(n_features, table.columns[0])
     errors = top.get("standard_error")
-    ax = _bars(top.iloc[:, 0], ax, color=BLUE, xerr=errors, ecolor=ORANGE)
+    is_sure = top["q_value"] < 0.05 if "q_value" in top else np.ones(len(top), bool)
+    ax = _bars(top.iloc[:, 0], ax, color=np.where(is_sure, BLUE, GREY), xerr=errors, ecolor=ORANGE)
+    if {"p_value", "q_value"} <= set(top):
+        tests = [f"p = {p:.1g}, q = {q:.1g}" for p, q in top[["p_value", "q_value"]].to_numpy()]
+        right = ax.secondary_yaxis("right")
+        right.set_ticks(range(len(top)), tests, size="small")
+        right.tick_params(length=0)
+        right.spines["right"].set_visible(False)
     ax.set_xlabel(
         "Share of the decrease in impurity"
         if errors is None

@@ -50,7 +50,8 @@ def embedding(
     labels, colours = _coloured_labels(adata, key)
     basis = basis or find_embedding(adata)
     if basis is None or basis not in adata.obsm:
-        raise ValueError(f"obsm has no embedding {basis or ''}. It has {list(adata.obsm)}.")
+        lacking = "such as 'X_umap', which scanpy.tl.umap makes" if basis is None else repr(basis)
+        raise ValueError(f"obsm has no embedding {lacking}. It has {list(adata.obsm)}.")
     shown = np.random.default_rng(0).permutation(adata.n_obs)[:MOST_POINTS]
     x, y = np.asarray(adata.obsm[basis])[shown, :2].T
     ax = axes(ax, 6.5 + _legend_width(colours), max(5.5, 0.2 * min(len(colours), 20)))

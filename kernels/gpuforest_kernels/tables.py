@@ -61,10 +61,12 @@ class Sampling(NamedTuple):
 
     Population p has the strata stratum_start[p] to stratum_start[p + 1]. From stratum s, which is
     rows[row_start[s] : row_start[s + 1]], a tree draws draw_start[s + 1] - draw_start[s] times.
+    Where there are more strata than runs of rows, they go round the runs again. So trees can draw
+    from the same groups of rows, each in numbers of its own.
     """
 
     rows: Array  # int32
-    row_start: Array  # int64 (strata + 1)
+    row_start: Array  # int64 (runs + 1)
     draw_start: Array  # int64 (strata + 1)
     stratum_start: Array  # int64 (populations + 1)
     replace: int

@@ -110,3 +110,14 @@ def test_a_regression_forest_takes_a_third_of_the_features_only_of_many(n_featur
         for options in ({}, {"max_features": tried})
     )
     assert default == stated
+
+
+@pytest.mark.parametrize("kind", ["RandomForest", "GradientBoosting", "AdaBoost"])
+def test_a_layer_is_read_to_fit_and_to_predict(kind, tmp_path):
+    values, y = np.random.default_rng(0).random((40, 3)), np.arange(40) % 2
+    cells = anndata.AnnData(np.zeros_like(values), layers={"counts": values})
+    model = getattr(gf, f"{kind}Classifier")(n_estimators=3, random_state=0)
+    expected = model.fit(values, y).predict_proba(values)
+    model.set_params(layer="counts").fit(cells, y).save(tmp_path / "model.gpf")
+    found = gf.load(tmp_path / "model.gpf").predict_proba(cells)
+    np.testing.assert_array_equal(found, expected)

@@ -1,6 +1,7 @@
 """The figures of a forest show the numbers that they were given."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import gpuforest as gf
@@ -65,3 +66,11 @@ def test_spread():
     model, _ = fitted("outputs")
     ax = drawn(gf.plot.spread(gf.tree_spread(model, X), output=1))
     np.testing.assert_allclose(ax.lines[0].get_ydata(), np.sort(model.predict(X)[:, 1]))
+
+
+def test_importances_show_their_tests():
+    columns = {"importance": [2, 1], "standard_error": 0.5, "p_value": [2e-5, 0.2]}
+    ax = gf.plot.importances(pd.DataFrame(columns | {"q_value": [4e-5, 0.2]}, ["A", "B"]))
+    texts = [label.get_text() for label in ax.child_axes[0].get_yticklabels()]
+    assert texts == ["p = 2e-05, q = 4e-05", "p = 0.2, q = 0.2"]
+    assert ax.patches[0].get_facecolor() != ax.patches[1].get_facecolor()

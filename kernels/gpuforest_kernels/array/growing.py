@@ -45,8 +45,9 @@ def _roots(xp: Any, task: Task, batch: Batch) -> Frontier:
     stop_draw = sampling.draw_start[sampling.stratum_start[batch.population + 1]]
     draw, tree = spans(xp, first_draw, stop_draw - first_draw)
     stratum = xp.searchsorted(sampling.draw_start, draw, side="right") - 1
-    first, size = sampling.row_start[stratum], xp.diff(sampling.row_start)[stratum]
-    offset = first - sampling.row_start[first_stratum][tree]
+    sizes = xp.diff(sampling.row_start)
+    first, size = sampling.row_start[stratum % len(sizes)], sizes[stratum % len(sizes)]
+    offset = first - sampling.row_start[first_stratum % len(sizes)][tree]
     number = draw - sampling.draw_start[stratum]
     index = random.drawn_index(batch.seed[tree], offset, size, number, sampling.replace)
 

@@ -18,10 +18,11 @@ def draw_rows(sampling: Sampling, population: int, seed: int, counts: Array) -> 
     """Count how often a tree draws each row."""
     for row in range(len(counts)):
         counts[u(row)] = 0
-    first_stratum = sampling.stratum_start[population]
+    first_stratum, n_runs = sampling.stratum_start[population], len(sampling.row_start) - 1
     for stratum in range(first_stratum, sampling.stratum_start[population + 1]):
-        members = sampling.rows[sampling.row_start[stratum] : sampling.row_start[stratum + 1]]
-        offset = sampling.row_start[stratum] - sampling.row_start[first_stratum]
+        run = stratum % n_runs
+        members = sampling.rows[sampling.row_start[run] : sampling.row_start[run + 1]]
+        offset = sampling.row_start[run] - sampling.row_start[first_stratum % n_runs]
         first, stop, step = 0, sampling.draw_start[stratum + 1] - sampling.draw_start[stratum], 1
         if not sampling.replace and 2 * stop > len(members):
             # Draws are the start of a permutation, so the rest of it names the fewer rows left out.

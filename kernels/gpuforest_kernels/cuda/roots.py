@@ -85,11 +85,14 @@ def draw_rows(
     if draw >= sampling.draw_start[stop]:
         return
     stratum = first_at_least(sampling.draw_start, first + 1, stop, draw + 1) - 1
-    index, start = draw - sampling.draw_start[stratum], sampling.row_start[stratum]
-    size = sampling.row_start[stratum + 1] - start
+    n_runs = len(sampling.row_start) - 1
+    first_run = first - n_runs * quotient(first, n_runs)
+    run = first_run + stratum - first
+    index, start = draw - sampling.draw_start[stratum], sampling.row_start[run]
+    size = sampling.row_start[run + 1] - start
     takes_all = sampling.draw_start[stratum + 1] - sampling.draw_start[stratum] == size
     if sampling.replace or not takes_all:
-        offset = start - sampling.row_start[first]
+        offset = start - sampling.row_start[first_run]
         index = random.drawn_index(seeds[tree], offset, size, index, sampling.replace)
     cuda.atomic.add(counts, (tree, sampling.rows[start + index]), 1)
 

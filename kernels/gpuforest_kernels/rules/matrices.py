@@ -42,6 +42,19 @@ def copy_columns(first: int, stop: int, matrix: Matrix, features: Array, columns
 
 
 @rule
+def fingerprint_rows(
+    first: int, stop: int, matrix: Matrix, weights: Array, min_values: int, prints: Array
+) -> None:
+    """Each row's weighted sum, or NaN if fewer than `min_values` of its values are not zero."""
+    for row in range(first, stop):
+        start, total, n_values = matrix.indptr[row], 0.0, i64(0)
+        for entry in range(start, matrix.indptr[row + 1]):
+            total += matrix.data[u(entry)] * weights[u(feature_of_entry(matrix, entry, start))]
+            n_values += matrix.data[u(entry)] != 0
+        prints[row] = total if n_values >= min_values else np.nan
+
+
+@rule
 def find_faults(first: int, stop: int, matrix: Matrix, faults: Array) -> None:
     """Raise the count of each fault that some rows have. A repeated index counts as unsorted."""
     infinite = out_of_range = unsorted = False
