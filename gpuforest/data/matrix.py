@@ -112,13 +112,14 @@ class GeneMatrix:
 
     # Reading
 
-    def blocks(self, genes: pd.Index, task: str = "", show: bool = False) -> Iterator[sp.csr_array]:
-        """Yield blocks of cells by `genes`, as float64. A gene that is absent has no entries."""
-        picker, first = self._picker(genes), 0
-        with progress(self.n_cells, task, "cell", show) as bar:
-            for block in row_blocks(self.matrix):
-                yield self._picked(block, np.arange(first, first := first + block.shape[0]), picker)
-                bar.update(block.shape[0])
+    def blocks(
+        self, genes: pd.Index, chosen: np.ndarray | None = None, show: int = 0
+    ) -> Iterator[sp.csr_array]:
+        """Yield all cells or those in a mask, by `genes`. A gene that is absent has no entries."""
+        picker = self._picker(genes)
+        for cells, block in self.stored(chosen, "Reading cells", show):
+            for rows in slices(*block.shape):
+                yield self._picked(block[rows].astype(np.float64), cells[rows], picker)
 
     def mapped(
         self, function: Callable[..., Result], genes: pd.Index, n_threads: int
@@ -141,7 +142,7 @@ class GeneMatrix:
             yield from threads.map(call, numbered(), ahead=1)
 
     def stored(
-        self, chosen: np.ndarray | None = None, task: str = "", show: bool = False
+        self, chosen: np.ndarray | None = None, task: str = "", show: int = 0
     ) -> Iterator[tuple[np.ndarray, sp.csr_array]]:
         """As `stored_blocks`: all columns, on the scale that they are stored on."""
         total = self.n_cells if chosen is None else int(chosen.sum())
@@ -154,20 +155,8 @@ class GeneMatrix:
         self, chosen: np.ndarray, genes: np.ndarray | None = None, show: int = 0
     ) -> sp.csr_array:
         """float32 and in memory: the cells in a mask, by all genes or those with these numbers."""
-        blocks = self.blocks_of(chosen, "Reading cells", show)
+        blocks = self.blocks(self.genes, chosen, show)
         return sp.vstack([narrowed(b if genes is None else b[:, genes]) for b in blocks], "csr")
-
-    def blocks_of(
-        self, chosen: np.ndarray, task: str = "", show: int = 0
-    ) -> Iterator[sp.csr_array]:
-        """As `blocks` of all `genes`, with only the cells in the mask `chosen`."""
-        picker, first = self._picker(self.genes), 0
-        with progress(self.n_cells, task, "cell", show) as bar:
-            for block in row_blocks(self.matrix):
-                (own,) = np.nonzero(chosen[first : first + block.shape[0]])
-                yield self._picked(block[own], first + own, picker)
-                first += block.shape[0]
-                bar.update(block.shape[0])
 
     def sample(self, genes: pd.Index) -> sp.csr_array:
         """The cells that the survey kept, by `genes`."""

@@ -7,6 +7,7 @@ import anndata
 import numpy as np
 import pytest
 
+import gpuforest
 from gpuforest.data.choice import as_counts, as_written
 from tests.cells.simulate import experiment
 
@@ -64,3 +65,18 @@ def test_values_that_say_too_little_are_refused(change, message):
 def test_a_mudata_is_refused_by_name():
     with pytest.raises(TypeError, match=r"MuData.*mdata\['rna'\]"):
         as_written(SimpleNamespace(obs=None, mod={"rna": experiment()}))
+
+
+def test_every_tool_refuses_too_many_cells_before_it_reads_any(monkeypatch):
+    monkeypatch.setattr("gpuforest.data.choice.MAX_ROWS", 100)
+    adata = experiment()
+    adata.X = None
+    for tool, *arguments in [
+        (gpuforest.train, "type"),
+        (gpuforest.annotate,),
+        (gpuforest.infer_network,),
+        (gpuforest.marker_panels, "type"),
+        (gpuforest.prioritize_cell_types, "type", "type"),
+    ]:
+        with pytest.raises(ValueError, match="200 cells are more than gpuforest's limit"):
+            tool(adata, *arguments)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import gpuforest
+from gpuforest.data.expression import study_counts
 from tests.cells.simulate import (
     KNOWN,
     QUICK,
@@ -75,3 +76,16 @@ def test_a_sorted_population_keeps_its_true_zeros(is_saved):
 def test_a_query_that_is_mostly_padding_is_refused():
     with pytest.raises(ValueError, match=r"marker genes.*zero throughout count as lacking"):
         annotated(padded(experiment(seed=1), np.arange(300) % 3 == 0))
+
+
+@pytest.mark.parametrize("level", [0.6, 4.5, "varied"])
+@pytest.mark.parametrize("n_padded", [100, 400])
+def test_a_study_loses_the_genes_that_an_unnamed_batch_lacks(level, n_padded):
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(rng.lognormal(0, 1, 300) if level == "varied" else level, (800, 300))
+    cells = anndata.AnnData(counts.astype(np.float32))
+    assert len(study_counts(cells, None, None, None, None).genes) == 300
+    cells.X[:n_padded, ::4] = 0
+    with pytest.warns(UserWarning, match="zero in a batch of cells"):
+        lost = cells.var_names.difference(study_counts(cells, None, None, None, None).genes)
+    assert len(lost) > 70 and (lost.astype(int) % 4 == 0).all()

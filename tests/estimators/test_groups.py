@@ -86,6 +86,19 @@ def test_donors_are_not_mistaken_for_a_condition():
     assert n_with_genes <= 1 and np.mean(covered) > 0.8
 
 
+def test_a_random_trait_of_donors_is_not_explained():
+    scores, strengths, doubts = [], [], []
+    for seed in range(6):
+        X, _, donor = study(seed=seed)
+        trait = np.random.default_rng(seed).permutation(12)[donor]
+        regressor = gpuforest.RandomForestRegressor(40, oob_score=True, **QUICK)
+        scores.append(regressor.fit(X, trait, groups=donor).oob_score_)
+        model = forest(60).fit(X, y := trait < 6, groups=donor)
+        strengths.append(gpuforest.strength_and_correlation(model, X, y).strength)
+        doubts.append(gpuforest.mislabel_scores(model, X, y)["score"].mean())
+    assert np.mean(scores) < 0.05 and np.mean(strengths) < 0.05 and np.mean(doubts) > 0.45
+
+
 @pytest.mark.parametrize(("n_donors", "is_paired"), [(8, True), (18, False)])
 def test_genes_that_respond_in_new_donors_are_found(n_donors, is_paired):
     X, y, donor = study(n_donors, 5.0, is_paired)
