@@ -178,7 +178,10 @@ def mislabel_scores(
         leaf, rows = leaves[:, tree].copy(), sample.unseen_by(tree)
         members = np.ones(included.sum()), (leaf[included], truth[included])
         neighbours = sp.csr_array(members, shape=(n_nodes, by_class.shape[1]))[leaf[rows]].toarray()
-        neighbours[np.arange(len(rows)), truth[rows]] -= 1
+        # Neither a row, nor its copies, nor the rest of its group vouch for its label.
+        own = pd.factorize(sample.units[rows] * n_nodes + leaf[rows])[0]
+        of_unit = sp.csr_array((np.ones(len(rows)), (own, truth[rows])), shape=neighbours.shape)
+        neighbours -= of_unit[own].toarray()
         by_class[rows] += neighbours / np.maximum(neighbours.sum(axis=1, keepdims=True), 1)
 
     total, own = by_class.sum(axis=1), by_class[np.arange(len(truth)), truth]
