@@ -9,7 +9,8 @@ stored value is added with no test:
     weight, target       1,5  0,0  2,8  1,3  0,0
     the candidate's bin  2    2    .    1    1        bin 1 gets 1,3 and bin 2 gets 1,5
 
-Nearly all the work of a shallow tree, as in boosting, is in such nodes.
+Nearly all the work of a shallow tree, as in boosting, is in such nodes. `subtraction` fills its
+largest histograms this way too.
 """
 
 from typing import NamedTuple
@@ -54,11 +55,10 @@ def search(
         return False, best
     if len(node.rows) < space.fewest_rows:
         return False, best
-    sums, pairs, start = space.sums, statistics.pairs, columns.binned.start
+    pairs, start = statistics.pairs, columns.binned.start
     weight, target = node.limits.weight, node.summary.total[0]
     no_extra = Extra(statistics.table, statistics.running, 1, 1)
-    for row in node.rows:
-        add_pair(sums, 2 * row, node.summary.sums[row, 0], node.summary.sums[row, 1])
+    take_rows(space, node.rows, node.summary.sums)
 
     for i in range(n_candidates):
         if is_interrupted(team):
@@ -67,10 +67,7 @@ def search(
         upcoming = start[u(candidates.feature[u(min(i + 1, n_candidates - 1))])]
         for at in range(upcoming, upcoming + 128, 16):
             prefetch(space.entries, at)
-        for at in range(start[u(feature)], start[u(feature + 1)]):
-            entry = space.entries[u(at)]
-            row = u(entry >> 8)
-            add_pair(pairs, 2 * (entry & MISSING), sums[u(2) * row], sums[u(2) * row + u(1)])
+        fill(space, columns, feature, pairs)
 
         occupied = (2 << columns.top[u(feature)] // LANES) - 1
         default = columns.binned.bins.default[u(feature)]
@@ -79,6 +76,38 @@ def search(
         best = scan(pairs, no_extra, occupied, node, candidates.number[u(i)], best)
         clear_pairs(pairs, occupied)
 
-    for row in node.rows:
-        sums[u(2 * row)] = sums[u(2 * row + 1)] = 0
+    forget_rows(space, node.rows)
     return True, best
+
+
+@inlined
+def take_rows(space: ColumnWise, rows: Array, sums: Array) -> None:
+    for row in rows:
+        add_pair(space.sums, 2 * row, sums[row, 0], sums[row, 1])
+
+
+@inlined
+def fill(space: ColumnWise, columns: Columns, feature: int, pairs: Array) -> None:
+    """Add the rows that were taken to a feature's histogram."""
+    start, sums, entries = columns.binned.start, space.sums, space.entries
+    at, stop = start[u(feature)], start[u(feature + 1)]
+    while at < stop - 3:  # The compiler is told to unroll no loop.
+        _add_entry(entries[u(at)], sums, pairs)
+        _add_entry(entries[u(at + 1)], sums, pairs)
+        _add_entry(entries[u(at + 2)], sums, pairs)
+        _add_entry(entries[u(at + 3)], sums, pairs)
+        at += 4
+    for rest in range(at, stop):
+        _add_entry(entries[u(rest)], sums, pairs)
+
+
+@inlined
+def _add_entry(entry: int, sums: Array, pairs: Array) -> None:
+    row = u(entry >> 8)
+    add_pair(pairs, 2 * (entry & MISSING), sums[u(2) * row], sums[u(2) * row + u(1)])
+
+
+@inlined
+def forget_rows(space: ColumnWise, rows: Array) -> None:
+    for row in rows:
+        space.sums[u(2 * row)] = space.sums[u(2 * row + 1)] = 0

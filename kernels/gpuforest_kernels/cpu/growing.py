@@ -234,8 +234,9 @@ def _by_histograms(
     splits = no_split(), no_split()
     if wanted[0] or wanted[1]:
         splits = search_siblings(
-            statistics, columns, slots, settings, team, space.candidates, nodes, wanted, slot, keep
-        )
+            statistics, columns, slots, settings, team, space.candidates, space.column_wise,
+            nodes, wanted, slot, keep,
+        )  # fmt: skip
         if team.size > 1:
             splits = agree(team, splits[0]), agree(team, splits[1])
     return wanted, keep, splits

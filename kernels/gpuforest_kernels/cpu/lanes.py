@@ -286,6 +286,21 @@ lane_max = _reduction("fmax", FLOATS)
 
 
 @intrinsic
+def pair_sum(context: Any, a: Any) -> Any:
+    """The sum of the even lanes, and that of the odd ones."""
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        (sums,) = operands
+        for half in 4, 2:
+            halves = (_shuffle(builder, sums, sums, range(i, i + half)) for i in (0, half))
+            sums = builder.add(*halves)
+        members = [builder.extract_element(sums, ir.IntType(32)(lane)) for lane in (0, 1)]
+        return context.make_tuple(builder, signature.return_type, members)
+
+    return types.UniTuple(int64, 2)(INTS), generate
+
+
+@intrinsic
 def suffix_sums(context: Any, a: Any) -> Any:
     """Lane i becomes the sum of lanes i to 7."""
 

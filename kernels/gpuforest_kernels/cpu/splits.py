@@ -10,7 +10,7 @@ from gpuforest_kernels.rules import scores
 from gpuforest_kernels.rules.primitives import Int, as_float64, select
 from gpuforest_kernels.tables import MISSING, Array
 
-_SLACK = 1 - 1e-12  # more than rounding can explain
+SLACK = 1 - 1e-12  # more than rounding can explain
 
 
 class Settings(NamedTuple):
@@ -115,7 +115,7 @@ def improved(
     right_weight = as_float64(weight) + limits.l2
     # The score is a quotient, so it can be compared with the best so far by multiplying out.
     numerator = left_terms * right_weight + right_terms * left_weight
-    promising = numerator >= best.score * _SLACK * (left_weight * right_weight)
+    promising = numerator >= best.score * SLACK * (left_weight * right_weight)
     promising &= scores.allowed(limits, n_samples, weight)
     if not lane_bits(promising):
         return best

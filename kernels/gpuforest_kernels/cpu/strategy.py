@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest_kernels.cpu.layouts import MOST_FEATURES, MOST_ROWS
+from gpuforest_kernels.cpu.layouts import BLOCK_BINS, MOST_FEATURES, MOST_ROWS
 from gpuforest_kernels.host import trees_that_fit
 from gpuforest_kernels.tables import SQUARED_ERROR, Batch, Task, is_weighted, n_rows_of
 
@@ -23,6 +23,7 @@ _CACHED_BYTES = 1 << 20  # a matrix that is this small is near in any form
 _COPY_BYTES, _COPY_ROW_BYTES = 48 << 20, 1_000  # that a copy by row may add, in all or for a row
 _SLOT_BYTES = 1 << 29  # of one tree's histograms
 _ADDS_FOR_A_GATHER = 4  # values that are added `column_wise` while one is gathered and added
+_ADDS_FOR_A_ROW_ADD = 3  # and while one is added by row, to a histogram of all features
 _BINS_FOR_A_VALUE = 32  # that a histogram is cleared, subtracted and scanned in the same time
 
 
@@ -69,8 +70,8 @@ def choose(
         n_passes *= most_drawn(task) / n_rows
     repays = is_deep and n_passes >= 1 / 4 and sizes.by_row_bytes < room // 2
     by_row_rows = _by_row_rows(sizes, n_rows, share) if repays else 0
-    repays = not n_slots and n_passes >= 1 / 2 and can_search_column_wise(sizes, task, batch)
-    column_wise_rows = _column_wise_rows(sizes, n_rows, room) if repays else 0
+    repays = n_passes >= 1 / 2 and can_search_column_wise(sizes, task, batch)
+    column_wise_rows = _column_wise_rows(sizes, n_rows, n_slots, room) if repays else 0
     return Strategy(
         n_teams, team_size, by_row_rows, n_slots, slot_rows, column_wise_rows, run_length
     )
@@ -113,9 +114,12 @@ def _run_length(task: Task, batch: Batch, n_teams: int) -> int:
     return max(min(most, n_trees // n_runs), 1)
 
 
-def _column_wise_rows(sizes: Sizes, n_rows: int, room: int) -> int:
+def _column_wise_rows(sizes: Sizes, n_rows: int, n_slots: int, room: int) -> int:
+    """Slots are better filled by row if the histogram stays in the cache, or the rows do not."""
+    if n_slots and (sizes.n_bins < BLOCK_BINS or 16 * n_rows > _CACHED_BYTES):
+        return 0
     is_small = 4 * sizes.n_values < min(max(_COPY_BYTES, _COPY_ROW_BYTES * n_rows), room // 4)
-    return n_rows // _ADDS_FOR_A_GATHER + 1 if is_small else 0
+    return n_rows // (_ADDS_FOR_A_ROW_ADD if n_slots else _ADDS_FOR_A_GATHER) + 1 if is_small else 0
 
 
 def _by_row_rows(sizes: Sizes, n_rows: int, share: float) -> int:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest_kernels.cpu import gathering, histograms
+from gpuforest_kernels.cpu import column_wise, gathering, histograms
 from gpuforest_kernels.cpu.gathering import Candidates
 from gpuforest_kernels.cpu.jit import inlined, prefetch, u
 from gpuforest_kernels.cpu.lanes import LANES, add_pair, load, store, zeros
@@ -24,6 +24,7 @@ from gpuforest_kernels.cpu.team import Team, is_interrupted
 from gpuforest_kernels.tables import Array
 
 _AHEAD = 8  # rows, whose bins are asked for before they are needed
+_LINES_AHEAD = 48  # of a parent's histogram, likewise
 
 
 class Slots(NamedTuple):
@@ -52,6 +53,7 @@ def search_siblings(
     settings: Settings,
     team: Team,
     candidates: Candidates,
+    by_column: column_wise.ColumnWise,
     nodes: tuple[Node, Node],
     wanted: tuple[bool, bool],
     slot: int,
@@ -73,6 +75,8 @@ def search_siblings(
     target = nodes[read].summary.total[0] if wanted[read] else 0
     for row in rows[: 0 if wanted[read] else len(rows)]:
         target += sums[row, 1]
+    is_large = len(rows) >= by_column.fewest_rows
+    column_wise.take_rows(by_column, rows[: len(rows) * is_large], sums)
 
     for block in range(team.member, len(row_wise.block_start) - 1, team.size):
         if is_interrupted(team):
@@ -82,32 +86,38 @@ def search_siblings(
         n_bins, width = row_wise.bin_start[features.stop] - first, 2 + must_count
         parent = slots.kept[slot, width * first :]
         own = slots.kept[slot + read, width * first :] if keep else slots.spare
-        for at in range(width * n_bins):
-            own[u(at)] = 0
-        _fill(row_wise.start[block], row_wise.bins, rows, sums, own)
+        if not is_large:
+            _clear(own, width * n_bins)
+            _fill(row_wise.start[block], row_wise.bins, rows, sums, own)
         if must_count:
             _count(row_wise.start[block], row_wise.bins, rows, counts, own[2 * n_bins :])
-        for feature in features:
-            at, occupied = _bins_of(row_wise, feature, first)
-            default = columns.binned.bins.default[u(feature)]
+        for feature in features:  # All that is left to do for one is done while it is in the cache.
+            at, size = _bins_of(row_wise, feature, first)
+            pairs, samples = own[2 * at :], own[2 * n_bins + at :]
+            if is_large:
+                _clear(pairs, 2 * size)
+                column_wise.fill(by_column, columns, feature, pairs)
+            occupied, default = (1 << size // LANES) - 1, columns.binned.bins.default[u(feature)]
             if default and occupied:
-                fill_default_pair(own[2 * at :], occupied, default, weight, target)
+                fill_default_pair(pairs, occupied, default, weight, target)
                 if must_count:
-                    histograms.fill_default(own[2 * n_bins + at :], 0, occupied, default, n_samples)
+                    histograms.fill_default(samples, 0, occupied, default, n_samples)
 
-        for sibling in range(read, -1, -1):
-            if sibling < read:
-                rest = parent if keep else own
-                _subtract(parent, own, rest, width * n_bins * (wanted[0]))
-                own = rest
-            best, node = smaller if sibling else larger, nodes[sibling]
-            for feature in range(features.start, features.stop * wanted[sibling]):
-                at, occupied = _bins_of(row_wise, feature, first)
+            for sibling in range(read, -1, -1):
+                if not wanted[sibling]:
+                    continue
+                if sibling < read:
+                    rest = parent if keep else own
+                    _subtract(parent, own, rest, 2 * at, 2 * size)
+                    _subtract(parent, own, rest, 2 * n_bins + at, size * must_count)
+                    pairs, samples = rest[2 * at :], rest[2 * n_bins + at :]
                 candidate = slots.candidate[sibling, u(feature)]
                 if candidate >= 0:
-                    extra = Extra(own[2 * n_bins + at :], slots.running, 1 - must_count, 1)
-                    best = scan(own[2 * at :], extra, occupied, node, candidate, best)
-            larger, smaller = (larger, best) if sibling else (best, smaller)
+                    extra = Extra(samples, slots.running, 1 - must_count, 1)
+                    best = smaller if sibling else larger
+                    best = scan(pairs, extra, occupied, nodes[sibling], candidate, best)
+                    larger, smaller = (larger, best) if sibling else (best, smaller)
+    column_wise.forget_rows(by_column, rows[: len(rows) * is_large])
     return larger, smaller
 
 
@@ -127,9 +137,15 @@ def _number_candidates(settings: Settings, key: int, candidates: Candidates, num
 
 @inlined
 def _bins_of(row_wise: RowWise, feature: int, block_first: int) -> tuple[int, int]:
-    """A feature's first bin in its block, and the mask of its vectors."""
+    """A feature's first bin in its block, and its number of bins."""
     first, stop = row_wise.bin_start[u(feature)], row_wise.bin_start[u(feature + 1)]
-    return first - block_first, (1 << (stop - first) // LANES) - 1
+    return first - block_first, stop - first
+
+
+@inlined
+def _clear(histogram: Array, size: int) -> None:
+    for at in range(size):
+        histogram[u(at)] = 0
 
 
 @inlined
@@ -154,7 +170,8 @@ def _count(start: Array, bins: Array, rows: Array, counts: Array, samples: Array
 
 
 @inlined
-def _subtract(parent: Array, smaller: Array, larger: Array, size: int) -> None:
+def _subtract(parent: Array, smaller: Array, larger: Array, first: int, size: int) -> None:
     """`larger` is one of the other two."""
-    for at in range(0, size, LANES):
+    for at in range(first, first + size, LANES):
+        prefetch(parent, at + _LINES_AHEAD * LANES)
         store(larger, at, load(parent, at) - load(smaller, at))

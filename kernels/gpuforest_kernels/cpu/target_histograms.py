@@ -1,4 +1,12 @@
-"""Histograms for regression. A bin has a *pair*: its weight, and its sum of the first target."""
+"""Histograms for regression. A bin has a *pair*: its weight, and its sum of the first target.
+
+Most splits are never scored. Count the penalty l2 into each side's weight, and let the node have
+the weight w and the `mean` target / w. Then a split's score is w * (mean² + excess² / product),
+where the *excess* is the right side's target less mean * its weight, and the *product* is that of
+the sides' weights. Within a vector of bins, the product is least at one end. The excess cannot
+stray from midway between its ends by more than half of the bins' magnitudes and of mean * their
+weight. If even that cannot rival the best split so far, the vector is passed over.
+"""
 
 from typing import NamedTuple
 
@@ -12,13 +20,17 @@ from gpuforest_kernels.cpu.lanes import (
     lane_sum,
     load,
     load_pairs,
+    pair_sum,
     splat,
     store,
     suffix_sums,
 )
-from gpuforest_kernels.cpu.splits import Node, Split, improved, split_key
+from gpuforest_kernels.cpu.splits import SLACK, Node, Split, improved, split_key
 from gpuforest_kernels.rules import scores
+from gpuforest_kernels.rules.primitives import div, maximum, minimum
 from gpuforest_kernels.tables import MISSING, Array
+
+_ROUNDING = 2.0**14  # more than an excess can be off by, since sums are under 2^62
 
 
 class Extra(NamedTuple):
@@ -53,24 +65,37 @@ def scan(
     pairs: Array, extra: Extra, occupied: int, node: Node, candidate: int, best: Split
 ) -> Split:
     """The better of `best` and a candidate's splits. Without row 0, any side has enough samples."""
-    table, running, total = extra.table, extra.running, node.summary.total
+    table, running, total, limits = extra.table, extra.running, node.summary.total, node.limits
     first_total = total[0]
+    mean = div(first_total, limits.weight + 2 * limits.l2)
     has_missing = occupied & vector_of(MISSING) != 0 and pairs[2 * MISSING] != 0
     for missing_left in range(1 + has_missing):
-        higher_weight = splat(-pairs[2 * MISSING] if missing_left else 0)
-        higher_target = splat(-pairs[2 * MISSING + 1] if missing_left else 0)
+        right_weight = -pairs[2 * MISSING] if missing_left else 0
+        right_target = -pairs[2 * MISSING + 1] if missing_left else 0
         for row in range(extra.first, extra.stop):
             running[u(row)] = -table[u(row * WIDTH + MISSING)] if missing_left else 0
         key, vectors = split_key(candidate, missing_left), occupied
+        after = _balance(limits, mean, right_weight, right_target)
+        needed = _needed(limits, mean, best) if extra.stop == 1 else 0.0
         while vectors:
             first, vectors = take_highest(vectors)
-            own_weight, own_target = load_pairs(pairs, 2 * first)
-            own_weight, own_target = suffix_sums(own_weight), suffix_sums(own_target)
-            weight, target = own_weight + higher_weight, own_target + higher_target
-            higher_weight += first_lane(own_weight)
-            higher_target += first_lane(own_target)
+            higher_weight, higher_target, before = right_weight, right_target, after
+            own_weight, own_target, magnitude = _sums_of_vector(pairs, first)
+            right_weight, right_target = right_weight + own_weight, right_target + own_target
+            after = _balance(limits, mean, right_weight, right_target)
+            reach = abs(before[0] + after[0]) + magnitude + abs(mean) * own_weight + _ROUNDING
+            if reach * reach < needed * minimum(before[1], after[1]):
+                if extra.first == 0:
+                    running[0] += lane_sum(load(table, first))
+                continue
+
+            weight, target = load_pairs(pairs, 2 * first)
+            weight, target = (
+                suffix_sums(weight) + higher_weight,
+                suffix_sums(target) + higher_target,
+            )
             left, right = scores.target_term(first_total - target), scores.target_term(target)
-            n_samples = splat(node.limits.min_samples)
+            n_samples = splat(limits.min_samples)
             for row in range(extra.first, extra.stop):
                 sums = suffix_sums(load(table, row * WIDTH + first)) + running[u(row)]
                 running[u(row)] = first_lane(sums)
@@ -79,6 +104,29 @@ def scan(
                     right += scores.target_term(sums)
                 else:
                     n_samples = sums
-            keys = key + first + lane_numbers()
-            best = improved(best, node.limits, keys, left, right, n_samples, weight)
+            best = improved(
+                best, limits, key + first + lane_numbers(), left, right, n_samples, weight
+            )
     return best
+
+
+@inlined
+def _sums_of_vector(pairs: Array, first: int) -> tuple[int, int, int]:
+    """Of eight bins: the weight, the target, and the sum of the targets' magnitudes."""
+    low, high = load(pairs, 2 * first), load(pairs, 2 * first + LANES)
+    weight, target = pair_sum(low + high)
+    positive = pair_sum(maximum(low, 0) + maximum(high, 0))[1]
+    return weight, target, positive + (positive - target)
+
+
+@inlined
+def _balance(limits: scores.Limits, mean: float, weight: int, target: int) -> tuple[float, float]:
+    """The excess and the product of a split that has these sums on its right."""
+    right = weight + limits.l2
+    return target - mean * right, right * (limits.weight - weight + limits.l2)
+
+
+@inlined
+def _needed(limits: scores.Limits, mean: float, best: Split) -> float:
+    """The (2 * excess)² / product that a split needs to rival the best."""
+    return 4 * max(best.score * SLACK / (limits.weight + 2 * limits.l2) - mean * mean, 0.0)
