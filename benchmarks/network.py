@@ -13,6 +13,7 @@ collectri_human.csv.gz. Those lists of edges have the columns TF and target, and
 
 import os
 import resource
+import threading
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -33,7 +34,6 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 import gpuforest
 from benchmarks.regulation import regulated_counts
 from benchmarks.workloads import read_h5ad
-from gpuforest.data.matrix import log_normalise
 from gpuforest_kernels.cpu import many_targets
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -141,8 +141,7 @@ def _dream4(folder: Path) -> Iterator[Known]:
 def _simulated() -> Iterator[Known]:
     for n_cells in 500, 2_000, 8_000:
         counts, genes, edges = regulated_counts(n_cells, 100, 200, seed=n_cells)
-        values = sp.csr_matrix(log_normalise(sp.csr_array(counts)))  # so that peers get the same
-        cells = anndata.AnnData(values, var=pd.DataFrame(index=genes))
+        cells = anndata.AnnData(counts, var=pd.DataFrame(index=genes))
         is_kept = counts.getnnz(axis=0) >= n_cells / 100  # as in the SCENIC protocol
         problem = Problem(cells, genes[:100][is_kept[:100]], genes[100:][is_kept[100:]])
         yield "Simulated counts, by cells", n_cells, problem, edges
@@ -183,16 +182,20 @@ def beeline(folder: Path, seed: int, peers: bool) -> None:
 def collectri(folder: Path, file: Path, seed: int) -> None:
     """How often the 2,000 strongest edges are curated ones, and whether their signs agree.
 
-    The regulators are CollecTRI's and the targets are all genes, if seen in 1% of the cells.
+    The regulators and the targets are those of CollecTRI that are seen in 1% of the cells. Chance
+    is a random pair of those. Well-studied genes are also common ones, so a stricter chance pairs
+    the regulators and the targets of those same 2,000 edges at random.
     """
     known = pd.read_csv(folder / "collectri_human.csv.gz").set_index(["TF", "target"])["sign"]
     cells, common = _cells(file)
-    problem = Problem(cells, common.intersection(known.index.unique("TF")), common)
+    problem = Problem(cells, *(common.intersection(known.index.unique(role)) for role in (0, 1)))
     top = ours(problem, random_state=seed)[:2000].join(known, ["TF", "target"], rsuffix="_known")
     hits, chance = top.dropna(), _pairs(*problem[1:]).isin(known.index).mean()
+    stricter = _pairs(top["TF"], top["target"]).isin(known.index).mean()
     print(
-        f"{len(problem.regulators):,} regulators, {len(common):,} targets. {len(hits)} edges are "
-        f"curated, {len(hits) / len(top) / chance:.2f} times as many as by chance, and "
+        f"{len(problem.regulators):,} regulators, {len(problem.targets):,} targets. {len(hits)} "
+        f"edges are curated, {len(hits) / len(top) / chance:.2f} times as many as by chance "
+        f"({len(hits) / len(top) / stricter:.2f} times the stricter), and "
         f"{(hits['sign'] == hits['sign_known']).sum()} of those have the curated sign."
     )
 
@@ -235,12 +238,15 @@ def speed(file: Path, method: str, n_targets: int, peer_targets: int, trees: int
 def scale(file: Path, n_targets: int | None, copies: int, jobs: int) -> None:
     """One whole call of GRNBoost2 with 1,000 regulators, at the defaults.
 
-    With several jobs, the calling thread's time is what no further core would shorten.
+    Before the kernel's first call and after its last, the calling thread's time is what no further
+    core would shorten. In between, it takes in the results while the others work.
     """
     problem = _random_problem(file, n_targets, copies)
-    kernel, in_kernel = many_targets._boost_rounds, []
+    kernel, in_kernel, calling = many_targets._boost_rounds, [], []
+    calling_clock = time.pthread_getcpuclockid(threading.get_ident())
 
     def timed_kernel(*arguments: Any) -> None:
+        calling.append(time.clock_gettime(calling_clock))
         start = time.thread_time()
         kernel(*arguments)
         in_kernel.append(time.thread_time() - start)
@@ -252,12 +258,14 @@ def scale(file: Path, n_targets: int | None, copies: int, jobs: int) -> None:
     with mock.patch.object(many_targets, "_boost_rounds", timed_kernel):
         edges = ours(problem, n_jobs=jobs)
     seconds, cpu, own = (clock() - start for clock, start in zip(clocks, starts, strict=True))
+    alone = own - (max(calling) - min(calling))
     n_fitted, peak = edges["target"].nunique(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     print(
         f"{len(edges):,} edges of {n_fitted:,} targets in {seconds:.0f} s on the clock, and "
         f"{1000 * cpu / n_fitted:,.2f} ms of CPU time a target. Of that, "
-        f"{sum(in_kernel) / cpu:.1%} is in the kernel, and {own / cpu:.1%} on the calling thread. "
-        f"The process peaked at {peak / 2**20:.1f} GiB, with the matrix."
+        f"{sum(in_kernel) / cpu:.1%} is in the kernel, {own / cpu:.1%} on the calling thread, and "
+        f"{alone / cpu:.1%} on that thread alone. The process peaked at {peak / 2**20:.1f} GiB, "
+        "with the matrix."
     )
     print(edges.head(10))
 

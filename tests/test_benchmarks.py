@@ -44,6 +44,16 @@ def test_scaling(capsys):
         assert subject in printed
 
 
+@pytest.mark.kernels
+def test_the_work_of_a_network_on_a_gpu(capsys):
+    pytest.importorskip("anndata")
+    from benchmarks import gpu_network
+
+    with pytest.warns(UserWarning, match="Left out"):
+        assert gpu_network.main(["--cells", "300", "--rounds", "1"]) == 0
+    assert "sum_bins" in capsys.readouterr().out
+
+
 def test_training_from_disk(tmp_path):
     on_disk = pytest.importorskip("benchmarks.on_disk")  # it needs anndata
     on_disk.write(tmp_path / "cells.h5ad", 200)

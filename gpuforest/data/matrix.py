@@ -129,17 +129,13 @@ class GeneMatrix:
         (needed,) = np.nonzero(np.diff(picker.indptr))
         picker = picker[needed]
 
-        def numbered(first: int = 0) -> Iterator[tuple[np.ndarray, sp.csr_array]]:
-            for block in row_blocks(self.matrix):
-                yield np.arange(first, first := first + block.shape[0]), block
-
         def call(part: tuple[np.ndarray, sp.csr_array]) -> Result:
             cells, stored = part
             block = stored[:, needed].astype(np.float64, copy=False)
             return function(cells, stored, self._picked(block, cells, picker))
 
         with closing(Threads(n_threads)) as threads:
-            yield from threads.map(call, numbered(), ahead=1)
+            yield from threads.map(call, stored_blocks(self.matrix), ahead=1)
 
     def stored(
         self, chosen: np.ndarray | None = None, task: str = "", show: int = 0

@@ -13,6 +13,7 @@ import gpuforest
 from benchmarks.regulation import regulated_counts
 from gpuforest.engine import summaries
 from gpuforest.tools.network import columns, genie3, inference
+from gpuforest.tools.network.results import stable_order
 from tests.network.simulate import EDGES, REGULATORS, SIGNS, expression
 
 TABLE = expression()
@@ -45,6 +46,11 @@ def test_dense_and_negative_values_give_the_same_signs_and_turned_ones_the_other
         table = TABLE.assign(**{tf: factor * (TABLE[tf] - shift) for tf in REGULATORS})
         edges = infer(table - shift / 2, n_estimators=30, method=method)[:4]
         assert dict(zip(edges["TF"], factor * edges["sign"], strict=True)) == SIGNS
+
+
+@given(st.lists(st.integers(0, 30), max_size=200))
+def test_ties_keep_their_order(keys):
+    assert stable_order(np.array(keys, float)).tolist() == np.argsort(keys, kind="stable").tolist()
 
 
 def test_the_default_is_grnboost2():

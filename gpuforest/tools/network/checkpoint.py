@@ -5,8 +5,9 @@ its signed importances and its R² as little-endian float64, and their CRC-32.
 """
 
 import json
+import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -50,11 +51,18 @@ class Checkpoint:
                 values = np.frombuffer(record[:-_CRC_BYTES], "<f8")
                 yield Fit(values[:-1], values[-1])
 
-    def write(self, number: int, fit: Fit) -> None:
-        """With no fsync, which can outlast a target. A power cut loses only the last records."""
+    def written(self, fits: Iterable[Fit], first: int) -> Generator[Fit, None, None]:
+        """Pass on the targets from number `first` on, each once it is in the file.
+
+        There is no fsync, which can outlast a target. A power cut loses only the last records.
+        """
         with naming_full_disk(self.path), self.path.open("rb+") as file:
-            file.seek(self.start + number * self.record_bytes)
-            file.write(_sealed(np.append(fit.importance, fit.r2).astype("<f8").tobytes()))
+            file.seek(self.start + first * self.record_bytes)
+            for fit in fits:
+                values = fit.importance.astype("<f8").tobytes() + struct.pack("<d", fit.r2)
+                file.write(_sealed(values))
+                file.flush()
+                yield fit
 
 
 def _sealed(values: bytes) -> bytes:

@@ -174,9 +174,7 @@ def infer_network(
             for fit in islice(saved.read(), len(genes)):
                 results.add(fit)
         with closing(_fit_the_rest(work, matrix, seen, results, backend, n_jobs, verbose)) as fits:
-            for fit in fits:
-                if saved is not None:
-                    saved.write(len(results), fit)
+            for fit in fits if saved is None else saved.written(fits, len(results)):
                 results.add(fit)
     edges = results.edges()
     return (edges, results.scores(seen.n_cells[wanted])) if return_scores else edges

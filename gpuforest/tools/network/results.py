@@ -30,8 +30,9 @@ class Results:
 
     def add(self, fit: Fit) -> None:
         """That of the next target."""
-        self._regulator.append(np.flatnonzero(fit.importance).astype(np.int32))
-        self._importance.append(fit.importance[self._regulator[-1]])
+        (regulator,) = (fit.importance != 0).nonzero()
+        self._regulator.append(regulator.astype(np.int32))
+        self._importance.append(fit.importance[regulator])
         self._r2.append(fit.r2)
 
     def edges(self) -> pd.DataFrame:
@@ -42,7 +43,7 @@ class Results:
             raise ValueError(
                 "No tree found a split, so there are no edges. Are there too few cells?"
             )
-        order = np.argsort(-abs(importance), kind="stable")
+        order = stable_order(-abs(importance))
         importance = importance[order]
         regulator = np.concatenate([self._regulator[i] for i in by_name])[order]
         target = by_name.repeat([len(self._regulator[i]) for i in by_name])[order]
@@ -56,3 +57,12 @@ class Results:
         table = pd.DataFrame({"n_cells": n_cells}).assign(r2=pd.Series(self._r2, self.targets))
         table = table.sort_values("r2", ascending=False, kind="stable")
         return table.rename_axis("target").reset_index()
+
+
+def stable_order(keys: np.ndarray) -> np.ndarray:
+    """A stable `argsort`, for keys that seldom tie. NumPy's own is slower than its quicksort."""
+    order = keys.argsort()
+    (tied,) = np.nonzero(np.diff(keys[order]) == 0)
+    tied = np.union1d(tied, tied + 1)
+    order[tied] = order[tied][np.lexsort((order[tied], keys[order[tied]]))]
+    return order
