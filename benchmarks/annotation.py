@@ -182,6 +182,11 @@ def accuracy_and_rejection(tasks: Tasks, python: str | None, options: dict[str, 
         unassigned[name] = np.mean(task[1].obs["gpuforest_label"] == "unassigned")
     show("Pancreas cells that are unassigned against blood", pd.Series(unassigned))
 
+    annotate(task := tasks.two_conditions(), options)
+    obs = task[1].obs[is_known(*task)]
+    by_condition = (obs["gpuforest_label"] == "unassigned").groupby(obs["batch"]).mean()
+    show("Cells of known types that are unassigned across studies", by_condition)
+
 
 def atlases(tasks: Tasks, options: dict[str, Any]) -> None:
     rows = {}

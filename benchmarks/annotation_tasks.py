@@ -111,6 +111,11 @@ class Tasks:
         reference = reference[~reference.obs["cell_type"].isin(["Smad3", "Igtp"])].copy()
         return reference, _relabelled(self.read("cortex_patchseq"), "family", {})
 
+    def two_conditions(self) -> Task:
+        """Fresh blood, and cultured blood of which half was given interferon (obs["batch"])."""
+        t_cells = dict.fromkeys(["CD4+ T cells", "CD8+ T cells"], "T")
+        return self.kang_zheng()[1], _relabelled(self.read("pbmc_kang"), "cell_type", t_cells)
+
     def marrow(self) -> Task:
         data = self.read("marrow_aml_vangalen")
         even = pd.Categorical(data.obs["donor"]).codes % 2 == 0

@@ -40,7 +40,11 @@ training_options = options.together(
     click.option(
         "--mapping",
         type=INPUT_FILE,
-        help="A table of two columns: labels of the references, and new names for them.",
+        help="A table of two columns: labels of the references, and new names for them. "
+        "Or an edited --matches.",
+    ),
+    click.option(
+        "--matches", type=OUTPUT, help="Write how the references' types were matched to this table."
     ),
     click.option(
         "--markers",
@@ -73,8 +77,17 @@ result_options = options.together(
         show_default=True,
         help="Higher catches more cells of unknown types, and rejects more right labels.",
     ),
+    click.option(
+        "--populations",
+        "population_table",
+        type=OUTPUT,
+        help="Also write the table of populations.",
+    ),
+    click.option("--cell-by-cell", is_flag=True, help="Judge each cell without its population."),
     click.option("--report", type=OUTPUT, help="Also write an HTML report."),
-    click.option("--sample-key", metavar="COLUMN", help="The query's samples, for the report."),
+    click.option(
+        "--sample-key", metavar="COLUMN", help="The query's samples, for their composition."
+    ),
     click.option("--truth", metavar="COLUMN", help="Score the result against the query's labels."),
     click.option(
         "--truth-mapping",
@@ -86,7 +99,7 @@ result_options = options.together(
         "--cluster-unassigned",
         "cluster_markers",
         type=OUTPUT,
-        help="Cluster the unassigned cells, and write the clusters' markers to this table.",
+        help="Write the markers of the unassigned cells' populations to this table.",
     ),
     click.option(
         "--key-added", "key", default="gpuforest", show_default=True, help="The results' prefix."
@@ -109,13 +122,19 @@ def train(
 
     A REFERENCE is an .h5ad, zarr, loom or 10x .h5 file, a 10x or Parse folder, or a table.
     """
-    check_outputs([output], force, [*references, *_training_files(rest), genes])
+    matches = rest.pop("matches")
+    check_outputs([output, matches], force, [*references, *_training_files(rest), genes])
+    if matches is not None:
+        check_suffix(matches)
     from gpuforest.cli.inputs import read_genes
+    from gpuforest.io.writing import write_table
 
     training = _training(references, rest, take(rest, "genes_in", "genome"))
     panel = read_genes(genes, training["reference"], rest["gene_symbols"]) if genes else None
     model = gpuforest.train(genes=panel, **training, **rest)
     model.save(output)
+    if matches is not None:
+        write_table(model.matches, matches)
     for reference in model.references:
         click.echo("\n".join(reference.checks))
     click.echo(f"Wrote {output}.")
@@ -132,6 +151,7 @@ def predict(query: Path, model_file: Path, **rest: Any) -> None:
 
     QUERY is an .h5ad, zarr, loom or 10x .h5 file, a 10x or Parse folder, or a table.
     """
+    rest["matches"] = None
     job = Job.take_from(query, rest, [model_file])
     model = gpuforest.load(model_file)
     if not isinstance(model, gpuforest.CellTypeModel):
@@ -182,10 +202,11 @@ def _training(
     paths: tuple[Path, ...], rest: dict[str, Any], reading: dict[str, Any]
 ) -> dict[str, Any]:
     """Take the training options out of `rest`, and turn them into arguments of `train`."""
-    from gpuforest.cli.inputs import read_hierarchy, read_references, read_renaming
+    from gpuforest.cli.inputs import read_hierarchy, read_references
+    from gpuforest.io.lists import read_matches
 
     hierarchy = read_hierarchy(rest.pop("hierarchy"))
-    mapping = read_renaming(path) if (path := rest.pop("mapping")) else None
+    mapping = read_matches(path) if (path := rest.pop("mapping")) else None
     references, labels = read_references(
         paths, **take(rest, "labels", "label_column"), batch_key=rest["batch_key"], **reading
     )
@@ -212,21 +233,35 @@ class Job:
     smooth_by: str | None
     sample_key: str | None
     cluster_markers: Path | None
+    population_table: Path | None
+    matches: Path | None
+    cell_by_cell: bool
     key: str
 
     @classmethod
     def take_from(cls, query: Path, rest: dict[str, Any], inputs: list[Any]) -> "Job":
         job = cls(query, **take(rest, *(field.name for field in fields(cls)[1:])))
         in_place = query.suffix.lower() == ".h5ad" and job.output.resolve() == query.resolve()
-        outputs = [job.output, job.report, job.cluster_markers]
         inputs = [*inputs, job.truth_mapping]
         if job.truth_mapping and not job.truth:
             raise click.UsageError("--truth-mapping needs --truth.")
-        check_outputs(outputs, job.force, inputs if in_place else [query, *inputs])
+        check_outputs(
+            [job.output, job.report, *job.tables],
+            job.force,
+            inputs if in_place else [query, *inputs],
+        )
         check_suffix(job.output, ".h5ad")
-        if job.cluster_markers is not None:
-            check_suffix(job.cluster_markers)
+        if job.population_table and job.cell_by_cell:
+            raise click.UsageError("With --cell-by-cell there are no --populations.")
+        for path in job.tables:
+            check_suffix(path)
         return job
+
+    @property
+    def tables(self) -> list[Path]:
+        return [
+            path for path in (self.cluster_markers, self.population_table, self.matches) if path
+        ]
 
     def read(self, genes: Any, reading: dict[str, Any]) -> "AnnData":
         from gpuforest.data.labels import obs_column, true_types
@@ -243,12 +278,20 @@ class Job:
         return adata
 
     def run(self, adata: "AnnData", files: dict[str, Path], **arguments: Any) -> None:
+        import pandas as pd
+
         from gpuforest.cli.inputs import read_renaming
         from gpuforest.io.writing import write_annotation, write_table
 
         mapping = read_renaming(self.truth_mapping) if self.truth_mapping else None
+        arguments |= {"populations": not self.cell_by_cell, "sample_key": self.sample_key}
         model = gpuforest.annotate(adata, key_added=self.key, return_model=True, **arguments)
         extras, markers = [], None
+        populations = adata.uns[self.key].get("populations", pd.DataFrame(columns=["is_new"]))
+        if self.population_table is not None:
+            write_table(populations.rename_axis("population").reset_index(), self.population_table)
+        if self.matches is not None:
+            write_table(model.matches, self.matches)
         if self.smooth_by is not None:
             gpuforest.smooth_labels(adata, self.smooth_by, key=self.key)
             extras.append("majority")
@@ -274,9 +317,14 @@ class Job:
 
         click.echo("\n".join(adata.uns[self.key]["checks"]) + "\n")
         click.echo(adata.obs[f"{self.key}_label"].value_counts().to_string(header=False) + "\n")
+        for row in populations[populations["is_new"].astype(bool)].itertuples():
+            click.echo(
+                f"Population {row.Index!r} has {row.cells:,} cells, near {row.nearest_type}.\n"
+                f"  It has: {row.genes_gained}\n  It lacks: {row.genes_lacking}\n"
+            )
         if self.truth is not None:
             with warnings.catch_warnings(action="ignore"):  # what it warns of, it also prints
                 result = gpuforest.evaluate(adata, self.truth, key=self.key, mapping=mapping)
             click.echo(f"{result}\n")
-        written = (self.output, self.report, self.cluster_markers)
+        written = (self.output, self.report, *self.tables)
         click.echo(f"Wrote {', '.join(str(path) for path in written if path)}.")

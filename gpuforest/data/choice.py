@@ -75,6 +75,7 @@ def as_counts(
     scale: str | None = None,
     wanted: pd.Index | None = None,
     is_compared: bool = True,
+    n_threads: int = 1,
 ) -> GeneMatrix:
     """The first usable one of X, raw and the layers of counts, read as proportional to counts.
 
@@ -103,7 +104,7 @@ def as_counts(
         try:
             if is_compared and gene_symbols is None and is_numbered(found.genes, 0, prefix):
                 raise ScaleError("its genes are numbered, and have no names in var")
-            found = found.with_survey(scale, hint)
+            found = found.with_survey(scale, hint, n_threads)
             if source != "X":
                 _check_stand_in(found, adata, is_asked_for=layer is not None)
         except ScaleError as error:

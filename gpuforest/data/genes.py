@@ -95,9 +95,10 @@ class GeneList(NamedTuple):
     var: pd.DataFrame = pd.DataFrame()
 
 
-def shared_genes(first: GeneList, second: GeneList) -> pd.Index:
-    """The genes of `first` that `second` has. Too few is an error that says what would match."""
+def shared_genes(first: GeneList, second: GeneList, fewest: int | None = None) -> pd.Index:
+    """The genes of `first` that `second` has. Under `fewest` is an error with advice."""
     shared = first.genes[first.genes.isin(second.genes)]
+    fewest = fewest or max(1, min(FEWEST_SHARED, -(-min(len(first.genes), len(second.genes)) // 2)))
     other_names = [
         (int(other.genes.isin(plain_names(side.var[column])).sum()), str(column), side.owner)
         for side, other in ((first, second), (second, first))
@@ -120,8 +121,14 @@ def shared_genes(first: GeneList, second: GeneList) -> pd.Index:
             f"{ignoring_case:,} would match if letter case were ignored, so the two are probably "
             "of different species (mouse Cd3e, human CD3E). Map the genes to orthologues first."
         )
-    elif len(shared) < max(1, min(FEWEST_SHARED, len(first.genes) / 2, len(second.genes) / 2)):
-        advice = "Both must use the same kind of name, symbols or Ensembl ids, for one species."
+    elif len(shared) < fewest:
+        advice = f"At least {fewest} are needed to tell cell types apart. "
+        if len(shared) <= min(len(first.genes), len(second.genes)) / 50:
+            advice += (
+                "Both must use the same kind of name, symbols or Ensembl ids, for one species."
+            )
+        else:
+            advice += "Use a reference that has more of these genes."
     else:
         return shared
     raise ValueError(

@@ -63,7 +63,9 @@ class GeneMatrix:
 
     # Other views of the same values
 
-    def with_survey(self, stated: str | None = None, hint: str | None = None) -> Self:
+    def with_survey(
+        self, stated: str | None = None, hint: str | None = None, n_threads: int = 1
+    ) -> Self:
         """Read as counts from now on. This first pass is where damage to a file shows."""
         is_other = self.names.isna()
 
@@ -76,7 +78,7 @@ class GeneMatrix:
                         block.eliminate_zeros()
                     yield block
 
-        found = survey(blocks(), self.matrix.shape, stated, hint)
+        found = survey(blocks(), self.matrix.shape, stated, hint, n_threads)
         why = "whose values are too high to be logarithms"
         return replace(self, survey=found).without(self.names[found.strays], why)
 

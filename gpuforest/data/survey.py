@@ -1,7 +1,8 @@
 """One pass over a matrix, which checks every value and learns what is needed to read it."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,10 +20,12 @@ from gpuforest.data.scale import (
     judge_scale,
 )
 from gpuforest.data.scanning import LARGEST_LOG, scan
+from gpuforest_kernels.cpu.threads import Threads
 
 SAMPLED_CELLS = 1_000
 _FEWEST = 20  # cells and genes, to tell that genes were scaled
 _PANEL_GENES = 100
+_MAX_THREADS = 8  # each holds a block, and one thread reads them all
 
 
 class Depth(NamedTuple):
@@ -48,28 +51,31 @@ class Survey(NamedTuple):
 
 
 def survey(
-    blocks: Iterable[sp.csr_array], shape: tuple[int, int], stated: str | None, hint: str | None
+    blocks: Iterable[sp.csr_array],
+    shape: tuple[int, int],
+    stated: str | None,
+    hint: str | None,
+    n_threads: int = 1,
 ) -> Survey:
     """The scale is `stated`, or else as from `judge_scale`."""
     sampled = np.unique(np.linspace(0, shape[0] - 1, SAMPLED_CELLS).astype(np.intp))
-    n_cells_with, first = np.zeros(shape[1], np.int64), 0
-    large, parts, prints, sample = [], [], [], []
-    for block in blocks:
-        scanned = scan(block, n_cells_with)
-        parts.append(found := examine(block, scanned))
-        prints.append(fingerprints(block))
-        may_be_log = ~found.is_whole & ~found.is_large
-        (high,) = np.nonzero(block.data > LARGEST_LOG if scanned.n_large.any() else [])
-        of_log = may_be_log[np.searchsorted(block.indptr, high, side="right") - 1]
-        large.append([np.unique(block.indices[entries]) for entries in (high, high[of_log])])
-        stop = first + block.shape[0]
-        sample.append(block[sampled[(first <= sampled) & (sampled < stop)] - first].astype(float))
-        first = stop
+
+    def with_sampled_rows(first: int = 0) -> Iterator[tuple[sp.csr_array, np.ndarray]]:
+        for block in blocks:
+            yield block, sampled[(first <= sampled) & (sampled < first + block.shape[0])] - first
+            first += block.shape[0]
+
+    n_cells_with, found = np.zeros(shape[1], np.int64), []
+    with closing(Threads(min(n_threads, _MAX_THREADS))) as threads:
+        for counts, *rest in threads.map(lambda part: _look(*part), with_sampled_rows(), ahead=1):
+            n_cells_with += counts
+            found.append(rest)
+    parts, prints, large, sample = zip(*found, strict=True)
     cells, values = (
         Evidence(*map(np.concatenate, zip(*parts, strict=True))),
         sp.vstack(sample, "csr"),
     )
-    anywhere, among_logs = (np.unique(np.concatenate(found)) for found in zip(*large, strict=True))
+    anywhere, among_logs = (np.unique(np.concatenate(own)) for own in zip(*large, strict=True))
 
     scale = judge_scale(cells, len(anywhere), hint)
     if not scale.is_proved and _is_scaled(values):
@@ -93,6 +99,18 @@ def survey(
     is_discrete = bool(np.mean(is_odd & ~cells.is_mostly_whole) < 0.5)
     by_cell = cells.n_values, originals(np.concatenate(prints))
     return Survey(scale, depth, n_cells_with, strays, sampled, values, *by_cell, is_discrete)
+
+
+def _look(block: sp.csr_array, sampled: np.ndarray) -> tuple[Any, ...]:
+    """A block's cells by column, `Evidence`, fingerprints, too high columns, and sampled rows."""
+    n_cells_with = np.zeros(block.shape[1], np.int64)
+    scanned = scan(block, n_cells_with)
+    found = examine(block, scanned)
+    may_be_log = ~found.is_whole & ~found.is_large
+    (high,) = np.nonzero(block.data > LARGEST_LOG if scanned.n_large.any() else [])
+    of_log = may_be_log[np.searchsorted(block.indptr, high, side="right") - 1]
+    large = [np.unique(block.indices[entries]) for entries in (high, high[of_log])]
+    return n_cells_with, found, fingerprints(block), large, block[sampled].astype(float)
 
 
 def _refuse_coarse(values: sp.csr_array, is_whole: bool) -> None:

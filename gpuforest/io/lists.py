@@ -123,6 +123,15 @@ def read_names(path: Path, genes: Collection[str]) -> list[str]:
     return list(first if others.empty else others)
 
 
+def read_matches(path: Path) -> pd.DataFrame | dict[str, str]:
+    """The table of a model's `matches`, as `write_table` left it, or else any mapping."""
+    header, *rows = _small_table(path) or [[]]
+    if header[:3] != ["label", "name", "relation"]:
+        return read_mapping(path)
+    table = pd.DataFrame([[*row, ""][:2] for row in rows], columns=header[:2], dtype=object)
+    return table.replace(r"^'(?=[=+\-@])", "", regex=True).where(table != "")
+
+
 def read_mapping(path: Path) -> dict[str, str]:
     """From the first of two columns to the second. A header is one more pair."""
     mapping: dict[str, str] = {}

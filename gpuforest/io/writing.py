@@ -36,6 +36,7 @@ def write_annotation(
 
     columns = [f"{key}_{part}" for part in ("best", "label", "score", *extras)]
     columns += [f"{key}_similarity", f"{key}_reason"]
+    columns += [f"{key}_population"] * ("populations" in adata.uns[key])
     if separator_for(path):
         write_table(adata.obs[columns].rename_axis("cell").reset_index(), path)
         return

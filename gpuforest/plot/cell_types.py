@@ -92,7 +92,7 @@ def markers(model: CellTypeModel, *, n_genes: int = 3, ax: "Axes | None" = None)
     """
     table = model.markers(None)
     in_tree_order = [name for tree in model.hierarchies for name in tree.types_under[ROOT]]
-    types = pd.Index(in_tree_order).unique()
+    types = pd.Index(in_tree_order).unique().intersection(model.classes, sort=False)
     best = table[table["direction"] == "up"].groupby("type").head(n_genes).set_index("type")
     genes = best.loc[types.intersection(best.index, sort=False), "gene"].unique()
     if not len(genes):

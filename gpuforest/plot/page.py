@@ -17,15 +17,20 @@ from gpuforest.plot.style import documented
 from gpuforest.tools.annotation.curve import LearningCurve
 from gpuforest.tools.annotation.evaluation import evaluate
 from gpuforest.tools.annotation.model import CellTypeModel
-from gpuforest.tools.annotation.results import WARNING, annotation_info
+from gpuforest.tools.annotation.results import (
+    SHARE,
+    WARNING,
+    annotation_info,
+    sample_column,
+    samples_of,
+    with_shares,
+)
 
 if TYPE_CHECKING:
     from anndata import AnnData
     from matplotlib.axes import Axes
 
 
-SAMPLE_COLUMNS = "sample", "sample_id", "orig.ident", "donor", "donor_id", "patient", "batch"
-MOST_SAMPLES = 120
 MOST_GENES = 100  # in a figure of markers, unless there are more types than that
 PAGE_INCHES = 13  # a wider figure is too small to read until it is enlarged
 MOST_PIXELS = 3_000  # along a figure, in the parts of it that are not drawn as lines
@@ -54,8 +59,9 @@ def report(
 ) -> None:
     """Write one HTML file about an annotation, to hand to a colleague.
 
-    It has the warnings and checks, the cells of each label and why others were rejected, the
-    embedding, the composition of the samples, and the markers as the query expresses them.
+    It starts with any new populations. Then come the warnings, the cells of each label and why
+    others were rejected, the embedding, the composition of the samples, all populations, the
+    markers as the query expresses them, and the checks.
 
     Parameters
     ----------
@@ -92,7 +98,7 @@ def report(
     info = annotation_info(adata, key)
     counts = _label_table(adata, key)
     named = info["files"] if files is None else [(r, Path(f).name) for r, f in files.items()]
-    sample_key, basis = sample_key or _sample_column(adata), basis or query.find_embedding(adata)
+    sample_key, basis = sample_key or sample_column(adata), basis or query.find_embedding(adata)
     evaluation = None if labels is None else evaluate(adata, labels, key=key, mapping=mapping)
     clusters = None
     if cluster_markers is not None:
@@ -116,6 +122,8 @@ def report(
         version=version("gpuforest"),
         info=info,
         files=named,
+        populations=_population_table(adata, key, sample_key),
+        share=SHARE,
         warnings=[
             line.removeprefix(WARNING) for line in info["checks"] if line.startswith(WARNING)
         ],
@@ -153,18 +161,19 @@ def _label_table(adata: "AnnData", key: str) -> pd.DataFrame:
     return table.sort_values("size", ascending=False, kind="stable")
 
 
+def _population_table(adata: "AnnData", key: str, sample_key: str | None) -> pd.DataFrame | None:
+    """With the cells and the shares of this data, which may be a part of what was annotated."""
+    if (table := annotation_info(adata, key).get("populations")) is None:
+        return None
+    of_cell = pd.Categorical(obs_column(adata, f"{key}_population"), table.index)
+    table = table.assign(cells=of_cell.value_counts().to_numpy())
+    return with_shares(table, of_cell, samples_of(adata, sample_key)).query("cells > 0")
+
+
 def _reason_table(adata: "AnnData", key: str) -> pd.DataFrame:
     """Cells by likeliest type and reason."""
     table = pd.crosstab(*(obs_column(adata, f"{key}_{part}").array for part in ("best", "reason")))
     return table.loc[table.sum(axis=1).sort_values(ascending=False, kind="stable").index]
-
-
-def _sample_column(adata: "AnnData") -> str | None:
-    columns = {str(name).casefold(): name for name in adata.obs.columns}
-    found = (columns[name] for name in SAMPLE_COLUMNS if name in columns)
-    return next(
-        (name for name in found if 1 < obs_column(adata, name).nunique() <= MOST_SAMPLES), None
-    )
 
 
 def _picture(ax: "Axes") -> Picture:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+from scipy.stats import chi2_contingency
 
 from gpuforest.data.labels import UNASSIGNED, obs_column
 from gpuforest.data.matrix import log_normalise
@@ -20,6 +21,7 @@ MOST_POINTS = 50_000
 MOST_DOTS = 2_000  # that are drawn one by one in a file. Each takes most of a kilobyte
 MOST_COLOURS = 36  # types. Rarer ones share a colour
 IN_A_GROUP, OTHER_TYPES = "a group of types", "other types"
+WITHHELD = " (withheld)"
 
 
 @documented
@@ -70,6 +72,9 @@ def composition(
 ) -> "Axes":
     """A bar for each sample, with the share of its cells that has each label.
 
+    Where a type's label is withheld more in one sample than another, those cells are drawn hatched
+    beside that type, so that it does not seem to fall.
+
     Parameters
     ----------
     {adata}
@@ -88,15 +93,16 @@ def composition(
     >>> gpuforest.annotate(cells, reference=cells[::2], labels="bulk_labels")
     >>> ax = gpuforest.plot.composition(cells, "phase")
     """
-    labels, colours = _coloured_labels(adata, key)
-    table = pd.crosstab(obs_column(adata, sample_key).array, labels)
+    samples = obs_column(adata, sample_key).array
+    labels, colours = _coloured_labels(adata, key, moved=_unevenly_withheld(adata, key, samples))
+    table = pd.crosstab(samples, labels)
     names = [f"{sample} ({n_cells:,})" for sample, n_cells in table.sum(axis=1).items()]
     height = max(1 + 0.28 * len(names), 0.6 + 0.2 * min(len(colours), 20))
     ax = axes(ax, 5 + room_for(names) + _legend_width(colours), height)
     shares = table.div(table.sum(axis=1), axis=0)
     starts = shares.cumsum(axis=1) - shares
     for label in shares:
-        ax.barh(range(len(names)), shares[label], left=starts[label], color=colours[label])
+        ax.barh(range(len(names)), shares[label], left=starts[label], **_fill(label, colours))
     ax.set_yticks(range(len(names)), literal(names))
     ax.set(xlim=(0, 1), ylim=(len(names) - 0.5, -0.5), xlabel="Share of the cells")
     ax.set_ylabel(f"{literal([sample_key])[0]} (cells)")
@@ -175,26 +181,58 @@ def find_embedding(adata: "AnnData") -> str | None:
     return next((name for name in found if name and np.shape(adata.obsm[name])[1:] >= (2,)), None)
 
 
+def _unevenly_withheld(adata: "AnnData", key: str, samples: Any) -> np.ndarray:
+    """The cells without a type, if their likeliest type has more of such in some samples."""
+    best, label = (
+        obs_column(adata, f"{key}_{part}").to_numpy(object) for part in ("best", "label")
+    )
+    cells = pd.DataFrame({"best": best, "sample": samples, "withheld": best != label})
+    uneven = [
+        name
+        for name, own in cells.groupby("best")
+        if (table := pd.crosstab(own["sample"], own["withheld"])).size
+        and chi2_contingency(table.loc[table.any(axis=1)]).pvalue < 0.05
+    ]
+    return (cells["withheld"] & cells["best"].isin(uneven)).to_numpy()
+
+
+def _fill(label: str, colours: dict[str, str]) -> dict[str, Any]:
+    hatching = {"hatch": "////", "edgecolor": "white"} if label.endswith(WITHHELD) else {}
+    return {"facecolor": colours[label], "linewidth": 0, **hatching}
+
+
 def _coloured_labels(
-    adata: "AnnData", key: str, most_types: int | None = MOST_COLOURS
+    adata: "AnnData",
+    key: str,
+    most_types: int | None = MOST_COLOURS,
+    moved: np.ndarray | None = None,
 ) -> tuple[pd.Categorical, dict[str, str]]:
-    """The labels with the commonest type first and all groups as one, and a colour for each."""
+    """The labels with the commonest type first and all groups as one, and a colour for each.
+
+    Cells that are `moved` stand after their likeliest type, in its colour.
+    """
     from matplotlib import colormaps
     from matplotlib.colors import to_hex
 
     classes = annotation_info(adata, key)["classes"]
-    labels = pd.Categorical(obs_column(adata, f"{key}_label"))
+    best, label = (
+        obs_column(adata, f"{key}_{part}").to_numpy(object) for part in ("best", "label")
+    )
+    moved = np.zeros(len(best), bool) if moved is None else moved
+    labels = pd.Categorical(np.where(moved, best, label))
     sizes = labels.value_counts().sort_values(ascending=False, kind="stable")
     types = [name for name in sizes.index[sizes > 0] if name in classes]
     names = dict.fromkeys(types[most_types:] if most_types else [], OTHER_TYPES)
     names |= {name: name for name in (*types[:most_types], UNASSIGNED)}
-    merged = pd.Series(labels).map(lambda name: names.get(name, IN_A_GROUP))
+    merged = pd.Series(labels).map(lambda name: names.get(name, IN_A_GROUP)).astype(object)
+    merged[moved] += WITHHELD
 
     paired = [colormaps["tab20"](number) for number in (*range(0, 20, 2), *range(1, 20, 2))]
     palette = [to_hex(c) for c in (*paired, *colormaps["tab20b"](range(20))) if len(set(c[:3])) > 1]
     colours: dict[str, Any] = dict(zip(types[:most_types], palette * len(types), strict=False))
     colours |= {OTHER_TYPES: "#e8dfc0", IN_A_GROUP: "#b5b5b5", UNASSIGNED: "#222222"}
-    ordered = pd.Categorical(merged.astype(object), list(colours)).remove_unused_categories()
+    colours = {name + end: colour for name, colour in colours.items() for end in ("", WITHHELD)}
+    ordered = pd.Categorical(merged, list(colours)).remove_unused_categories()
     return ordered, {name: colours[name] for name in ordered.categories}
 
 
@@ -206,7 +244,7 @@ def _legend(ax: "Axes", colours: dict[str, str]) -> None:
     from matplotlib.patches import Patch
 
     ax.legend(
-        [Patch(color=colour) for colour in colours.values()],
+        [Patch(**_fill(label, colours)) for label in colours],
         literal(colours),
         loc="upper left",
         bbox_to_anchor=(1, 1),

@@ -18,7 +18,7 @@ HARDWARE = [
 
 def results(reference, hardware):
     """Of logarithms whose columns are in another order, and some of them missing."""
-    cells = atlas(2, 7, seed=1)[:, np.random.default_rng(0).permutation(600)[:550]].copy()
+    cells = atlas(2, 11, seed=1)[:, np.random.default_rng(0).permutation(600)[:550]].copy()
     cells.X = cells.X.log1p()
     model = gpuforest.train(reference, "type", **SMALL | hardware)
     gpuforest.annotate(cells, model, **hardware)
@@ -31,6 +31,7 @@ def test_training_and_annotating_two_families(hardware):
     wanted_obs, wanted_proba = results(atlas(2, 6), {"backend": "cpu", "n_jobs": 1})
     pd.testing.assert_frame_equal(obs, wanted_obs, check_exact=True)
     np.testing.assert_array_equal(proba, wanted_proba)
+    assert "gpuforest_population" in obs
     assert np.mean(obs["gpuforest_best"].astype(str) == obs["type"]) > 0.8
 
 

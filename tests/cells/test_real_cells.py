@@ -40,7 +40,7 @@ def test_types_are_found_with_a_calibrated_score(labels, accuracy, macro_f1):
 
 def test_a_type_that_the_reference_lacks_gets_no_type():
     categories = gpuforest.evaluate(annotated("type", without="CD19+ B"), "type").categories
-    assert categories["correctly unassigned"] > 2 * categories["error assigned"]
+    assert categories["correctly unassigned"] > 5 * categories["error assigned"]
     assert categories["incorrectly unassigned"] < 0.1 * categories["correct"]
 
 

@@ -36,7 +36,8 @@ def test_strictness_only_takes_labels_away():
     results = [annotated(with_strangers(), strictness=value).obs for value in (0, 0.5, 1)]
     lenient, usual, strict = (obs["gpuforest_label"].isin(KNOWN) for obs in results)
     assert lenient.all()
-    assert (results[2]["gpuforest_similarity"][strict] >= 0.68).all()
+    alone = annotated(with_strangers(), strictness=1, populations=False).obs
+    assert (alone["gpuforest_similarity"][alone["gpuforest_label"].isin(KNOWN)] >= 0.68).all()
     assert (strict <= usual).all() and strict.sum() <= usual.sum() < lenient.sum()
     assert results[0]["gpuforest_score"].equals(results[2]["gpuforest_score"])
 
@@ -50,8 +51,10 @@ def test_labels_hold_at_a_fifth_of_the_depth():
 
 def test_the_checks_warn_of_a_type_whose_cells_were_mostly_rejected():
     cells = anndata.concat([experiment(300, ["B"], seed=4), experiment(150, ["stromal"], seed=5)])
-    (warning, *_) = (line for line in annotated(cells).uns["gpuforest"]["checks"] if "Warn" in line)
-    assert "did not get that label" in warning
+    (new, warning, *_) = (
+        line for line in annotated(cells).uns["gpuforest"]["checks"] if "Warn" in line
+    )
+    assert "that the reference lacks" in new and "did not get that label" in warning
     assert not any("Warning" in line for line in annotated(query()).uns["gpuforest"]["checks"])
 
 
@@ -161,6 +164,7 @@ def test_batches_that_cannot_be_held_out(donors, message):
 def test_names_that_nearly_match_are_pointed_out_and_a_mapping_joins_them():
     first, second = experiment(15, ["B", "mono"]), experiment(15, ["B", "DC"], seed=2)
     second.obs["type"] = second.obs["type"].replace("B", "B cells")
+    second.X = experiment(15, ["stromal", "DC"], seed=2).X  # so that their cells do not match
     with pytest.warns(UserWarning, match=r"mapping=\{'B': 'B cells'\}"):
         gpuforest.train([first, second], "type", **QUICK)
     joined = gpuforest.train([first, second], "type", mapping={"B cells": "B"}, **QUICK)

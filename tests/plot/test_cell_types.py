@@ -111,6 +111,19 @@ def test_the_composition_has_each_samples_shares():
     assert drawn == pytest.approx(sorted(shares))
 
 
+def test_labels_that_are_withheld_in_one_sample_stay_with_their_type():
+    adata = expected().copy()
+    adata.obs["sample"] = ["control", "treated"] * 30
+    is_withheld = (adata.obs["type"] == "B") & (adata.obs["sample"] == "treated")
+    labels = adata.obs["gpuforest_best"].astype(str).mask(is_withheld, "unassigned")
+    adata.obs["gpuforest_label"] = labels.mask(np.isin(range(60), [58, 59]), "unassigned")
+    ax = plot.composition(adata, "sample")
+    names = texts(ax.get_legend().get_texts())
+    assert names[names.index("B") + 1] == "B (withheld)" and names[-1] == "unassigned"
+    (hatched,) = (bar for bar in ax.patches if bar.get_hatch() and bar.get_width())
+    assert hatched.get_width() == pytest.approx(6 / 30) and hatched.get_y() > 0
+
+
 def test_marker_expression_is_that_of_the_query():
     ax = plot.marker_expression(expected())
     genes, names = texts(ax.get_xticklabels()), texts(ax.get_yticklabels())

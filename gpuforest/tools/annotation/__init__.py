@@ -7,9 +7,10 @@ that has a `Classifier` for each family of related types.
 |---|---|
 | The public calls | `annotation`, `training`, `parameters`, `hardware` |
 | Labels, genes and scale, settled once | `inputs/`, and `cells`, which reads blocks of molecules |
-| Fitting | `fitting/` |
+| Fitting | `fitting/`, and `synonyms` for several references |
 | The model | `model`, `reference`, `classifier`, `similarity`, `hierarchy` |
 | One cell's type and label | `prediction` |
+| The populations of a query | `populations/` |
 | Validation | `holding_out`, `validation`, `curve`, `evaluation` |
 | Results | `results`, `checks`, `markers`, `explanation`, `clusters` |
 | The file | `records`, `older_formats` |

@@ -9,7 +9,7 @@ import pandas as pd
 from gpuforest.data.choice import require_anndata
 from gpuforest.data.genes import shared_genes
 from gpuforest.data.matrix import GeneMatrix
-from gpuforest.tools.annotation.hardware import processor_for
+from gpuforest.tools.annotation.hardware import Workers, processor_for
 from gpuforest.tools.annotation.inputs.matching import matched
 from gpuforest.tools.annotation.inputs.query import read_query, settle
 from gpuforest.tools.annotation.inputs.reading import Reading
@@ -22,13 +22,22 @@ from gpuforest.tools.annotation.inputs.references import (
 )
 from gpuforest.tools.annotation.model import CellTypeModel
 from gpuforest.tools.annotation.parameters import N_MARKERS, Settings, documented
+from gpuforest.tools.annotation.populations.labels import judge_populations
 from gpuforest.tools.annotation.prediction import STRICTNESS, Thresholds, predict
-from gpuforest.tools.annotation.results import record_inputs, require_free, write_annotation
+from gpuforest.tools.annotation.results import (
+    record_inputs,
+    require_free,
+    samples_of,
+    write_annotation,
+)
 from gpuforest.tools.annotation.training import train_on
 
 if TYPE_CHECKING:
     from anndata import AnnData
     from distributed import Client
+
+# On fewer genes, a cell of any tissue can look like one of the reference's types.
+MIN_SHARED_GENES = 30
 
 _ONLY_FOR_TRAINING = (
     *("batch_key", "mapping", "classifier", "linear", "n_markers", "hierarchy"),
@@ -44,6 +53,8 @@ def annotate(
     reference: "AnnData | Sequence[AnnData] | None" = None,
     labels: str | Sequence[str] | None = None,
     strictness: float = STRICTNESS,
+    populations: bool = True,
+    sample_key: str | None = None,
     key_added: str = "gpuforest",
     copy: bool = False,
     return_model: bool = False,
@@ -55,7 +66,7 @@ def annotate(
     reference_use_raw: bool | None = None,
     reference_scale: str | None = None,
     batch_key: str | Sequence[str | None] | None = None,
-    mapping: Mapping[str, str] | None = None,
+    mapping: Mapping[str, Any] | pd.DataFrame | None = None,
     classifier: Any = None,
     linear: bool = True,
     n_markers: int | None = N_MARKERS,
@@ -68,8 +79,9 @@ def annotate(
 ) -> Any:
     """Annotate the cells of `query`, with a `model` or by training on a `reference`.
 
-    A cell's result does not depend on the other cells of the query, except that all of them show
-    which genes were measured, and the scale where the cell's own values do not.
+    A cell's likeliest type and score do not depend on the other cells of the query, except that all
+    of them show which genes were measured, and the scale where the cell's own values do not.
+    Whether it keeps that type as its label is decided with the evidence of its population.
 
     Parameters
     ----------
@@ -82,6 +94,12 @@ def annotate(
     labels
         The column of the reference's obs with the cell types, or one for each reference.
     {strictness}
+    populations
+        Whether to find the query's populations. Without them, as in any query of under 100 cells,
+        each cell is judged on its own.
+    sample_key
+        The column of obs with the query's samples, for each population's share of them. By default
+        one named like "sample", "donor" or "batch".
     key_added
         The prefix of the results.
     copy
@@ -104,6 +122,7 @@ def annotate(
         - `obs["gpuforest_score"]`: the calibrated probability of the likeliest type.
         - `obs["gpuforest_similarity"]`: how like that type the cell is, from 0 to 1.
         - `obs["gpuforest_reason"]`: why the label is or is not that type.
+        - `obs["gpuforest_population"]`: its row of the table `uns["gpuforest"]["populations"]`.
         - `obsm["gpuforest_proba"]`: the probability of each of `uns["gpuforest"]["classes"]`.
         - `uns["gpuforest"]`: also `checks` and warnings in words, and what was read.
 
@@ -118,7 +137,7 @@ def annotate(
     """
     given = locals()
     require_anndata(query, "query")
-    Thresholds.at(strictness)  # a mistake should not wait for the training
+    thresholds, samples = Thresholds.at(strictness), samples_of(query, sample_key)
     if not key_added or "/" in key_added:
         raise ValueError(f"key_added={key_added!r} could not be written to an .h5ad file.")
     require_free(query, key_added)
@@ -138,15 +157,17 @@ def annotate(
             theirs = theirs._replace(gene_symbols=None)
         elif not has_var_column(query, gene_symbols):
             reading = reading._replace(gene_symbols=None)
-        mapping = checked_mapping(mapping, references, labels)
-        labelled = labelled_references(references, labels, theirs, batch_key, mapping)
-        expression, labelled, panels = _in_common(query, reading, labelled)
-        model = train_on(labelled, panels, settings, mapping, theirs, client)
+        names = checked_mapping(mapping, references, labels)
+        labelled = labelled_references(
+            references, labels, theirs, batch_key, names.renamed, n_jobs=n_jobs
+        )
+        expression, labelled, panels = _in_common(query, reading, labelled, n_jobs)
+        model = train_on(labelled, panels, settings, names, theirs, client)
     elif isinstance(model, CellTypeModel) and reference is None and labels is None:
         defaults = annotate.__kwdefaults__ or {}
-        if unused := [name for name in _ONLY_FOR_TRAINING if given[name] != defaults[name]]:
+        if unused := [name for name in _ONLY_FOR_TRAINING if _differs(given[name], defaults[name])]:
             raise TypeError(f"With a trained model, annotate does not take {', '.join(unused)}.")
-        expression = read_query(model.references, query, reading)
+        expression = read_query(model.references, query, reading, n_jobs)
     else:
         kind = "" if model is None else f" The model given is a {type(model).__name__}."
         raise TypeError(f"Pass either a model from train(), or reference= and labels=.{kind}")
@@ -154,22 +175,34 @@ def annotate(
     with processor_for(query.n_obs, backend, n_jobs) as processor:
         expression, batches = settle(model.references, processor, expression)
         found = predict(model.references, processor, expression, strictness, batches, None, verbose)
-    write_annotation(query, key_added, model, expression, batches, found)
+        judged, inputs = None, (model.references, processor, expression, batches, found)
+        with Workers(1):
+            if populations:
+                judged = judge_populations(*inputs, thresholds, int(random_state or 0), verbose)
+    write_annotation(query, key_added, model, expression, batches, found, judged, samples)
     record_inputs(query, key_added, reading, strictness, references)
     if return_model:
         return (query, model) if copy else model
     return query if copy else None
 
 
+def _differs(value: Any, default: Any) -> bool:
+    return isinstance(value, pd.DataFrame) or value != default
+
+
 def _in_common(
-    query: "AnnData", reading: Reading, labelled: list[Labelled]
+    query: "AnnData", reading: Reading, labelled: list[Labelled], n_jobs: int | None
 ) -> tuple[GeneMatrix, list[Labelled], list[pd.Index]]:
     """The query's counts, the references as `matched` with it, and the genes that each shares."""
     wanted = pd.Index(np.concatenate([each.expression.genes for each in labelled]))
-    ours, references, panels = reading.counts(query, "query", wanted), [], []
+    ours, references, panels = reading.counts(query, "query", wanted, n_jobs), [], []
     for reference in labelled:
-        shared_genes(reference.expression.gene_list, ours.gene_list)  # wrong names explain the rest
+        # Wrong names would explain all that follows, so they are looked for first.
+        fewest = min(MIN_SHARED_GENES, -(-len(reference.expression.genes) // 2))
+        shared_genes(reference.expression.gene_list, ours.gene_list, fewest)
         ours, theirs = matched(ours, reference.expression)
         references.append(reference._replace(expression=theirs))
-        panels.append(shared_genes(theirs.gene_list, ours.gene_list))
+        panels.append(
+            shared_genes(theirs.gene_list, ours.gene_list, min(fewest, len(theirs.genes)))
+        )
     return ours, references, panels

@@ -91,11 +91,23 @@ class Cells:
         return picked
 
     def multiply(self, features: Matrix, weights: Array, intercepts: Array) -> Array:
-        """features @ weights + intercepts, all on the processor."""
+        """features @ weights + intercepts, all on the processor. The weights are float32."""
         products = self.processor.xp.empty((len(features.indptr) - 1, len(intercepts)))
         tables = features, weights, intercepts, products
         self.run(cell_types.multiply, len(products), *tables, passes=2 + len(intercepts) // 8)
         return products
+
+    def fingerprints(self) -> np.ndarray:
+        """A random number for each cell, which depends on its counts alone."""
+
+        def keys() -> Array:
+            random = np.random.default_rng(0).integers(2**63, size=self.genes.max(initial=0) + 1)
+            return self.processor.upload(random[self.genes])
+
+        prints = self.processor.xp.empty(len(self), np.int64)
+        tables = self.molecules, self.once("keys", keys), prints
+        self.run(molecules.fingerprint_cells, len(self), *tables)
+        return self.processor.download(prints)
 
     def on_host(self, picked: Matrix, genes: np.ndarray) -> sp.csr_array:
         """What `pick` or `roots` made of `genes`, with a column for each of those."""

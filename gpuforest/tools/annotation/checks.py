@@ -80,8 +80,19 @@ def unlike_reference(model: CellTypeModel, query: GeneMatrix, prediction: Predic
     )
 
 
-def doubts(model: CellTypeModel, prediction: Prediction) -> list[str]:
-    """Warnings of types whose cells were mostly rejected, and of names that nearly match."""
+def matches(model: CellTypeModel) -> list[str]:
+    """What the labels of several references became, if any changed."""
+    table = model.matches.query("relation != 'unchanged'")
+    if len(model.references) == 1 or table.empty:
+        return []
+    names = table.groupby("label")["name"].agg(" or ".join)
+    return [f"Matched types: {'; '.join(f'{old} is {new}' for old, new in names.items())}."]
+
+
+def doubts(
+    model: CellTypeModel, prediction: Prediction, populations: pd.DataFrame | None
+) -> list[str]:
+    """Warnings of new populations, of types whose cells were mostly rejected, and of near names."""
     shape = len(model.classes), len(REASONS)
     pairs = np.ravel_multi_index((prediction.best, prediction.reason), shape)
     table = np.bincount(pairs, minlength=np.prod(shape)).reshape(shape)
@@ -99,5 +110,19 @@ def doubts(model: CellTypeModel, prediction: Prediction) -> list[str]:
     ]
     if len(more := model.classes[doubted[MAX_NAMED:]]):
         lines.append(f"Most cells were also rejected for these likeliest types: {', '.join(more)}.")
+    if populations is not None:
+        lines = [*_withheld_populations(populations), *lines]
     advice = spelling_advice([reference.types for reference in model.references])
     return lines + [advice] * bool(advice)
+
+
+def _withheld_populations(table: pd.DataFrame) -> list[str]:
+    lines = []
+    if len(new := table[table["is_new"]]):
+        lines.append(
+            f"{new['cells'].sum():,} cells are in {len(new):,} population(s) that the reference "
+            "lacks. The table of populations has their genes."
+        )
+    for pair, n_cells in table[table["sum_of"] != ""].groupby("sum_of")["cells"].sum().items():
+        lines.append(f"{n_cells:,} cells look like sums of {pair}, as doublets do.")
+    return lines

@@ -80,7 +80,7 @@ class LinearMember(Record, tag="LinearMember"):
         """The weights and intercepts for these markers. Any other takes its mean over the types."""
         average = np.delete(self.centroids, measured, axis=1).mean(axis=0, dtype=float)
         lacking = (average[:, None] * np.delete(self.weights, measured, axis=0)).sum(axis=0)
-        return self.weights[measured].astype(float), self.intercepts + lacking
+        return self.weights[measured].astype(np.float32), self.intercepts + lacking
 
     def _check(self) -> None:
         n_types, n_markers = self.centroids.shape

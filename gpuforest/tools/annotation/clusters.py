@@ -1,4 +1,4 @@
-"""Steps after annotation that look at cells together, and so are never taken unasked."""
+"""Steps after annotation that give clusters of cells a label, or list their markers."""
 
 from typing import TYPE_CHECKING
 
@@ -6,17 +6,23 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from gpuforest.data.labels import UNASSIGNED, obs_column
-from gpuforest.data.matrix import log_normalise
+from gpuforest.data.labels import UNASSIGNED, obs_column, rank_within_type
+from gpuforest.data.matrix import GeneMatrix, log_normalise
+from gpuforest.tools.annotation.cells import CellReader
+from gpuforest.tools.annotation.hardware import Workers, processor_for
 from gpuforest.tools.annotation.inputs.reading import Reading
 from gpuforest.tools.annotation.parameters import documented
+from gpuforest.tools.annotation.populations.grouping import find_groups, sampled_cells
+from gpuforest.tools.annotation.populations.labels import REPORTED_CHANGE
+from gpuforest.tools.annotation.populations.pseudobulks import Pseudobulks, join_alike
 from gpuforest.tools.annotation.results import add_column, annotated_counts, annotation_info
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-FEWEST_CELLS = 20
-MOST_COMPARED = 2_000  # assigned cells that the clusters are compared with
+MIN_CELLS = 5  # in a cluster whose markers are listed
+MAX_COMPARED = 2_000  # cells of each cluster, and cells that have a label
+RESOLUTION = 0.3
 
 
 @documented
@@ -61,7 +67,7 @@ def cluster_unassigned(
     adata: "AnnData",
     *,
     key: str = "gpuforest",
-    resolution: float = 0.3,
+    resolution: float = RESOLUTION,
     n_genes: int = 10,
     layer: str | None = None,
     use_raw: bool | None = None,
@@ -69,11 +75,11 @@ def cluster_unassigned(
     scale: str | None = None,
     random_state: int = 0,
 ) -> pd.DataFrame:
-    """Cluster the unassigned cells with scanpy's Leiden, to find types that the reference lacks.
+    """Give each unassigned cell its population as a cluster, and list the clusters' markers.
 
-    Writes obs["gpuforest_cluster"], which is missing for the other cells. With under 20 unassigned
-    cells there are no clusters. The matrix is read as it was for the annotation, unless an option
-    here says otherwise.
+    Writes obs["gpuforest_cluster"], which is missing for the other cells. A cluster needs five
+    unassigned cells. The matrix is read as it was for the annotation, unless an option here says
+    otherwise.
 
     Parameters
     ----------
@@ -81,7 +87,8 @@ def cluster_unassigned(
         Cells that `annotate` has labelled.
     {key}
     resolution
-        Leiden's. A higher one gives more clusters.
+        For an annotation without populations, whose unassigned cells are then grouped here in the
+        same way. A higher one gives more clusters.
     n_genes
         How many markers to list for each cluster.
     {layer} {use_raw} {gene_symbols} {scale} {random_state}
@@ -90,7 +97,7 @@ def cluster_unassigned(
     -------
     DataFrame
         Each cluster's best markers, by a Wilcoxon test against the other clusters and the cells
-        that have a label.
+        that have a label. The same cells made the clusters, so `adjusted_p` only ranks genes.
 
     Examples
     --------
@@ -103,44 +110,56 @@ def cluster_unassigned(
     """
     import scanpy as sc
 
-    annotation_info(adata, key)
-    unassigned = (adata.obs[f"{key}_label"] == UNASSIGNED).to_numpy()
-    cluster = np.full(adata.n_obs, None, object)
+    info = annotation_info(adata, key)
+    unassigned = (obs_column(adata, f"{key}_label") == UNASSIGNED).to_numpy()
     columns = {"group": "cluster", "names": "gene", "scores": "score"}
     columns |= {"logfoldchanges": "log2_fold_change", "pvals_adj": "adjusted_p"}
-    table = pd.DataFrame(columns=list(columns))
-
-    if unassigned.sum() >= FEWEST_CELLS:
-        rng = np.random.default_rng(random_state)
-        chosen = unassigned.copy()
-        chosen[rng.permutation(np.flatnonzero(~unassigned))[:MOST_COMPARED]] = True
+    cluster, table = (
+        pd.Series(None, range(adata.n_obs), object),
+        pd.DataFrame(columns=list(columns)),
+    )
+    if unassigned.sum() >= MIN_CELLS:
         expression = annotated_counts(adata, key, Reading(layer, use_raw, gene_symbols, scale))
-        values = sp.csr_matrix(log_normalise(expression.cells(chosen)))
-        cells = sc.AnnData(values, var=pd.DataFrame(index=expression.genes))
-        cluster[unassigned] = _leiden(cells[unassigned[chosen]].copy(), resolution, random_state)
+        if "populations" in info:
+            found = obs_column(adata, f"{key}_population").to_numpy(object)
+        else:
+            found = _grouped(expression, unassigned, resolution, random_state)
+        cluster = pd.Series(found, dtype=object).where(unassigned)
+        cluster = cluster.where(cluster.map(cluster.value_counts()) >= MIN_CELLS)
 
-        cells.obs["cluster"] = (
-            pd.Series(cluster[chosen]).fillna("assigned").astype("category").array
+    if (compared := cluster.fillna("others")).nunique() > 1:
+        rank = rank_within_type(pd.factorize(compared)[0], np.random.default_rng(random_state))
+        values = sp.csr_matrix(log_normalise(expression.cells(chosen := rank < MAX_COMPARED)))
+        cells = sc.AnnData(values, var=pd.DataFrame(index=expression.genes))
+        cells.obs["cluster"], groups = (
+            pd.Categorical(compared[chosen]),
+            cluster.value_counts().index,
         )
-        sizes = pd.Series(cluster).value_counts()
-        if groups := [name for name, size in sizes.items() if 1 < size < cells.n_obs]:
-            sc.tl.rank_genes_groups(
-                cells, "cluster", groups=groups, method="wilcoxon", n_genes=n_genes
-            )
-            table = pd.concat(sc.get.rank_genes_groups_df(cells, g).assign(group=g) for g in groups)
+        sc.tl.rank_genes_groups(
+            cells, "cluster", groups=list(groups), method="wilcoxon", n_genes=n_genes
+        )
+        table = pd.concat(sc.get.rank_genes_groups_df(cells, g).assign(group=g) for g in groups)
 
     add_column(adata, key, "cluster", pd.Categorical(cluster))
     return table[list(columns)].rename(columns=columns).reset_index(drop=True)
 
 
-def _leiden(cells: "AnnData", resolution: float, random_state: int) -> np.ndarray:
-    import scanpy as sc
-
-    if cells.X.nnz == 0 or cells.n_vars < 3:
-        return np.full(cells.n_obs, "0", object)
-    sc.pp.highly_variable_genes(cells, n_top_genes=min(2_000, cells.n_vars), subset=True)
-    sc.pp.pca(cells, n_comps=min(30, min(cells.shape) - 1), random_state=random_state)
-    # The default method would spend a minute compiling UMAP.
-    sc.pp.neighbors(cells, use_rep="X_pca", method="gauss", random_state=random_state)
-    sc.tl.leiden(cells, resolution, flavor="igraph", n_iterations=2, random_state=random_state)
-    return cells.obs["leiden"].to_numpy(object)
+def _grouped(matrix: GeneMatrix, chosen: np.ndarray, resolution: float, seed: int) -> np.ndarray:
+    """For each cell, the number of its group as text. It is None for a cell that is in none."""
+    with processor_for(int(chosen.sum()), None, None) as processor, Workers(1):
+        reader, prints = (
+            CellReader(processor, matrix, matrix.genes),
+            np.zeros(len(chosen), np.int64),
+        )
+        for rows, cells in reader.blocks(chosen):
+            prints[rows] = cells.fingerprints()
+        if not (chosen := prints != 0).any():
+            return np.full(len(chosen), None)
+        groups = find_groups(reader, sampled_cells(prints, 0 * prints, chosen), chosen, seed, False)
+    bulks = Pseudobulks.of(groups.sample, groups.of_sample, len(groups.points))
+    bulks, change = (
+        bulks.on_abundant_genes(bulks.shares)[0],
+        REPORTED_CHANGE * RESOLUTION / resolution,
+    )
+    joined = join_alike(bulks, groups.points, np.zeros(len(groups.points)), change)
+    return np.array([*map(str, joined), None], object)[groups.of_cell]

@@ -138,7 +138,7 @@ def learning_curve(
         classifier, linear, n_markers, False, random_state, backend, n_jobs, verbose
     )
     Thresholds.at(strictness)  # a mistake should not wait for the training
-    mapping = checked_mapping(mapping, as_list(reference), labels)
+    mapping = checked_mapping(mapping, as_list(reference), labels).renamed
     reading = Reading(layer, use_raw, gene_symbols, scale)
     whole = one_reference(reference, labels, reading, batch_key, mapping)
     rng = np.random.default_rng(settings.random_state)

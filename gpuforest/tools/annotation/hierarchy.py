@@ -85,6 +85,14 @@ class Hierarchy(Record, tag="Hierarchy"):
         children[ROOT] = children.pop(top)
         return cls(dict(reversed(children.items())))
 
+    def with_group(self, name: str, members: list[str]) -> Self:
+        """With these types moved into a new group, within the smallest one that holds them all."""
+        around = [g for g in self.children if set(members) <= set(self.types_under[g])][-1]
+        tree = {g: [n for n in own if n not in members] for g, own in self.children.items()}
+        tree[around].append(name)
+        del tree[ROOT]
+        return self.given(tree | {name: members}, self.types_under[ROOT])
+
     @cached_property
     def types_under(self) -> dict[str, list[str]]:
         """The cell types in each group. A type has itself."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from gpuforest.tools.annotation.prediction import classes_of
 from gpuforest.tools.annotation.reference import Reference
 
 MAX_LOG2_FOLD_CHANGE = 4  # a marker's rank gains nothing from more
@@ -16,6 +17,7 @@ def marker_table(
     """As `CellTypeModel.markers`. The importances take a walk over all trees."""
     most = n_genes if len(references) == 1 else None  # of several, the means are what ranks
     table = pd.concat(part for each in references for part in _parts(each, most, with_importance))
+    table = table[table["type"].isin(classes_of(references))]
     table = table.groupby(["type", "gene"], as_index=False).mean()
     table.insert(2, "direction", np.where(table["effect"] > 0, "up", "down"))
     strength = _strength(table["effect"], table["log2_fold_change"])

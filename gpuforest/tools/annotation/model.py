@@ -1,6 +1,6 @@
 """The trained cell-type model, as users hold it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -10,6 +10,7 @@ import pandas as pd
 
 from gpuforest.data.choice import require_anndata
 from gpuforest.data.genes import GeneList, shared_genes
+from gpuforest.data.labels import obs_column
 from gpuforest.inspection.names import position
 from gpuforest.model.archive import require
 from gpuforest.tools.annotation.explanation import Explanation, explain_cell
@@ -88,13 +89,27 @@ class CellTypeModel(Record, tag="CellTypeModel"):
         """The tree of cell types of each reference. Print one to see it."""
         return [reference.hierarchy for reference in self.references]
 
+    @property
+    def matches(self) -> pd.DataFrame:
+        """What became of the references' labels. Edit it, and pass it to `train` as `mapping`.
+
+        A `label` has a row with its `name` in the model. A coarse one has a row for each of its
+        fine types. The `relation` is "unchanged", "same" or "parent", and is only for reading.
+        """
+        parents = {name: fine for each in self.references for name, fine in each.subtypes.items()}
+        rows = [(old, new, "same") for old, new in self.mapping.items() if old != new]
+        rows += [(coarse, name, "parent") for coarse, fine in parents.items() for name in fine]
+        rows += [(n, n, "unchanged") for n in self.classes if self.mapping.get(n, n) == n]
+        return pd.DataFrame(rows, columns=["label", "name", "relation"], dtype=object)
+
     @cached_property
     def groups(self) -> dict[str, list[str]]:
         """The labels that are groups, and the cell types that each stands for."""
         members: dict[str, set[str]] = {}
-        for hierarchy in self.hierarchies:
-            for group in hierarchy.children.keys() - {ROOT}:
-                members.setdefault(group, set()).update(hierarchy.types_under[group])
+        for each in self.references:
+            for group in each.hierarchy.children.keys() - {ROOT}:
+                for name in each.hierarchy.types_under[group]:
+                    members.setdefault(group, set()).update(each.subtypes.get(name, [name]))
         return {group: sorted(members[group]) for group in sorted(members)}
 
     def markers(self, n_genes: int | None = 10) -> pd.DataFrame:
@@ -136,7 +151,7 @@ class CellTypeModel(Record, tag="CellTypeModel"):
         """The genes that speak for and against one cell's likeliest type, in all members.
 
         If the query has been annotated, it is read and judged as it was then, unless an option here
-        says otherwise.
+        says otherwise. With another `strictness`, the cell is judged without its population.
 
         Parameters
         ----------
@@ -156,6 +171,7 @@ class CellTypeModel(Record, tag="CellTypeModel"):
         require_anndata(query, "query")
         chosen = np.zeros(query.n_obs, bool)
         chosen[row := position(cell, query.obs_names)] = True
+        is_as_annotated = strictness is None and f"{key}_population" in query.obs
         if strictness is None:
             strictness = query.uns.get(key, {}).get("params", {}).get("strictness", STRICTNESS)
         thresholds, references = Thresholds.at(strictness), self.references
@@ -163,7 +179,11 @@ class CellTypeModel(Record, tag="CellTypeModel"):
         with processor_for(1, "cpu", 1) as processor:
             settled = settle(references, processor, read_query(references, query, reading))
             ((_, cells),) = read_blocks(references, processor, *settled, chosen)
-            return explain_cell(references, cells, thresholds, query.obs_names[row], versus)
+            found = explain_cell(references, cells, thresholds, query.obs_names[row], versus)
+        if is_as_annotated and obs_column(query, f"{key}_best").iloc[row] == found.best:
+            label, reason = (obs_column(query, f"{key}_{p}").iloc[row] for p in ("label", "reason"))
+            return replace(found, label=label, reason=reason)
+        return found
 
     @documented
     def predict_proba(
@@ -196,7 +216,7 @@ class CellTypeModel(Record, tag="CellTypeModel"):
         require_anndata(query, "query")
         reading = Reading(layer, use_raw, gene_symbols, scale).or_as_annotated(query, key)
         with processor_for(query.n_obs, backend, n_jobs) as processor:
-            expression = read_query(self.references, query, reading)
+            expression = read_query(self.references, query, reading, n_jobs)
             expression, batches = settle(self.references, processor, expression)
             prediction = predict(self.references, processor, expression, 0, batches, None, verbose)
         return pd.DataFrame(prediction.proba, query.obs_names, self.classes)
@@ -242,7 +262,11 @@ class CellTypeModel(Record, tag="CellTypeModel"):
             stated = stated | {"gene_symbols": None}
         reading = Reading(layer, use_raw, gene_symbols, scale).or_as_before(stated, reference)
         labelled = one_reference(reference, labels, reading, batch_key, self.mapping)
-        if len(unknown := labelled.types.categories.difference(self.classes)):
+        if len(
+            unknown := labelled.types.categories.difference(
+                union(each.types for each in self.references)
+            )
+        ):
             raise ValueError(f"The model was not trained on the types {list(unknown)}.")
         genes = shared_genes(labelled.expression.gene_list, GeneList("the model", self.genes))
         trained, n_markers = self.references[0].classifiers[0], self.params["n_markers"]
@@ -257,6 +281,8 @@ class CellTypeModel(Record, tag="CellTypeModel"):
             verbose=verbose,
         )
         proba = np.full((reference.n_obs, len(self.classes)), np.nan, np.float32)
+        coarse = labelled.types.categories.difference(self.classes)
+        labelled = labelled._replace(types=labelled.types.remove_categories(coarse))
         splits = each_batch(labelled, settings.random_state)
         for split, classes, _, prediction in hold_out(labelled, genes, splits, settings):
             proba[split.test] = 0
@@ -273,6 +299,8 @@ class CellTypeModel(Record, tag="CellTypeModel"):
     def _check(self) -> None:
         parts(self.references, Reference)
         require(self.references, "it holds no reference")
+        fine = [name for each in self.references for own in each.subtypes.values() for name in own]
+        require(set(fine) <= set(self.classes), "a subtype is unknown")
         names([*self.params, *self.mapping, *self.mapping.values()])
         require(all(key.isidentifier() for key in self.params), "a name is invalid")
         require(all(isinstance(v, str | int) for v in self.params.values()), "a value is invalid")

@@ -69,7 +69,7 @@ class RetiredReference(Serializable, tag="ReferenceModel"):
         return (CorrelatedReference if correlation else Reference)._from_state(
             {name: state[name] for name in kept}
             | {"profiled": markers.genes, "profiles": classifier.evidence.shares}
-            | {"markers": markers, "router": [], "classifiers": [classifier]}
+            | {"markers": markers, "router": [], "subtypes": {}, "classifiers": [classifier]}
             | {"family": np.zeros_like(classifier.types), **(correlation or {})}
         )
 

@@ -21,7 +21,8 @@ documented = shared_parameters(
         reference. Whole batches are then held out to fit the blend and the thresholds, so that both
         allow for the differences between donors.""",
     mapping="""New names for some of the reference's labels, such as `{"B cells": "B"}`. Types that
-        get the same name become one, also across references.""",
+        get the same name become one, also across references. A list of names makes a label their
+        parent. The table `model.matches` will do too. It overrides automatic matching.""",
     classifier="A gpuforest classifier to use in place of the random forest of 100 trees.",
     linear="Whether to blend the forest with a linear discriminant and a logistic regression.",
     n_markers="The number of marker genes that each type chooses, or None to use all genes.",

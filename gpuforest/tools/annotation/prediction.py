@@ -11,7 +11,7 @@ from gpuforest.data.matrix import GeneMatrix
 from gpuforest.data.padding import Batches
 from gpuforest.tools.annotation.cells import CellReader, Cells
 from gpuforest.tools.annotation.hierarchy import ROOT
-from gpuforest.tools.annotation.reference import Reference
+from gpuforest.tools.annotation.reference import Reference, common_genes
 from gpuforest.tools.annotation.similarity import proportions
 from gpuforest_kernels.tables import Processor
 
@@ -22,24 +22,32 @@ REASONS = (
     "lacks its type's markers",
     "has other types' markers",
     "has no markers",
+    "is in a new population",
+    "is in a population of doublets",
 )
-MATCHES, BETWEEN_TYPES, LACKS_MARKERS, FOREIGN_MARKERS, NO_MARKERS = range(len(REASONS))
+MATCHES, BETWEEN_TYPES, LACKS_MARKERS, FOREIGN_MARKERS, NO_MARKERS = range(5)
+NEW_POPULATION, TWO_TYPES = 5, 6
 
 
 class Thresholds(NamedTuple):
-    """The least that a cell needs."""
+    """The least that a cell or a population needs, and the most novelty that it may have."""
 
     score: float  # for a type
     similarity: float  # for a type
     group_similarity: float  # for a group
+    least_similarity: float  # the mean of a population
+    backing: float  # the share of like cells with a cell's type, for its score not to matter
+    novelty: float  # see `populations.novelty`
 
     @classmethod
     def at(cls, strictness: float) -> Self:
-        """They rise in proportion to the strictness, so that 0 rejects only empty cells."""
+        """They tighten in proportion to the strictness, so that 0 rejects only empty cells."""
         is_number = isinstance(strictness, Real) and not isinstance(strictness, bool)
         if not (is_number and 0 <= strictness <= 1):
             raise ValueError(f"strictness must be a number from 0 to 1, not {strictness!r}.")
-        return cls(min(1.1 * strictness, 0.95), 0.68 * strictness, 0.8 * strictness)
+        for_cells = min(1.1 * strictness, 0.95), 0.68 * strictness, 0.8 * strictness
+        novelty = 0.44 / strictness if strictness else np.inf
+        return cls(*for_cells, 0.3 * strictness, 0.2 * strictness, novelty)
 
 
 class Prediction(NamedTuple):
@@ -52,6 +60,10 @@ class Prediction(NamedTuple):
     kept: np.ndarray  # the share of its likeliest type's markers that it has
     loss: np.ndarray  # of similarity, for the markers of other types that it has
     reference: np.ndarray  # the position of the one that decided the label
+    fingerprint: np.ndarray  # see `Cells.fingerprints`
+
+    def take(self, chosen: np.ndarray) -> "Prediction":
+        return self if chosen.all() else Prediction._make(field[chosen] for field in self)
 
     @property
     def score(self) -> np.ndarray:
@@ -61,6 +73,11 @@ class Prediction(NamedTuple):
     def similarity(self) -> np.ndarray:
         return np.clip(self.kept - self.loss, 0, 1)
 
+    @property
+    def likeness(self) -> np.ndarray:
+        """The similarity before it is clipped, with only outliers of the loss cut off."""
+        return self.kept - self.loss.clip(-0.6, 2)
+
 
 def union(lists: Iterable[Iterable[str]]) -> pd.Index:
     """The distinct names, sorted."""
@@ -68,7 +85,8 @@ def union(lists: Iterable[Iterable[str]]) -> pd.Index:
 
 
 def classes_of(references: Sequence[Reference]) -> pd.Index:
-    return union(reference.types for reference in references)
+    """All types, but for the coarse ones that stand for several others."""
+    return union(set(each.types).difference(each.subtypes) for each in references)
 
 
 def labels_of(references: Sequence[Reference]) -> pd.Index:
@@ -90,7 +108,7 @@ def predict(
     chosen = np.ones(query.n_cells, bool) if chosen is None else chosen
     places, n_cells = np.cumsum(chosen) - 1, int(chosen.sum())
     proba = np.empty((n_cells, len(classes_of(references))), np.float32)
-    kinds = np.int32, np.int32, np.int8, np.float32, np.float32, np.int16
+    kinds = np.int32, np.int32, np.int8, np.float32, np.float32, np.int16, np.int64
     result = Prediction(proba, *(np.empty(n_cells, kind) for kind in kinds))
     for rows, cells in read_blocks(references, processor, query, batches, chosen, verbose):
         found = predict_block(references, cells, Thresholds.at(strictness))
@@ -120,7 +138,9 @@ def predict_block(
     references: Sequence[Reference], cells: list[Cells], thresholds: Thresholds
 ) -> Prediction:
     """Of the references that have a cell's likeliest type, the one that is surest of it decides."""
-    classes, labels = classes_of(references), labels_of(references)
+    classes, labels = cells[0].once(
+        "names", lambda: (classes_of(references), labels_of(references))
+    )
     votes = [each.predict_proba(own) for each, own in zip(references, cells, strict=True)]
     if len(references) == 1 and list(classes) == references[0].types:
         proba = votes[0].astype(np.float32)
@@ -139,23 +159,34 @@ def predict_block(
         label[rows], reason[rows], kept[rows], loss[rows] = _decide(
             reference, cells[number], rows, votes[number], codes[number][rows], thresholds, labels
         )
-    return Prediction(proba, best, label, reason, kept, loss, decider)
+    return Prediction(proba, best, label, reason, kept, loss, decider, cells[0].fingerprints())
 
 
 def _combined(
     references: Sequence[Reference], cells: list[Cells], votes: list[np.ndarray]
 ) -> np.ndarray:
-    """Each type gets the weighted mean over the references that have it."""
+    """Each type gets the weighted mean over the references that have it.
+
+    A coarse type's vote is shared out among its fine types as the other references suggest.
+    """
 
     def common_markers() -> pd.Index:
-        markers = union(reference.marker_names for reference in references)
-        return markers[np.all([markers.isin(each.genes) for each in references], axis=0)]
+        return union(each.marker_names for each in references).intersection(
+            common_genes(references)
+        )
 
     classes, genes = classes_of(references), cells[0].once("common markers", common_markers)
     proba, n_voters = np.zeros((len(votes[0]), len(classes))), np.zeros(len(classes))
+    coarse = []
     for reference, own, vote in zip(references, cells, votes, strict=True):
+        vote = reference.weight(own, vote.argmax(axis=1), genes)[:, None] * vote
         columns = classes.get_indexer(reference.types)
-        proba[:, columns] += reference.weight(own, vote.argmax(axis=1), genes)[:, None] * vote
+        proba[:, columns[columns >= 0]] += vote[:, columns >= 0]
+        n_voters[columns[columns >= 0]] += 1
+        for name, fine in reference.subtypes.items():
+            coarse.append((classes.get_indexer(fine), vote[:, [reference.types.index(name)]]))
+    for columns, vote in coarse:
+        proba[:, columns] += vote * proba[:, columns] / proba[:, columns].sum(axis=1, keepdims=True)
         n_voters[columns] += 1
     return proportions(proba / n_voters)
 

@@ -1,7 +1,8 @@
 """What is learned from one reference."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import ClassVar
 
 import numpy as np
@@ -37,6 +38,7 @@ class Reference(Record, tag="Reference"):
     family: np.ndarray  # (types,) a position in `classifiers`
     classifiers: list[Classifier]
     hierarchy: Hierarchy
+    subtypes: dict[str, list[str]]  # of its coarse types, the fine ones that other references have
     checks: list[str]
     depth: tuple[int, ...]  # as `survey.Depth`
 
@@ -87,7 +89,9 @@ class Reference(Record, tag="Reference"):
 
         def root_profiles() -> tuple[np.ndarray, np.ndarray]:
             roots = np.sqrt(proportions(self.shares_of(columns[cells.order(columns)]))).T
-            return cells.processor.upload((np.ascontiguousarray(roots), np.zeros(len(self.types))))
+            return cells.processor.upload(
+                (np.ascontiguousarray(roots, "f4"), np.zeros(len(self.types)))
+            )
 
         cosines = cells.multiply(cells.roots(rows, columns), *cells.once(self, root_profiles))
         cosine = cells.processor.download(cosines)[rows, best]
@@ -122,6 +126,9 @@ class Reference(Record, tag="Reference"):
     def _check(self) -> None:
         n_types, n_genes = names(self.types, 2), names(self.genes, 2)
         names(self.checks)
+        require(
+            all(k in self.types and names(v, 2) for k, v in self.subtypes.items()), "no subtypes"
+        )
         numbers(self.shares, n_genes, least=0)
         numbers(self.profiles, n_types, positions(self.profiled, n_genes), least=0)
         require([type(number) for number in self.depth] == [int, int], "the depth is no numbers")
@@ -138,3 +145,7 @@ class Reference(Record, tag="Reference"):
             positions(classifier.markers.genes, n_genes)
             (own,) = np.nonzero(self.family == number)
             require(len(own) and np.isin(own, classifier.types).all(), "a family lacks its types")
+
+
+def common_genes(references: Sequence[Reference]) -> pd.Index:
+    return reduce(pd.Index.intersection, (reference.abundance.index for reference in references))

@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 
 from gpuforest.data.genes import in_memory
+from gpuforest.data.labels import obs_column
 from gpuforest.data.matrix import GeneMatrix
 from gpuforest.data.padding import Batches
 from gpuforest.tools.annotation import checks
 from gpuforest.tools.annotation.inputs.reading import Reading
 from gpuforest.tools.annotation.markers import marker_table
 from gpuforest.tools.annotation.model import CellTypeModel
+from gpuforest.tools.annotation.populations.table import Populations
 from gpuforest.tools.annotation.prediction import REASONS, Prediction, labels_of
 
 if TYPE_CHECKING:
@@ -22,7 +24,36 @@ if TYPE_CHECKING:
 
 LISTED_MARKERS = 5  # of each type
 WARNING = "Warning: "  # starts those of the checks that call the labels into doubt
-COLUMNS = "best", "label", "score", "similarity", "reason"  # of obs, after the key
+COLUMNS = "best", "label", "score", "similarity", "reason", "population"  # of obs, after the key
+
+SAMPLE_COLUMNS = "sample", "sample_id", "orig.ident", "donor", "donor_id", "patient", "batch"
+MAX_SAMPLES = 120  # in a column that nobody named
+SHARE = "share in "  # starts the name of a sample's column in the table of populations
+
+
+def sample_column(adata: "AnnData") -> str | None:
+    """The column of obs whose name says that it holds samples, if there is one."""
+    columns = {str(name).casefold(): name for name in adata.obs.columns}
+    found = (columns[name] for name in SAMPLE_COLUMNS if name in columns)
+    return next((n for n in found if 1 < obs_column(adata, n).nunique() <= MAX_SAMPLES), None)
+
+
+def samples_of(adata: "AnnData", sample_key: str | None) -> pd.Categorical | None:
+    column = sample_key or sample_column(adata)
+    return None if column is None else pd.Categorical(obs_column(adata, column))
+
+
+def with_shares(
+    table: pd.DataFrame, populations: pd.Categorical, samples: pd.Categorical | None
+) -> pd.DataFrame:
+    """The table of populations, with the share of each sample's cells that is in each."""
+    table = table.loc[:, ~table.columns.str.startswith(SHARE)]
+    if samples is None:
+        return table
+    counts = pd.crosstab(populations, samples).reindex(table.index, fill_value=0)
+    shares = counts / samples.value_counts()[counts.columns].to_numpy()
+    shares.columns = [SHARE + str(name).replace("/", "_") for name in shares.columns]  # for .h5ad
+    return pd.concat([table, shares], axis=1).rename_axis(table.index.name)
 
 
 def require_free(adata: "AnnData", key: str, parts: Iterable[str] = COLUMNS) -> None:
@@ -55,8 +86,9 @@ def _written_parts(adata: "AnnData", key: str) -> list[str]:
     if key == "gpuforest":
         return [*COLUMNS, "majority", "cluster"]
     if _is_annotation(info := adata.uns.get(key)):
-        return [*COLUMNS, *np.asarray(info.get("added", []))]
-    return list(COLUMNS) if all(f"{key}_{part}" in adata.obs for part in COLUMNS) else []
+        own = COLUMNS if "populations" in info else COLUMNS[:-1]
+        return [*own, *np.asarray(info.get("added", []))]
+    return list(COLUMNS) if all(f"{key}_{part}" in adata.obs for part in COLUMNS[:-1]) else []
 
 
 def write_annotation(
@@ -66,9 +98,11 @@ def write_annotation(
     expression: GeneMatrix,
     batches: Batches,
     prediction: Prediction,
+    populations: Populations | None,
+    samples: pd.Categorical | None,
 ) -> None:
     """Put the results in place of earlier ones. `expression` is the query's."""
-    doubts = checks.doubts(model, prediction)
+    doubts = checks.doubts(model, prediction, None if populations is None else populations.table)
     if unlike := checks.unlike_reference(model, expression, prediction):
         warnings.warn(unlike, stacklevel=3)
         doubts.insert(0, unlike)
@@ -77,7 +111,7 @@ def write_annotation(
         query.obs = in_memory(query.obs)
     for part in _written_parts(query, key):
         query.uns.pop(f"{key}_{part}_colors", None)
-        if part not in COLUMNS and f"{key}_{part}" in query.obs:
+        if part not in COLUMNS[:-1] and f"{key}_{part}" in query.obs:
             del query.obs[f"{key}_{part}"]
     label = pd.Categorical.from_codes(prediction.label, labels_of(model.references))
     query.obs[f"{key}_best"] = pd.Categorical.from_codes(prediction.best, model.classes)
@@ -92,7 +126,7 @@ def write_annotation(
     # Labels are only ever values here: as keys, one with a "/" would break an .h5ad file.
     pairs = [(group, name) for group, types in model.groups.items() for name in types]
     markers = marker_table(model.references, LISTED_MARKERS, False).query("direction == 'up'")
-    lines = checks.input_checks(model.references, expression, batches)
+    lines = checks.input_checks(model.references, expression, batches) + checks.matches(model)
     query.uns[key] = {
         "classes": model.classes.to_numpy(object),
         "groups": np.array(pairs, object).reshape(-1, 2),
@@ -105,6 +139,11 @@ def write_annotation(
         "scale": expression.scale_names().index[0],
         "checks": np.array(lines + [WARNING + line for line in doubts], object),
     }
+    if len(model.references) > 1:
+        query.uns[key]["matches"] = model.matches
+    if populations is not None:
+        query.obs[f"{key}_population"] = populations.of_cell
+        query.uns[key]["populations"] = with_shares(populations.table, populations.of_cell, samples)
 
 
 def record_inputs(
@@ -125,8 +164,14 @@ def annotation_info(adata: "AnnData", key: str) -> dict[str, Any]:
         raise ValueError(f"There is no annotation under the key {key!r}: run annotate first.")
     if not adata.n_obs:
         raise ValueError("The annotated data has no cells.")
-    lazy = {name for name, value in adata.uns[key].items() if hasattr(value, "compute")}
-    return {**adata.uns[key], **{name: adata.uns[key][name].compute() for name in lazy}}
+    return {name: _loaded(value) for name, value in adata.uns[key].items()}
+
+
+def _loaded(value: Any) -> Any:
+    """An entry of uns, which `anndata.experimental.read_lazy` leaves on disk."""
+    if hasattr(value, "to_memory"):
+        return value.to_memory()
+    return value.compute() if hasattr(value, "compute") else value
 
 
 def annotated_counts(

@@ -3,8 +3,10 @@
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from gpuforest.data.genes import GeneList, shared_genes
@@ -12,13 +14,14 @@ from gpuforest.data.matrix import GeneMatrix
 from gpuforest.data.spelling import respelled
 from gpuforest.distributed import growing_on
 from gpuforest.io.names import examples, plain_names
-from gpuforest.tools.annotation.fitting.reference import fit_reference
+from gpuforest.tools.annotation.fitting.reference import fit_reference, hierarchy_for
 from gpuforest.tools.annotation.hardware import processor_for
 from gpuforest.tools.annotation.hierarchy import ROOT, parents_in
 from gpuforest.tools.annotation.inputs.matching import require_scale
 from gpuforest.tools.annotation.inputs.reading import Reading
 from gpuforest.tools.annotation.inputs.references import (
     Labelled,
+    Names,
     as_list,
     checked_mapping,
     labelled_references,
@@ -26,6 +29,8 @@ from gpuforest.tools.annotation.inputs.references import (
 )
 from gpuforest.tools.annotation.model import CellTypeModel
 from gpuforest.tools.annotation.parameters import N_MARKERS, Settings, documented
+from gpuforest.tools.annotation.reference import Reference
+from gpuforest.tools.annotation.synonyms import match_types
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -39,7 +44,7 @@ def train(
     *,
     genes: Iterable[str] | None = None,
     batch_key: str | Sequence[str | None] | None = None,
-    mapping: Mapping[str, str] | None = None,
+    mapping: Mapping[str, Any] | pd.DataFrame | None = None,
     classifier: Any = None,
     linear: bool = True,
     n_markers: int | None = N_MARKERS,
@@ -85,14 +90,16 @@ def train(
         classifier, linear, n_markers, hierarchy, random_state, backend, n_jobs, verbose
     )
     reading = Reading(layer, use_raw, gene_symbols, scale)
-    mapping = checked_mapping(mapping, as_list(reference), labels)
+    given = checked_mapping(mapping, as_list(reference), labels)
     panel = None if genes is None else plain_names(genes).unique()
-    labelled = labelled_references(reference, labels, reading, batch_key, mapping, panel)
+    labelled = labelled_references(
+        reference, labels, reading, batch_key, given.renamed, panel, n_jobs
+    )
     matrices = [each.expression for each in labelled]
     for expression in matrices:
         require_scale(expression)
     panels = [each.genes for each in matrices] if panel is None else _panels(matrices, panel)
-    return train_on(labelled, panels, settings, mapping, reading, client)
+    return train_on(labelled, panels, settings, given, reading, client)
 
 
 def _panels(matrices: list[GeneMatrix], genes: pd.Index) -> list[pd.Index]:
@@ -113,7 +120,7 @@ def train_on(
     labelled: list[Labelled],
     panels: list[pd.Index],
     settings: Settings,
-    mapping: dict[str, str],
+    given: Names,
     reading: Reading,
     client: "Client | str | None",
 ) -> CellTypeModel:
@@ -127,8 +134,12 @@ def train_on(
             warnings.warn(
                 f"The hierarchy has types that no reference has: {unknown}.", stacklevel=3
             )
-    if advice := spelling_advice(names):
-        warnings.warn(advice, stacklevel=3)
+    for coarse, fine in given.subtypes.items():
+        if lacking := set(fine).difference(*(own for own in names if coarse not in own)):
+            raise ValueError(
+                f"The mapping makes {coarse!r} the parent of {sorted(lacking)}, which must be "
+                "types of a reference that lacks the parent."
+            )
 
     n_cells = sum(len(each.types) for each in labelled)
     with (
@@ -137,4 +148,25 @@ def train_on(
     ):
         pairs = zip(labelled, panels, strict=True)
         references = [fit_reference(*pair, settings, processor) for pair in pairs]
-    return CellTypeModel(references, settings.summary(), mapping, reading.stated())
+        found = match_types(labelled, references, given, processor)
+    matched = {old: new for old, new in found.renamed.items() if old not in given.renamed}
+    references = [
+        _renamed(reference, own, Names(matched, found.subtypes), settings)
+        for reference, own in zip(references, labelled, strict=True)
+    ]
+    if advice := spelling_advice([reference.types for reference in references]):
+        warnings.warn(advice, stacklevel=3)
+    return CellTypeModel(references, settings.summary(), found.renamed, reading.stated())
+
+
+def _renamed(reference: Reference, own: Labelled, names: Names, settings: Settings) -> Reference:
+    """With its types' new names, and a group for each coarse type whose fine ones it has."""
+    types, hierarchy = [names.renamed.get(n, n) for n in reference.types], reference.hierarchy
+    if types != reference.types:
+        sizes = np.asarray(own.types.value_counts())
+        hierarchy = hierarchy_for(settings, types, reference.markers.means, sizes)
+    for coarse, fine in names.subtypes.items() if settings.hierarchy is not False else ():
+        if set(fine) <= set(types) and coarse not in hierarchy.types_under:
+            hierarchy = hierarchy.with_group(coarse, fine)
+    subtypes = {coarse: fine for coarse, fine in names.subtypes.items() if coarse in types}
+    return replace(reference, types=types, hierarchy=hierarchy, subtypes=subtypes)

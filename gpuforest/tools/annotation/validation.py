@@ -69,7 +69,7 @@ def cross_validate(
         classifier, linear, n_markers, False, random_state, backend, n_jobs, verbose
     )
     Thresholds.at(strictness)  # a mistake should not wait for the training
-    mapping = checked_mapping(mapping, as_list(reference), labels)
+    mapping = checked_mapping(mapping, as_list(reference), labels).renamed
     reading = Reading(layer, use_raw, gene_symbols, scale)
     labelled = one_reference(reference, labels, reading, batch_key, mapping)
     splits = each_batch(labelled, settings.random_state)

@@ -84,13 +84,14 @@ def fit_reference(
         router=router,
         family=family,
         classifiers=classifiers,
-        hierarchy=_hierarchy(settings, types, markers.means, sizes),
+        hierarchy=hierarchy_for(settings, types, markers.means, sizes),
+        subtypes={},
         checks=[*expression.checks(), *_checks(reference, sizes, len(genes), confined)],
         depth=tuple(expression.surveyed.depth),
     )
 
 
-def _hierarchy(
+def hierarchy_for(
     settings: Settings, types: list[str], means: np.ndarray, sizes: np.ndarray
 ) -> Hierarchy:
     if not isinstance(settings.hierarchy, bool):

@@ -23,9 +23,11 @@ N_STRONGEST = 20
 MIN_AGREEMENT = 0.99  # of the labels, for the base of a logarithm not to matter
 
 
-def read_query(references: list[Reference], query: "AnnData", reading: Reading) -> GeneMatrix:
+def read_query(
+    references: list[Reference], query: "AnnData", reading: Reading, n_jobs: int | None = 1
+) -> GeneMatrix:
     """The query's counts, if it has enough of the genes of a model that was trained without it."""
-    expression = reading.counts(query, "query", union(each.genes for each in references))
+    expression = reading.counts(query, "query", union(each.genes for each in references), n_jobs)
     for reference in references:
         expression = without_padding(expression, reference.expected())
         _require_markers(reference, expression, "The query has")

@@ -7,6 +7,7 @@ import pandas as pd
 
 from gpuforest.data.choice import as_counts
 from gpuforest.data.matrix import GeneMatrix
+from gpuforest.engine.backends import n_threads
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -20,8 +21,10 @@ class Reading(NamedTuple):
     gene_symbols: str | None = None
     scale: str | None = None
 
-    def counts(self, adata: "AnnData", role: str, wanted: pd.Index | None = None) -> GeneMatrix:
-        return as_counts(adata, role, *self, wanted)
+    def counts(
+        self, adata: "AnnData", role: str, wanted: pd.Index | None = None, n_jobs: int | None = 1
+    ) -> GeneMatrix:
+        return as_counts(adata, role, *self, wanted, n_threads=n_threads(n_jobs or -1))
 
     def stated(self) -> dict[str, Any]:
         """The options that were given, as a file can hold them."""

@@ -32,6 +32,13 @@ class Labelled(NamedTuple):
     batches: pd.Categorical | None = None
 
 
+class Names(NamedTuple):
+    """How the references' labels become the model's types."""
+
+    renamed: dict[str, str]
+    subtypes: dict[str, list[str]]  # the fine types of each coarse one, under their new names
+
+
 def labelled_references(
     reference: "AnnData | Sequence[AnnData]",
     labels: str | Sequence[str],
@@ -39,6 +46,7 @@ def labelled_references(
     batch_key: str | Sequence[str | None] | None = None,
     mapping: Mapping[str, str] | None = None,
     panel: pd.Index | None = None,
+    n_jobs: int | None = 1,
 ) -> list[Labelled]:
     """The checked matrix and labels of each reference. `gene_symbols` is used where it exists."""
     references = as_list(reference)
@@ -51,7 +59,7 @@ def labelled_references(
     for adata, own_types, key in zip(references, types, batch_keys, strict=True):
         lacks_symbols = anywhere and not has_var_column(adata, reading.gene_symbols)
         own = reading._replace(gene_symbols=None) if lacks_symbols else reading
-        counts = own.counts(adata, "reference", panel)
+        counts = own.counts(adata, "reference", panel, n_jobs)
         if labelled:
             counts = counts.spelled_like(labelled[0].expression.genes)
         own_types = without_copies(own_types, counts.surveyed.original)
@@ -113,7 +121,7 @@ def spelling_advice(names: Sequence[Sequence[str]]) -> str:
     if not (pairs := near_matches(names)):
         return ""
     return (
-        "The references have names that nearly match, and that are learned as different types. "
+        "The references have names that nearly match, and are learned as different types. "
         f"If they mean the same, join them with mapping={dict(pairs)} (--mapping)."
     )
 
@@ -130,20 +138,30 @@ def _same_word(one: str, other: str) -> bool:
 
 
 def checked_mapping(
-    mapping: Mapping[str, str] | None, references: list["AnnData"], labels: str | Sequence[str]
-) -> dict[str, str]:
-    """As text, and refused unless it goes from labels that the references have."""
-    names = {} if mapping is None else {str(old): str(new) for old, new in dict(mapping).items()}
-    if not names:
-        return names
+    mapping: Any, references: list["AnnData"], labels: str | Sequence[str]
+) -> Names:
+    """From a mapping or a table of `label` and `name`. It must go from the references' labels."""
+    if isinstance(mapping, pd.DataFrame):
+        if not {"label", "name"} <= set(mapping):
+            raise ValueError(f"A mapping needs the columns label and name, not {list(mapping)}.")
+        table = mapping[["label", "name"]].dropna().astype(str).drop_duplicates()
+        mapping = table.groupby("label")["name"].agg(list)
+    lists = {
+        str(old): list(map(str, new if isinstance(new, list | tuple) else [new]))
+        for old, new in dict({} if mapping is None else mapping).items()
+    }
+    renamed = {old: new[0] for old, new in lists.items() if len(new) == 1}
+    subtypes = {old: [renamed.get(n, n) for n in new] for old, new in lists.items() if len(new) > 1}
+    if not lists:
+        return Names({}, {})
     columns = zip(references, _one_each(labels, references, "labels"), strict=True)
     present = union(cell_types(adata, column).categories for adata, column in columns)
-    if len(unused := pd.Index(list(names)).difference(present)):
+    if len(unused := pd.Index(list(lists)).difference(present)):
         problem = f"The mapping has names that no reference has: {examples(unused)}."
-        if len(unused) == len(names):
+        if len(unused) == len(lists):
             raise ValueError(f"{problem} It must go from labels such as {examples(present)}.")
         warnings.warn(problem, stacklevel=3)
-    return names
+    return Names(renamed, subtypes)
 
 
 def _one_each(given: Any, references: list["AnnData"], parameter: str) -> list[Any]:

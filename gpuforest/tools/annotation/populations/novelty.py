@@ -1,0 +1,88 @@
+"""How far each population is from being its nearest type.
+
+Another platform makes all populations less like their types. So a population is measured against
+its type's *best match*, which is the population of the query that is most like that type.
+
+A new state, such as a stimulated one, keeps its type's markers, and the genes that it gains mostly
+rise in other types too. A new type both loses markers and gains genes of its own.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest.tools.annotation.populations.pseudobulks import Pseudobulks, logs, strongest
+from gpuforest.tools.annotation.prediction import Prediction
+from gpuforest.tools.annotation.similarity import proportions
+
+MIN_USUAL_LOSS = 0.5  # the natural logarithm by which a type's genes fall even within one study
+MAX_SHORTFALL = 0.7  # that counts. So damaged cells, which gain no genes, are not new by default
+N_GENES = 5  # that must be gained, and lost
+MAX_LEAD = 0.25  # by which a type's best match may be less like it than the usual type's is
+MIN_TYPE_SHARE = 0.15  # of a population's cells, for their likeliest type to be part of it
+AMBIENT = 0.1  # of the query's mean, which any population may have
+MIN_CELLS = 10  # for a population to show what happens in other types
+RESPONSE = 2  # times the logarithm of its rise in another type, by which a gene may rise in a state
+
+
+class Comparison(NamedTuple):
+    """A row for each population."""
+
+    nearest: np.ndarray  # the commonest likeliest type
+    sizes: np.ndarray
+    similarity: np.ndarray  # the mean of its cells
+    expected: np.ndarray  # the likeness that it is measured against
+    shortfall: np.ndarray  # of its mean likeness, from that
+    novelty: np.ndarray
+    gains: np.ndarray  # (populations, genes) sure logarithms of fold changes over its type
+    own_gains: np.ndarray  # the part of them that neither its best match nor other types have
+    losses: np.ndarray
+
+
+def compare(
+    bulks: Pseudobulks, population: np.ndarray, cells: Prediction, profiles: np.ndarray
+) -> Comparison:
+    """`population` has a number for each of the `cells`, and `profiles` is (classes, genes)."""
+    shape = len(bulks.sizes), len(profiles)
+    pairs = np.ravel_multi_index((population, cells.best), shape)
+    mix = np.bincount(pairs, minlength=np.prod(shape)).reshape(shape)
+    sizes, nearest, mix = np.maximum(mix.sum(axis=1), 1), mix.argmax(axis=1), proportions(mix)
+    likeness, similarity = (
+        np.bincount(population, each, shape[0]) / sizes
+        for each in (cells.likeness, cells.similarity)
+    )
+
+    # A small population must lead by more than chance to be the best match.
+    surely = np.where(mix.any(axis=1), likeness - 0.5 / np.sqrt(sizes), -9)
+    match = np.where(nearest[:, None] == nearest, surely, -np.inf).argmax(axis=1)
+    matches = np.unique(match)
+    matches = matches[sizes[matches] >= min(MIN_CELLS, sizes[matches].max())]
+    expected = np.maximum(likeness[match], np.median(likeness[matches]) - MAX_LEAD).clip(max=1.1)
+
+    # What all types change by is the platform's. What any other type rises by may be a state's.
+    is_part = mix >= np.minimum(MIN_TYPE_SHARE, mix.max(axis=1, keepdims=True))
+    own, shares = proportions(mix * is_part) @ profiles, bulks.shares
+    noise = 2 / np.maximum(bulks.sums.sum(axis=1, keepdims=True), 1)
+    changes = logs(shares + noise) - logs(own + noise)
+    platform = np.median(np.vstack([changes[matches], 0 * changes[0]]), axis=0)
+    fitted, ambient = proportions(own * np.exp(platform)), np.average(shares, 0, bulks.sizes)
+    is_other = (mix[:, nearest] < 0.1) & (mix[:, nearest].T < 0.1) & (bulks.sizes >= MIN_CELLS)
+    elsewhere = np.array([changes[others].max(axis=0, initial=0) for others in is_other])
+
+    # Only changes that are sure count, and only losses of genes that mark the type.
+    low, high = bulks.bounds()
+    is_match = (match == np.arange(len(match)))[:, None]
+    gains, losses = low - logs(np.maximum(own, AMBIENT * ambient)), logs(own) - high
+    highest = np.maximum(
+        logs(np.maximum(fitted, AMBIENT * ambient)), logs(own) + RESPONSE * elsewhere
+    )
+    own_gains = low - np.where(is_match, highest, np.maximum(highest, high[match]))
+    marks = logs(own) - logs(np.median(profiles, 0) if len(profiles) > 2 else profiles.min(axis=0))
+    lost_markers = np.minimum(np.minimum(logs(np.minimum(fitted, own)), low[match]) - high, marks)
+    by_genes = np.minimum(strongest(own_gains, N_GENES), strongest(lost_markers, N_GENES))
+    shortfall = expected - likeness
+    usual_loss = np.median(strongest(losses[matches], N_GENES))  # the yardstick for genes
+    novelty = np.minimum(shortfall, MAX_SHORTFALL) + by_genes / max(usual_loss, MIN_USUAL_LOSS)
+    return Comparison(
+        nearest, sizes, similarity, expected, shortfall, novelty, gains, own_gains, losses
+    )
