@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 
 from gpuforest.data.choice import as_counts, as_written
 from gpuforest.data.matrix import GeneMatrix
@@ -19,7 +20,9 @@ if TYPE_CHECKING:
 
 _SAME_TOTAL = 0.05  # totals within this share of each other were normalised alike
 _MIN_VALUES = 20  # a cell with fewer can fit another scale by chance
-_MIN_CELLS = 5  # with one total
+_MIN_CELLS = 5  # with one total, or with one gene
+_MIN_GENES = 10
+_HIGHER = 1.25  # times, that three genes in four are in cells that have another total
 
 
 def study_counts(
@@ -92,13 +95,37 @@ def _has_several_footings(matrix: GeneMatrix) -> bool:
     counts = matrix.sample(matrix.genes)
     if not is_telling.any() or np.allclose(counts.data, np.rint(counts.data), atol=1e-3):
         return False  # whole counts were never normalised at all
-    totals = counts.sum(axis=1)
+    if is_uneven := _has_several_totals(counts.sum(axis=1)) or _has_a_higher_batch(counts):
+        warnings.warn(
+            "The cells seem to have been normalised to different totals, so all are normalised "
+            f"anew, over the {len(matrix.genes):,} genes that are there.",
+            stacklevel=4,
+        )
+    return is_uneven
+
+
+def _has_several_totals(totals: np.ndarray) -> bool:
+    """Whether nearly all cells add up to one of several numbers."""
     logs = np.sort(np.log(totals[totals > 0]))
     runs = np.split(logs, np.flatnonzero(np.diff(logs) > _SAME_TOTAL) + 1)
     runs = [run for run in runs if len(run) >= _MIN_CELLS]
     is_even = [np.subtract(*np.quantile(run, [0.9, 0.1])) < _SAME_TOTAL for run in runs]
     n_even = sum(len(run) for run, even in zip(runs, is_even, strict=True) if even)
     return len(runs) > 1 and n_even > 0.9 * len(logs)
+
+
+def _has_a_higher_batch(counts: sp.csr_array) -> bool:
+    """Whether some cells have more of most genes, which shows even in a subset of the genes.
+
+    Half of the genes part the cells into those with low and high totals. The other half, which
+    chance has not parted, are compared.
+    """
+    logs = np.log1p(counts[:, ::2].sum(axis=1))
+    is_high, others = logs > np.mean(np.quantile(logs, [0.01, 0.99])), counts[:, 1::2]
+    high, low = others[is_high], others[~is_high]
+    is_seen = np.minimum((high > 0).sum(axis=0), (low > 0).sum(axis=0)) >= _MIN_CELLS
+    ratios = high.mean(axis=0)[is_seen] / low.mean(axis=0)[is_seen]
+    return len(ratios) >= _MIN_GENES and bool(np.quantile(ratios, 0.25) > _HIGHER)
 
 
 def _told(matrix: GeneMatrix) -> GeneMatrix:

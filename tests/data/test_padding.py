@@ -79,7 +79,7 @@ def test_a_query_that_is_mostly_padding_is_refused():
 
 
 @pytest.mark.parametrize("level", [0.6, 4.5, "varied"])
-@pytest.mark.parametrize("n_padded", [100, 400])
+@pytest.mark.parametrize("n_padded", [100, 266, 400])
 def test_a_study_loses_the_genes_that_an_unnamed_batch_lacks(level, n_padded):
     rng = np.random.default_rng(0)
     counts = rng.poisson(rng.lognormal(0, 1, 300) if level == "varied" else level, (800, 300))
