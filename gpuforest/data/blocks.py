@@ -97,13 +97,6 @@ def opened(X: Any) -> Any:
     return Streamed(n_rows, n_features, read, read_columns)
 
 
-def row_blocks(matrix: Any) -> Iterator[sp.csr_array]:
-    """Yield the rows in order, as canonical float64 CSR copies that the caller may change."""
-    for _, block in stored_blocks(matrix):
-        for rows in slices(*block.shape):
-            yield block[rows].astype(np.float64)
-
-
 def stored_blocks(
     matrix: Any, chosen: np.ndarray | None = None
 ) -> Iterator[tuple[np.ndarray, sp.csr_array]]:

@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gpuforest.data.blocks import row_blocks
+from gpuforest.data.blocks import stored_blocks
 from gpuforest.data.genes import POSITION, in_memory, is_gene, is_numbered, written_names
 from gpuforest.data.matrix import GeneMatrix
 from gpuforest.data.scale import UNDO, ScaleError
-from gpuforest.io.names import examples, plain_names
-from gpuforest.io.stores import layer_names
+from gpuforest.io.names import examples, layer_names, plain_names
 from gpuforest.limits import MAX_ROWS, at_most
 
 if TYPE_CHECKING:
@@ -150,7 +149,7 @@ def _check_stand_in(found: GeneMatrix, adata: "AnnData", is_asked_for: bool) -> 
     if found.source != "raw" and not is_asked_for and not found.surveyed.is_discrete:
         raise ScaleError("its values are smooth, as after denoising")
     if (is_empty := found.surveyed.n_values == 0).sum() >= _MIN_EMPTY_CELLS and adata.X is not None:
-        totals = np.concatenate([abs(block).sum(axis=1) for block in row_blocks(adata.X)])
+        totals = np.hstack([abs(block).sum(axis=1) for _, block in stored_blocks(adata.X)])
         if len(np.unique(totals[is_empty])) > is_empty.sum() / 2:  # empty cells would be alike
             raise ScaleError(f"it is empty for {is_empty.sum():,} cells that have values in X")
 

@@ -57,11 +57,8 @@ def written_names(var: pd.DataFrame, gene_symbols: str | None) -> pd.Index:
         )
     if gene_symbols is None and is_numbered(var.index, MOST_ROWS, POSITION):
         text = var.select_dtypes(exclude=["number", "bool"])
-        columns = [
-            c
-            for c in text
-            if 2 * text[c].nunique() > len(var) and not is_numbered(pd.Index(text[c]))
-        ]
+        distinct = text.columns[2 * text.nunique() > len(var)]
+        columns = [column for column in distinct if not is_numbered(pd.Index(text[column]))]
         known = [c for title in NAME_COLUMNS for c in columns if re.fullmatch(title, str(c), re.I)]
         gene_symbols = next(iter(known or (columns if is_numbered(var.index) else [])), None)
     names = var.index if gene_symbols is None else pd.Index(var[gene_symbols])

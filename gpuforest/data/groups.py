@@ -1,19 +1,16 @@
 """Groups of cells, such as clusters, conditions or samples, from a column of obs."""
 
-import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from gpuforest.data.labels import is_given, is_label, obs_column
+from gpuforest.data.labels import check_labels, is_given, is_label, obs_column
 from gpuforest.io.names import examples
 
 if TYPE_CHECKING:
     from anndata import AnnData
-
-_FEW_GROUPS = 20  # so many are believed, however few the cells
 
 
 def groups_of(adata: "AnnData", column: str, what: str, are_types: bool = True) -> pd.Categorical:
@@ -27,21 +24,9 @@ def groups_of(adata: "AnnData", column: str, what: str, are_types: bool = True) 
     groups = groups.remove_categories(labels[~is_group])
     if groups.categories.dtype.kind == "f" and (groups.categories % 1 == 0).all():
         groups = groups.rename_categories(int)  # a missing value makes floats of whole numbers
-    n_groups, n_cells = len(groups.categories), int(groups.notna().sum())
-    if not n_groups:
+    if groups.categories.empty:
         raise ValueError(f"obs[{column!r}] has no labels.")
-    if n_groups > max(_FEW_GROUPS, n_cells / 2):
-        raise ValueError(
-            f"obs[{column!r}] has {n_groups:,} different values for {n_cells:,} cells, so it holds "
-            f"names or measurements, not {what}."
-        )
-    if n_cells < len(groups):
-        words = f", or one such as {examples(labels[~is_group])}" if not is_group.all() else ""
-        warnings.warn(
-            f"Leaving out {len(groups) - n_cells:,} of {len(groups):,} cells that have no label "
-            f"in obs[{column!r}]{words}.",
-            stacklevel=3,
-        )
+    check_labels(groups, column, what, labels[~is_group])
     return groups
 
 

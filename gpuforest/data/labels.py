@@ -3,7 +3,7 @@
 import re
 import unicodedata
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,11 +11,13 @@ import pandas as pd
 
 from gpuforest.data.copies import is_repeat
 from gpuforest.data.genes import in_memory
+from gpuforest.io.names import examples
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
 UNASSIGNED = "unassigned"
+_FEW_GROUPS = 20  # so many are believed, however few the cells
 # In any letter case, and without punctuation: "#N/A", "n.a." and "<NA>" are all "na".
 _PUNCTUATION = re.compile(r"[-\s_.?#/<>()\[\]]")
 _PLACEHOLDER = re.compile(r"\s*([-_.?/])?\1*\s*")  # such as "--", but not the genotype "-/-"
@@ -79,29 +81,33 @@ def renamed(labels: pd.Categorical, mapping: Mapping[str, str]) -> pd.Categorica
     return pd.Categorical.from_codes(np.append(types.get_indexer(names), -1)[labels.codes], types)
 
 
+def check_labels(labels: pd.Categorical, column: str, what: str, words: Iterable[str] = ()) -> None:
+    """Refuse labels that hardly repeat, and warn of cells that have none, or one of `words`."""
+    n_groups, n_cells = len(labels.categories), int(labels.notna().sum())
+    if n_groups > max(_FEW_GROUPS, n_cells / 2):
+        raise ValueError(
+            f"obs[{column!r}] has {n_groups:,} different values for {n_cells:,} cells, so it holds "
+            f"names or measurements, not {what}."
+        )
+    if n_cells < len(labels):
+        such = f", or one such as {examples(words)}" if list(words) else ""
+        warnings.warn(
+            f"Leaving out {len(labels) - n_cells:,} of {len(labels):,} cells that have no label "
+            f"in obs[{column!r}]{such}.",
+            stacklevel=4,
+        )
+
+
 def training_types(
     adata: "AnnData", column: str, mapping: Mapping[str, str] | None = None
 ) -> pd.Categorical:
     """`cell_types` under their new names, refused unless a classifier can learn them."""
     labels = cell_types(adata, column)
-    if mapping and len((labels := renamed(labels, mapping)).categories) < 2:
-        raise ValueError(f"The mapping leaves a reference with only {list(labels.categories)}.")
-    n_types, n_cells = len(labels.categories), int(labels.notna().sum())
-    if n_types < 2:
-        raise ValueError(
-            f"At least two cell types are needed; obs[{column!r}] has {list(labels.categories)}."
-        )
-    if n_types > max(20, n_cells / 2):
-        raise ValueError(
-            f"obs[{column!r}] has {n_types:,} different values for {n_cells:,} cells, so it holds "
-            "names or measurements, not cell types."
-        )
-    if n_dropped := len(labels) - n_cells:
-        warnings.warn(
-            f"Leaving out {n_dropped:,} of {len(labels):,} cells that have no label in "
-            f"obs[{column!r}].",
-            stacklevel=4,
-        )
+    labels = renamed(labels, mapping) if mapping else labels
+    if len(labels.categories) < 2:
+        source = "the mapping leaves a reference with only" if mapping else f"obs[{column!r}] has"
+        raise ValueError(f"At least two cell types are needed; {source} {list(labels.categories)}.")
+    check_labels(labels, column, "cell types")
     labels = _without_single_cells(labels)
     plain = labels.categories.map(lambda name: unicodedata.normalize("NFKC", name).casefold())
     if len(alike := labels.categories[plain.str.split().str.join(" ").duplicated(keep=False)]):

@@ -11,7 +11,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from gpuforest.budget import slices
-from gpuforest.data.blocks import Streamed, opened, row_blocks, stored_blocks
+from gpuforest.data.blocks import Streamed, opened, stored_blocks
 from gpuforest.data.genes import GeneList
 from gpuforest.data.scale import NAMES, Scale, ScaleError
 from gpuforest.data.spelling import respelled
@@ -188,8 +188,9 @@ class GeneMatrix:
                 return sp.hstack([self.columns(genes[each])[first:stop] for each in some], "csr")
             parts = []
             for rows in slices(stop, source.n_features, first=first):
-                block = sp.vstack(list(row_blocks(source.read(rows.start, rows.stop))), "csr")
-                parts.append(narrowed(self._picked(block, np.r_[rows], picker)))
+                for own, block in stored_blocks(source.read(rows.start, rows.stop)):
+                    picked = self._picked(block.astype(np.float64), rows.start + own, picker)
+                    parts.append(narrowed(picked))
             return sp.vstack(parts, format="csr")
 
         def read_columns(first: int, stop: int) -> sp.csr_array:

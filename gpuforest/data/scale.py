@@ -112,13 +112,8 @@ def _step_errors(lowest: np.ndarray) -> np.ndarray:
     errors = []
     for undo in UNDO.values():
         second, third = undo(lowest[1:]) / undo(lowest[0])
-        errors.append(
-            np.where(
-                (third < 1000) & ~is_rounded,
-                np.maximum(abs(second - 2), abs(third - np.rint(third))),
-                1,
-            )
-        )
+        error = np.maximum(abs(second - 2), abs(third - np.rint(third)))
+        errors.append(np.where((third < 1000) & ~is_rounded, error, 1))
     return np.transpose(errors)
 
 

@@ -42,10 +42,8 @@ def _scan(indptr: Array, indices: Array, data: Array, by_cell: Array, n_cells_wi
         for entry in range(indptr[cell], indptr[cell + 1]):
             value = np.float64(data[u(entry)])
             n_cells_with[u(indices[u(entry)])] += 1
-            is_fraction, small = (
-                int(value != np.floor(value)),
-                0.0 if value > LARGEST_LOG else value,
-            )
+            is_fraction = int(value != np.floor(value))
+            small = 0.0 if value > LARGEST_LOG else value
             n_values, n_fractions = n_values + 1, n_fractions + is_fraction
             whole_lead += (1 - 2 * is_fraction) * int(value > 1)
             n_large += int(value > LARGEST_LOG)

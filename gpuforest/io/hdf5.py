@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import h5py
+
 
 @contextmanager
 def editing(path: Path, mode: str = "r+") -> Iterator[Any]:
     """An `h5py.File`. On a full disk the block runs on in memory, and then raises the error."""
-    import h5py
-
     with _UnfailingFile(path, "w+" if mode == "w" else mode) as raw, h5py.File(raw, mode) as file:
         yield file
     if raw.error:

@@ -68,10 +68,8 @@ def _head(path: Path, separator: str) -> tuple[int, list[str], list[list[str]]]:
             lines, table = [], []  # only the last comment could be the header
         lines.append(line)
         table.append(row)
-        if (
-            len(table) == _HEAD_ROWS
-            or (n_fields := n_fields + min(len(row), 20_000)) > _HEAD_FIELDS
-        ):
+        n_fields += min(len(row), 20_000)
+        if len(table) == _HEAD_ROWS or n_fields > _HEAD_FIELDS:
             break
     width = delimited.usual_width([row for row in table if 3 * len(row) > max(map(len, table))])
     wide = [i for i, row in enumerate(table) if len(row) >= max(2, width - 1)]

@@ -1,26 +1,22 @@
 """Loom files, as loompy, pySCENIC, velocyto and Seurat write them: dense, genes by cells."""
 
 import html
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+from anndata import AnnData
 
 from gpuforest import budget
 from gpuforest.io.fields import sparse_of
-
-if TYPE_CHECKING:
-    from anndata import AnnData
 
 _GENE_NAMES = "gene", "genes", "var_names", "gene_names", "gene_name", "accession"
 _CELL_NAMES = "cellid", "obs_names", "cell_names", "cell_id", "cell", "barcode"
 
 
-def read_loom(file: Any) -> "AnnData":
+def read_loom(file: Any) -> AnnData:
     """The matrix and its layers come into memory, as sparse ones."""
-    from anndata import AnnData
-
     n_genes, n_cells = file["matrix"].shape
     obs, obsm = _attributes(file["col_attrs"], n_cells, _CELL_NAMES)
     var, varm = _attributes(file["row_attrs"], n_genes, _GENE_NAMES)

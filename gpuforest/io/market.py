@@ -2,25 +2,20 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 import scipy.sparse as sp
-
-if TYPE_CHECKING:
-    from anndata import AnnData
+from anndata import AnnData
+from scipy.io import mmread
 
 MATRIX = re.compile(r"(.*?)((?:count_)?matrix|DGE)\.mtx(\.gz)?")  # GEO puts a prefix on each file
 
 
-def read_folder(path: Path) -> "AnnData":
+def read_folder(path: Path) -> AnnData:
     """Of a folder, or of the matrix that `path` names in one."""
-    from anndata import AnnData
-    from scipy.io import mmread
-
-    files = [
-        f for f in (sorted(path.iterdir()) if path.is_dir() else [path]) if MATRIX.match(f.name)
-    ]
+    files = sorted(path.iterdir()) if path.is_dir() else [path]
+    files = [file for file in files if MATRIX.fullmatch(file.name)]
     if len({file.name.removesuffix(".gz") for file in files}) != 1:
         found = ", ".join(file.name for file in files) or "none"
         raise ValueError(f"A 10x folder has one matrix.mtx, and {path} has {found}. Name the file.")

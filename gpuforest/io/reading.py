@@ -3,16 +3,15 @@
 import warnings
 from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+import h5py
+from anndata import AnnData
 
 from gpuforest.files import StrPath
 from gpuforest.io import market, stores, tenx
 from gpuforest.io.errors import explained
 from gpuforest.io.loom import read_loom
 from gpuforest.io.tables import read_table
-
-if TYPE_CHECKING:
-    from anndata import AnnData
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
 CONVERSIONS = {
@@ -31,7 +30,7 @@ def read_cells(
     annotations: Collection[str] = (),
     genes_in: str | None = None,
     genome: str | None = None,
-) -> "AnnData":
+) -> AnnData:
     """Open an .h5ad, a zarr store, a .loom, a 10x or Parse folder, a 10x .h5, or a table.
 
     The matrices of .h5ad, zarr and .h5 stay on disk, and are read in blocks when they are used.
@@ -93,9 +92,7 @@ def read_cells(
     )
 
 
-def _read_hdf5(path: Path, genome: str | None) -> "AnnData":
-    import h5py
-
+def _read_hdf5(path: Path, genome: str | None) -> AnnData:
     file = h5py.File(path, "r")  # closed when the last matrix that points into it is dropped
     if "obs" in file:
         return stores.open_h5ad(file)

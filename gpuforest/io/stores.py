@@ -1,17 +1,14 @@
 """AnnData in .h5ad files and zarr stores, with its matrices left on disk."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from anndata import AnnData
+import anndata
+import zarr
+from anndata import AnnData
+from anndata.io import read_elem, sparse_dataset
 
 PARTS = ("obs", "var", "uns", "obsm", "varm", "obsp", "varp")
-
-
-def layer_names(adata: "AnnData") -> list[str]:
-    """Since anndata 0.13, X is a layer too, under the key None."""
-    return [name for name in adata.layers if name is not None]
 
 
 def is_current(store: Any) -> bool:
@@ -19,17 +16,12 @@ def is_current(store: Any) -> bool:
     return store.attrs.get("encoding-type") == "anndata"
 
 
-def open_h5ad(file: Any) -> "AnnData":
+def open_h5ad(file: Any) -> AnnData:
     """Of an open `h5py.File`."""
-    import anndata
-
     return _open_store(file) if is_current(file) else anndata.read_h5ad(file.filename, backed="r")
 
 
-def open_zarr(path: Path) -> "AnnData":
-    import anndata
-    import zarr
-
+def open_zarr(path: Path) -> AnnData:
     store = zarr.storage.ZipStore(path, mode="r") if path.is_file() else path
     group = zarr.open_group(store, mode="r")
     if "obs" not in group:
@@ -37,10 +29,8 @@ def open_zarr(path: Path) -> "AnnData":
     return _open_store(group) if is_current(group) else anndata.read_zarr(group)
 
 
-def _open_store(store: Any) -> "AnnData":
+def _open_store(store: Any) -> AnnData:
     """Unlike anndata's backed mode, this leaves layers on disk too, and works for zarr."""
-    from anndata import AnnData
-    from anndata.io import read_elem, sparse_dataset
 
     def on_disk(element: Any) -> Any:
         encoding = element.attrs["encoding-type"]

@@ -5,19 +5,16 @@ import warnings
 from collections.abc import Collection
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+from anndata import AnnData
 
 from gpuforest.io.delimited import MISSING
 from gpuforest.io.fields import read_body
 from gpuforest.io.layout import are_distinct, layout_of
 from gpuforest.io.names import examples, plain_names
-
-if TYPE_CHECKING:
-    from anndata import AnnData
 
 # Names that no cell has: what featureCounts, BioMart and scanpy call their numbers about genes.
 # Each run of punctuation in a name is read as one underscore.
@@ -48,10 +45,8 @@ def read_table(
     cells: Collection[str] = (),
     annotations: Collection[str] = (),
     genes_in: str | None = None,
-) -> "AnnData":
+) -> AnnData:
     """Read a table with names along its top and one side. See `read_cells`."""
-    from anndata import AnnData
-
     expected, lean = {*genes, *cells}, partial(_lean, {gene.upper() for gene in genes}, set(cells))
 
     def annotations_in(names: Collection[str], among_genes: bool) -> set[str]:
@@ -84,7 +79,8 @@ def read_table(
     side = side.mask(side.isin(MISSING)).rename(columns=dict(enumerate(layout.header)))
     if genes_in is None and side.columns.isin(annotations).any():
         genes_in = "columns"
-    if (genes_in or _orientation(path, side, top.index, lean)) == "rows":
+    genes_in = genes_in or _orientation(path, side, top.index, lean)
+    if genes_in == "rows":
         matrix, obs, var = matrix.T.tocsr(), top, side
     else:
         title = layout.header[layout.names or 0]
@@ -95,7 +91,7 @@ def read_table(
     no_gene = var.index.isin(annotations_in(var.index, True))
     no_cell |= _is_total(path, matrix[:, ~no_gene], obs.index, no_cell, expected)
     no_gene |= _is_total(path, matrix[~no_cell].T, var.index, no_gene, expected)
-    if len(top) == len(obs):
+    if genes_in == "rows":
         no_cell |= _is_no_cell(matrix[:, ~no_gene]) & ~obs.index.isin(cells)
     if no_cell.any() or no_gene.any():
         obs[var.index[no_gene]] = matrix[:, no_gene].toarray()

@@ -1,12 +1,12 @@
 """The .h5 files of 10x Genomics' Cell Ranger."""
 
 from collections import UserDict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import h5py
 import pandas as pd
-
-if TYPE_CHECKING:
-    from anndata import AnnData
+from anndata import AnnData
+from anndata.io import sparse_dataset
 
 # The columns of var, named as by scanpy, and their places in an .h5 before and since version 3.
 OLD_FEATURES = {"name": "gene_names", "gene_ids": "genes"}
@@ -20,18 +20,11 @@ FEATURES = {
 
 def matrix_groups(file: Any) -> list[str]:
     """The groups that hold a matrix. CellBender puts others beside them."""
-    import h5py
-
-    groups = {name: item for name, item in file.items() if isinstance(item, h5py.Group)}
-    return [name for name, group in groups.items() if {"barcodes", "indptr"} <= group.keys()]
+    return [name for name in file if f"{name}/barcodes" in file and f"{name}/indptr" in file]
 
 
-def open_h5(file: Any, genome: str | None) -> "AnnData":
+def open_h5(file: Any, genome: str | None) -> AnnData:
     """The matrix stays on disk, unless one `genome` is cut out of a matrix that has several."""
-    import h5py
-    from anndata import AnnData
-    from anndata.io import sparse_dataset
-
     groups = matrix_groups(file)
     is_old = "matrix" not in groups  # then each genome has a group of its own
     if is_old and (genome is not None or len(groups) > 1):

@@ -3,18 +3,21 @@
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import anndata
+import h5py
 import pandas as pd
+from anndata import AnnData
+from anndata.abc import CSCDataset, CSRDataset
+from anndata.io import sparse_dataset, write_elem
 
 from gpuforest.budget import slices
 from gpuforest.files import replacing
 from gpuforest.io.hdf5 import editing
+from gpuforest.io.names import layer_names
 from gpuforest.io.sparse import SparseOnDisk, validated
-from gpuforest.io.stores import PARTS, is_current, layer_names
-
-if TYPE_CHECKING:
-    from anndata import AnnData
+from gpuforest.io.stores import PARTS, is_current
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
@@ -25,15 +28,12 @@ def separator_for(path: Path) -> str | None:
 
 
 def write_annotation(
-    adata: "AnnData", key: str, path: Path, source: Path, extras: Iterable[str] = ()
+    adata: AnnData, key: str, path: Path, source: Path, extras: Iterable[str] = ()
 ) -> None:
     """Write the results under `key`: alone to a table, or to an .h5ad with all of `source`.
 
     `extras` are the columns of later steps, without their prefix: "majority" and "cluster".
     """
-    import anndata
-    import h5py
-
     columns = [f"{key}_{part}" for part in ("best", "label", "score", *extras)]
     columns += [f"{key}_similarity", f"{key}_reason"]
     columns += [f"{key}_population"] * ("populations" in adata.uns[key])
@@ -42,14 +42,11 @@ def write_annotation(
         return
     # Text as pandas 3 keeps it can be written only if that is allowed.
     with replacing(path) as scratch, anndata.settings.override(allow_write_nullable_strings=True):
-        if source.is_file() and h5py.is_hdf5(source):
-            with h5py.File(source, "r") as file:
-                can_copy = is_current(file)
-            if can_copy:
-                shutil.copyfile(source, scratch)
-                _add_results(adata, key, columns, scratch)
-                return
-        _write_h5ad(adata, scratch)
+        if _is_current_h5ad(source):
+            shutil.copyfile(source, scratch)
+            _add_results(adata, key, columns, scratch)
+        else:
+            _write_h5ad(adata, scratch)
 
 
 def inert(text: pd.Series) -> pd.Series:
@@ -66,39 +63,38 @@ def write_table(table: pd.DataFrame, path: Path, digits: int = 4) -> None:
         )
 
 
-def _add_results(adata: "AnnData", key: str, columns: list[str], path: Path) -> None:
-    """Change nothing else in the file, so that it keeps its compression and any foreign parts."""
-    from anndata.io import write_elem
+def _is_current_h5ad(path: Path) -> bool:
+    if not (path.is_file() and h5py.is_hdf5(path)):
+        return False
+    with h5py.File(path, "r") as file:
+        return is_current(file)
 
+
+def _add_results(adata: AnnData, key: str, columns: list[str], path: Path) -> None:
+    """Change nothing else in the file, so that it keeps its compression and any foreign parts."""
     with editing(path) as file:
         for name in columns:
             write_elem(file["obs"], name, adata.obs[name].values)
         file["obs"].attrs["column-order"] = list(adata.obs.columns)
         for part, kept in ("obs", adata.obs), ("uns", adata.uns):  # an earlier run's results
-            for name in [
-                n for n in file.get(part, ()) if n.startswith(f"{key}_") and n not in kept
-            ]:
-                del file[part][name]
+            for name in set(file.get(part, ())) - set(kept):
+                if name.startswith(f"{key}_"):
+                    del file[part][name]
         for part, name in (("obsm", f"{key}_proba"), ("uns", key)):
             if part not in file:
                 write_elem(file, part, {})
             write_elem(file[part], name, getattr(adata, part)[name])
 
 
-def _write_h5ad(adata: "AnnData", path: Path) -> None:
+def _write_h5ad(adata: AnnData, path: Path) -> None:
     """Like `write_h5ad`, but a matrix that is on disk is never loaded whole."""
-    from anndata.io import write_elem
-
     adata.strings_to_categoricals()
     matrices = {f"layers/{name}": adata.layers[name] for name in layer_names(adata)}
     matrices["X"] = adata.X
     with editing(path, "w") as file:
         file.attrs.update(_encoding("anndata", "0.1.0"))
         for name in PARTS:
-            part = getattr(adata, name)
-            write_elem(
-                file, name, _writable(part) if isinstance(part, pd.DataFrame) else dict(part)
-            )
+            write_elem(file, name, _writable(getattr(adata, name)))
         write_elem(file, "layers", {})
         if adata.raw is not None:
             write_elem(file, "raw", {"var": _writable(adata.raw.var), "varm": dict(adata.raw.varm)})
@@ -109,20 +105,16 @@ def _write_h5ad(adata: "AnnData", path: Path) -> None:
             _write_matrix(path, name, matrix)
 
 
-def _writable(frame: pd.DataFrame) -> pd.DataFrame:
+def _writable(part: Any) -> Any:
     """anndata reads SeuratDisk's names into a column `_index`, and will not write one so called."""
-    if "_index" not in frame:
-        return frame
-    if frame.index.astype(str).str.isdigit().all():
-        return frame.set_index("_index").rename_axis(None)
-    return frame.rename(columns={"_index": "index"})
+    if not isinstance(part, pd.DataFrame):
+        return dict(part)
+    if "_index" in part and part.index.astype(str).str.isdigit().all():
+        return part.set_index("_index").rename_axis(None)
+    return part.rename(columns={"_index": "index"})
 
 
 def _write_matrix(path: Path, name: str, matrix: Any) -> None:
-    from anndata.abc import CSCDataset, CSRDataset
-    from anndata.io import sparse_dataset, write_elem
-
-    n_rows, n_columns = matrix.shape
     parent, _, key = name.rpartition("/")
     if isinstance(matrix, CSRDataset | CSCDataset):
         on_disk = SparseOnDisk(matrix)
@@ -135,7 +127,7 @@ def _write_matrix(path: Path, name: str, matrix: Any) -> None:
                     wide = {"indptr_dtype": "int64"}
                     write_elem(file[f"/{parent}"], key, block, dataset_kwargs=wide)
     elif hasattr(matrix, "attrs"):  # a dense array on disk
-        for rows in slices(n_rows, n_columns):
+        for rows in slices(*matrix.shape):
             with editing(path) as file:
                 copy = file.require_dataset(name, matrix.shape, matrix.dtype)
                 copy.attrs.update(_encoding("array", "0.2.0"))
