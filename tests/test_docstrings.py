@@ -22,6 +22,7 @@ METHODS = {
     for owner in filter(inspect.isclass, PUBLIC.values())
     for name, method in inspect.getmembers(owner, inspect.isroutine)
     if not name.startswith("_")
+    and callable(method)  # since Python 3.14, a cached property passes for a routine
     and (getattr(method, "__module__", None) or "").startswith("gpuforest")
 }
 EVERYTHING = PUBLIC | METHODS
