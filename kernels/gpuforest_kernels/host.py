@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import lru_cache, wraps
+from contextlib import contextmanager, suppress
+from functools import cache, lru_cache, wraps
+from pathlib import Path
 from time import monotonic
 from typing import Any
 
@@ -14,6 +15,11 @@ from gpuforest_kernels.tables import Array, Batch, Bins, Boosted, Grown, Matrix
 
 _BITMAP_BUDGET = 8  # bytes of bitmaps for each value of the matrix, which is what CSR takes
 _ALLOCATION_FAILED = 2  # cudaErrorMemoryAllocation
+# By controller, in versions 2 and 1: the limit, the usage, and the prefix of statistics.
+_CGROUP_FILES = {
+    "": ("memory.max", "memory.current", ""),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+}
 
 
 def starts(xp: Any, sizes: Array) -> Array:
@@ -150,7 +156,33 @@ def recent(seconds: float) -> Callable[[Callable[[], int]], Callable[[], int]]:
 
 @recent(0.01)
 def free_host_bytes() -> int:
-    return psutil.virtual_memory().available
+    """What the machine has free, or what is left to the job under Slurm or in a container."""
+    free = psutil.virtual_memory().available
+    for folder, (limit, usage, prefix) in _limiting_cgroups():
+        with suppress(OSError, ValueError):  # the limit may have been lifted since
+            stats = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+            cached = sum(int(stats.get(f"{prefix}{age}_file", 0)) for age in ("active", "inactive"))
+            left = int((folder / limit).read_text()) - int((folder / usage).read_text())
+            free = min(free, max(left + cached, 0))  # Linux drops cached files before it kills
+    return free
+
+
+@cache
+def _limiting_cgroups(root: Path = Path("/")) -> list[tuple[Path, tuple[str, str, str]]]:
+    """Linux's control groups that hold this process to less memory than the machine has.
+
+    Slurm limits a group above the process's own. A container sees its own at the top.
+    """
+    found, total = [], psutil.virtual_memory().total
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controller, own = line.split(":", 2)
+            for group in (Path(own), *Path(own).parents) if controller in _CGROUP_FILES else ():
+                folder = root / "sys/fs/cgroup" / controller / group.relative_to(group.anchor)
+                with suppress(OSError, ValueError):  # no limit is "max"
+                    if int((folder / _CGROUP_FILES[controller][0]).read_text()) < total:
+                        found.append((folder, _CGROUP_FILES[controller]))
+    return found
 
 
 def free_device_bytes(cupy: Any) -> int:
