@@ -1,5 +1,7 @@
 """The command line. Commands import what they need when they run, so that --help is quick."""
 
+import io
+import sys
 import warnings
 from typing import Any
 
@@ -17,6 +19,10 @@ class Commands(click.Group):
     """Shows a user's mistake, or a warning, as a message without a traceback."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        for stream in sys.stdout, sys.stderr:
+            if isinstance(stream, io.TextIOWrapper):  # redirected on Windows, it has no "β"
+                encoding = None if stream.isatty() else "utf-8"
+                stream.reconfigure(encoding=encoding, errors="backslashreplace")
         with prompt_interrupt(), warnings.catch_warnings():
             warnings.showwarning = _show_warning
             try:

@@ -106,6 +106,17 @@ def test_nothing_is_replaced_without_force(folder):
         assert_same_result(anndata.read_h5ad("query.h5ad"))
 
 
+def test_redirected_output_is_utf_8_whatever_the_code_page():
+    cells = query()
+    cells.obs["β cell"] = "β cell"
+    cells.write_h5ad("query.h5ad")
+    windows, line = CliRunner(charset="cp1252"), "predict query.h5ad --model saved.gpf -o"
+    result = windows.invoke(main, [*line.split(), "β cell.csv"])
+    assert result.exit_code == 0 and "Wrote β cell.csv".encode() in result.stdout_bytes
+    result = windows.invoke(main, [*line.split(), "a.csv", "--truth", "kind"])
+    assert result.exit_code == 1 and "β cell".encode() in result.stderr_bytes
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
