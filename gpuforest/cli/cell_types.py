@@ -302,8 +302,9 @@ class Job:
             extras.append("cluster")
         write_annotation(adata, self.key, self.output, self.query, extras)
         if self.report is not None:
+            is_replaced = self.output.resolve() == self.query.resolve()
             gpuforest.plot.report(
-                adata,
+                gpuforest.read_cells(self.output) if is_replaced else adata,
                 self.report,
                 model=model,
                 labels=self.truth,

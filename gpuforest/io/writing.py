@@ -17,7 +17,7 @@ from gpuforest.files import replacing
 from gpuforest.io.hdf5 import editing
 from gpuforest.io.names import layer_names
 from gpuforest.io.sparse import SparseOnDisk, validated
-from gpuforest.io.stores import PARTS, is_current
+from gpuforest.io.stores import PARTS, close_h5ad, is_current
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
@@ -33,6 +33,7 @@ def write_annotation(
     """Write the results under `key`: alone to a table, or to an .h5ad with all of `source`.
 
     `extras` are the columns of later steps, without their prefix: "majority" and "cluster".
+    If `path` is `source`, the matrices of `adata` that are on disk cannot be read afterwards.
     """
     columns = [f"{key}_{part}" for part in ("best", "label", "score", *extras)]
     columns += [f"{key}_similarity", f"{key}_reason"]
@@ -47,6 +48,8 @@ def write_annotation(
             _add_results(adata, key, columns, scratch)
         else:
             _write_h5ad(adata, scratch)
+        if path.resolve() == source.resolve():  # Windows replaces no file that is open
+            close_h5ad(adata)
 
 
 def inert(text: pd.Series) -> pd.Series:

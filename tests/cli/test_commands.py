@@ -2,9 +2,12 @@ import json
 import subprocess
 import sys
 import types
+from pathlib import Path
 
 import anndata
+import h5py
 import pandas as pd
+import psutil
 import pytest
 from click.testing import CliRunner
 
@@ -115,6 +118,26 @@ def test_redirected_output_is_utf_8_whatever_the_code_page():
     assert result.exit_code == 0 and "Wrote β cell.csv".encode() in result.stdout_bytes
     result = windows.invoke(main, [*line.split(), "a.csv", "--truth", "kind"])
     assert result.exit_code == 1 and "β cell".encode() in result.stderr_bytes
+
+
+@pytest.mark.parametrize("kind", ["sparse", "dense", "old"])
+def test_a_query_is_closed_before_it_is_replaced_as_windows_requires(kind, folder, monkeypatch):
+    cells = query()
+    cells.raw, cells.layers["counts"] = cells.copy(), cells.X
+    cells.X = cells.X.toarray() if kind == "dense" else cells.X
+    cells.write_h5ad("query.h5ad")
+    if kind == "old":
+        with h5py.File("query.h5ad", "r+") as file:
+            file.attrs.clear()
+
+    def replace(scratch, target, move=Path.replace):
+        assert str(target) not in {file.path for file in psutil.Process().open_files()}
+        move(scratch, target)
+
+    monkeypatch.setattr(Path, "replace", replace)
+    run("predict query.h5ad --model saved.gpf -o query.h5ad --force --report report.html")
+    assert_same_result(anndata.read_h5ad("query.h5ad"))
+    assert "CD4 T" in (folder / "report.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(
