@@ -188,7 +188,7 @@ def test_auto_counts_compiling_only_until_a_tree_has_been_grown(monkeypatch, tmp
     seconds = costs.Job(n_bytes=0, thread_seconds=10, n_steps=50)
     minutes = seconds._replace(thread_seconds=100)
     assert backends.for_training("auto", 1, seconds).name == "cuda"
-    monkeypatch.setattr(search(Case(GINI, False, False))._cache, "_cache_path", str(tmp_path))
+    monkeypatch.setattr(search(Case(GINI, False, False))._cache._cache_file, "folders", [tmp_path])
     assert backends.for_training("auto", 1, seconds).name == "cpu"
     assert backends.for_training("auto", 1, minutes).name == "cuda"
 

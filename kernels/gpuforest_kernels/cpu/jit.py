@@ -19,6 +19,7 @@ import numpy as np
 from llvmlite import ir
 from numba import int64, njit, typeof, types, uint64, void
 from numba.core import cgutils
+from numba.core.caching import FunctionCache
 from numba.extending import (
     intrinsic,
     models,
@@ -28,7 +29,7 @@ from numba.extending import (
     typeof_impl,
 )
 
-from gpuforest_kernels.caching import with_cache_key
+from gpuforest_kernels.caching import kept_on_disk, with_cache_key
 from gpuforest_kernels.compilers import KernelCompiler, StepCompiler
 from gpuforest_kernels.host import mapped
 from gpuforest_kernels.rules.primitives import compiled_as
@@ -47,7 +48,7 @@ LOW_HALF = 2**32 - 1
 def kernel(function: Callable[..., Any]) -> Any:
     """A function that Python calls."""
     options = {**_OPTIONS, "pipeline_class": KernelCompiler}
-    return njit(nogil=True, cache=True, **options)(with_cache_key(function))
+    return kept_on_disk(njit(nogil=True, **options)(with_cache_key(function)), FunctionCache)
 
 
 def inlined(function: Callable[..., Any]) -> Any:

@@ -7,17 +7,17 @@ import gc
 import hashlib
 from collections.abc import Callable, Sequence
 from functools import cache, partial, wraps
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpuforest_kernels.caching import with_cache_key
+from gpuforest_kernels.caching import kept_on_disk, with_cache_key
 
 # numba-cuda 0.30 refers to this alias, which NumPy 2.5 removed (NVIDIA/numba-cuda#907).
 vars(np).setdefault("row_stack", np.vstack)
 
 from numba import cuda  # noqa: E402
+from numba.cuda.dispatcher import CUDACache  # noqa: E402
 
 __all__ = [
     "KERNELS",
@@ -108,9 +108,10 @@ def device_function(function: Callable[..., Any]) -> Any:
 
 
 def has_files(kernel: Any) -> bool:
-    """Whether Numba has kept this version of a kernel on disk, in any of its cases."""
+    """Whether this version of a kernel is on disk, in any of its cases."""
     cache_key = kernel.py_func.__qualname__.rpartition("_")[2]
-    return any(Path(kernel.stats.cache_path).glob(f"*.{kernel.__name__}_*{cache_key}-*.nbi"))
+    pattern = f"*.{kernel.__name__}_*{cache_key}-*.nbc"
+    return any(any(folder.glob(pattern)) for folder in kernel._cache._cache_file.folders)
 
 
 def compile_for(kernel: Any, arguments: Sequence[Any]) -> tuple[bytes, str]:
@@ -126,7 +127,7 @@ def compile_for(kernel: Any, arguments: Sequence[Any]) -> tuple[bytes, str]:
 
 
 def _launchable(function: Callable[..., None], max_registers: int | None) -> Any:
-    return cuda.jit(cache=True, max_registers=max_registers)(with_cache_key(function))
+    return kept_on_disk(cuda.jit(max_registers=max_registers)(with_cache_key(function)), CUDACache)
 
 
 def _launchable_closure(function: Callable[..., None], max_registers: int | None) -> Any:
