@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from gpuforest_kernels.cpu.gathering import Candidates
 from gpuforest_kernels.cpu.jit import inlined, prefetch, u
-from gpuforest_kernels.cpu.lanes import LANES, add_pair, zeros
+from gpuforest_kernels.cpu.lanes import LANES, add_pair, add_stored_pair, zeros
 from gpuforest_kernels.cpu.layouts import Columns
 from gpuforest_kernels.cpu.splits import Node, Split
 from gpuforest_kernels.cpu.target_histograms import Extra, clear_pairs, fill_default_pair, scan
@@ -103,8 +103,7 @@ def fill(space: ColumnWise, columns: Columns, feature: int, pairs: Array) -> Non
 
 @inlined
 def _add_entry(entry: int, sums: Array, pairs: Array) -> None:
-    row = u(entry >> 8)
-    add_pair(pairs, 2 * (entry & MISSING), sums[u(2) * row], sums[u(2) * row + u(1)])
+    add_stored_pair(pairs, 2 * (entry & MISSING), sums, 2 * (entry >> 8))
 
 
 @inlined

@@ -440,6 +440,18 @@ def add_pair(context: Any, array: Any, index: Any, first: Any, second: Any) -> A
 
 
 @intrinsic
+def add_stored_pair(context: Any, array: Any, index: Any, source: Any, source_index: Any) -> Any:
+    """As `add_pair`, of two adjacent elements of `source`, which are read with one instruction."""
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> None:
+        pair = builder.load(_pointer(context, builder, source, operands[2:], 2), align=8)
+        pointer = _pointer(context, builder, array, operands, 2)
+        builder.store(builder.add(builder.load(pointer, align=8), pair), pointer, align=8)
+
+    return void(array, int64, source, int64), generate
+
+
+@intrinsic
 def take_flags(context: Any, flags: Any, index: Any) -> Any:
     """32 adjacent bools as the bits of an integer. They are left false."""
 
