@@ -18,6 +18,7 @@ from gpuforest.engine.matrices import Source, density, n_rows
 from gpuforest.engine.sampling import RowOrder, tree_seeds
 from gpuforest.engine.summaries import Advance, Cluster
 from gpuforest.engine.training import training_on
+from gpuforest.limits import at_most
 from gpuforest_kernels.cpu import CpuBackend
 from gpuforest_kernels.cpu.lanes import ROW_LANES
 from gpuforest_kernels.cpu.sorted_columns import sorted_columns
@@ -34,6 +35,7 @@ from gpuforest_kernels.rules.many_targets import (
 from gpuforest_kernels.rules.random import random_bits
 from gpuforest_kernels.tables import Backend, Boosted, Residuals, Rounds, SortedColumns
 
+_MAX_FEATURES = 2**23  # so that a bin's number fits in 31 bits
 _LANES = 32  # a batch is a multiple of this, so that no lane is idle on any backend
 _MOST_TARGETS = 1024  # in a batch
 _BATCH_BYTES = 1 << 30
@@ -42,7 +44,7 @@ _ENTRY_SECONDS = 0.15e-9  # of a CPU thread, for a candidate's row and a target
 _TREE_BYTES = 1000  # while its sums are turned into importances
 _BIN_ROWS = 20  # at least, unless a leaf may have fewer
 _BATCHES_AHEAD = 4  # for each thread
-_HEAVY_TAIL = 2**10  # times the values of a tenth of a target's listed rows: see `residuals_of`
+_HEAVY_TAIL = 2**10  # see `residuals_of`
 
 
 class Target(NamedTuple):
@@ -90,6 +92,7 @@ def rounds_of(
 
 def columns_of(matrix: Source, max_bins: int, min_leaf: int, n_jobs: int | None) -> SortedColumns:
     """Of a matrix with no missing values. The host bins it, for every backend."""
+    at_most(_MAX_FEATURES, matrix.n_features, "features")
     host, order = backends.host(n_jobs), RowOrder(np.ones(n_rows(matrix), bool))
     with training_on(host, matrix, order, max_bins, n_jobs=n_jobs) as trainer:
         min_rows = min(min_leaf, _BIN_ROWS)
@@ -126,12 +129,11 @@ def boost(
         elif isinstance(backend, CpuBackend):
             yield from _on_threads(backend, columns, rounds, _batches(targets, ROW_LANES), advance)
         else:
-            yield from _on_device(
-                backend, columns, rounds, _batches(targets, _LANES * most), advance
-            )
+            batches = _batches(targets, _LANES * most)
+            yield from _on_device(backend, columns, rounds, batches, advance)
 
 
-def _batches(targets: Iterator[Target], size: int) -> Iterator[list[Target]]:
+def _batches(targets: Iterator[Target], size: int) -> Generator[list[Target], None, None]:
     while batch := list(islice(targets, size)):
         yield batch
 
@@ -167,10 +169,8 @@ def _on_threads(
     def fit(targets: list[Target]) -> list[Fit]:
         return _fit_batch(backend, columns, rounds, targets, advance_or_stop)
 
-    most = min(
-        trees_that_fit(ROW_LANES * _ROW_BYTES * len(rounds.row_key), backend.free_bytes()),
-        backend.n_threads,
-    )
+    batch_bytes = ROW_LANES * _ROW_BYTES * len(rounds.row_key)
+    most = min(trees_that_fit(batch_bytes, backend.free_bytes()), backend.n_threads)
     for fits in backend.threads.map(fit, batches, is_stopped.set, most, _BATCHES_AHEAD):
         yield from fits
 
@@ -194,8 +194,8 @@ def _on_device(
 def residuals_of(targets: Sequence[Target], n_rows: int) -> tuple[Residuals, np.ndarray]:
     """Also returns each target's sum of squared residuals, in the units of their values.
 
-    A target's range is divided into 2^18 steps. That is too few for a heavy tail, which takes
-    64 bits and so is slower: one whose range is a thousand times a tenth of its values.
+    A target's range is divided into 2^18 steps. That is too few if a tenth of its listed values
+    are over `_HEAVY_TAIL` times smaller than the range. Such a target takes 64 bits, and is slower.
     """
     rows, listed, barred = zip(*targets, strict=True)
     sizes = np.array([len(own) for own in rows])

@@ -11,6 +11,8 @@ To follow a tree, start at `growing`. Each node goes through these stages:
 `rebinning` lets the same search serve categories and random thresholds.
 `strategy` chooses among the ways. A `team` of threads can share one large tree, and one call of
 the kernel can grow a *run* of small ones.
+
+`many_targets` stands apart: it boosts a vector of targets on `sorted_columns`.
 """
 
 import threading

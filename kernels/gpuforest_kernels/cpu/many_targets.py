@@ -5,7 +5,7 @@ sum stays in a register, and there is no histogram.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -78,10 +78,25 @@ def boost(
 
 
 def _empty_group(n_rows: int, dtype: np.dtype) -> Group:
-    sizes = n_rows, n_rows, 1, N_LEAVES, N_LEAVES, 1, *[N_LEAVES // 2] * 7
-    kinds = *[dtype] * 5, "i4", "i4", "f8", "i4", "f8", "f4", "f4", "i4"
-    tables = (zeros(size * ROW_LANES, kind) for size, kind in zip(sizes, kinds, strict=True))
-    return Group(*(table.reshape(-1, ROW_LANES) for table in tables))
+    def table(size: int, kind: Any) -> Array:
+        return zeros(size * ROW_LANES, kind).reshape(size, ROW_LANES)
+
+    n_nodes = N_LEAVES // 2
+    return Group(
+        residual=table(n_rows, dtype),
+        word=table(n_rows, dtype),
+        limit=table(1, dtype),
+        step=table(N_LEAVES, dtype),
+        addends=table(N_LEAVES, dtype),
+        barred_feature=table(1, "i4"),
+        node_count=table(n_nodes, "i4"),
+        mean=table(n_nodes, "f8"),
+        count=table(n_nodes, "i4"),
+        total=table(n_nodes, "f8"),
+        score=table(n_nodes, "f4"),
+        best_score=table(n_nodes, "f4"),
+        best_bin=table(n_nodes, "i4"),
+    )
 
 
 @kernel
