@@ -8,6 +8,7 @@ import pytest
 
 import gpuforest as gf
 from gpuforest.engine import backends
+from gpuforest.engine.costs import Job
 from tests.backends.cases import counts
 from tests.backends.emulated_device import EmulatedDevice
 
@@ -150,3 +151,45 @@ def test_the_host_predicts_if_no_block_fits(name, starve, method):
     ran_out = starve(method)
     np.testing.assert_array_equal(model.set_params(backend=name).predict_proba(MANY_ROWS), expected)
     assert set(ran_out) == {True}
+
+
+class OtherPool:
+    """Like RMM's pool: it takes most of the GPU at once, and hands out memory that it owns."""
+
+    def __init__(self, cupy, n_bytes):
+        self.cupy, self.pool = cupy, cupy.cuda.MemoryPool()
+        self.pool.malloc(n_bytes)
+
+    def __call__(self, n_bytes):
+        owner = self.pool.malloc(n_bytes)
+        memory = self.cupy.cuda.UnownedMemory(owner.ptr, n_bytes, owner, 0)
+        return self.cupy.cuda.MemoryPointer(memory, 0)
+
+
+@pytest.mark.parametrize("kind", ["other pool", "managed", "none"])
+def test_a_job_that_fits_runs_under_any_allocator(name, kind):
+    cupy = EmulatedDevice(free_bytes=2**22).xp
+    allocator = {"managed": cupy.cuda.malloc_managed, "none": None}.get(kind)
+    if kind == "other pool":
+        allocator = OtherPool(cupy, 2**22 - 512)
+    others = cupy.cuda.malloc_managed(2**22 * (kind == "managed"))  # which the driver can page out
+    expected = forest("cpu").set_params(oob_score=True).fit(X, y)
+    with cupy.cuda.using_allocator(allocator):
+        model = forest(name).set_params(oob_score=True).fit(X, y)
+        np.testing.assert_array_equal(model.predict_proba(X), expected.predict_proba(X))
+        assert (model.forest_, model.oob_score_) == (expected.forest_, expected.oob_score_)
+        assert backends.for_training("auto", 1, Job(10**6, 1e6, 1)).name == "cuda"
+    del others
+
+
+@pytest.mark.parametrize("kind", ["other pool", "none"])
+def test_a_job_that_does_not_fit_is_named_under_any_allocator(name, kind):
+    cupy = EmulatedDevice(free_bytes=2**20).xp
+    backends.choose(name)
+    with cupy.cuda.using_allocator(OtherPool(cupy, 2**19) if kind == "other pool" else None):
+        others = [cupy.empty(size, np.uint8) for size in (2**19, 2**19 - 1024)]
+        with pytest.raises(MemoryError, match=CLEAR_ERROR):
+            forest(name).fit(X, y)
+        with pytest.warns(RuntimeWarning, match="Using the cpu backend"):
+            assert backends.for_training("auto", 1, Job(10**5, 1e6, 1)).name == "cpu"
+    del others

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from gpuforest_kernels.cuda.frontier import Case
 from gpuforest_kernels.cuda.integers import (
     add32,
     bits_below,
@@ -14,9 +15,18 @@ from gpuforest_kernels.rules.bins import first_at_least
 from gpuforest_kernels.tables import Array, Binned
 
 
+class Gathered(NamedTuple):
+    """The stored values of each visit's candidates, which `gathering` puts in order of queue."""
+
+    visits: Array  # uint64 (visits): the place in the queues * 2^32 + the row
+    hits: Array  # uint32 (groups of 32 candidates, places): a bit for each that has a stored bin
+    bins: Array  # uint8 (candidates, places): those bins from a group's first line on, last first
+
+
 class Columns(NamedTuple):
     binned: Binned
-    words: Array  # its bitmap, viewed as uint32
+    words: Array  # its bitmap, viewed as uint32; or each candidate's bitmap of gathered visits
+    gathered: Gathered  # empty, unless `Case.gathered`
 
 
 class Column(NamedTuple):
@@ -25,6 +35,7 @@ class Column(NamedTuple):
     is_rare: bool
     words: Array  # its rows of the bitmap and of `prefix_count`, unless it is rare
     prefix_count: Array
+    candidate: int  # which matters only if it was gathered
 
 
 @device_function
@@ -43,7 +54,32 @@ def column_at(columns: Columns, feature: int, may_be_rare: bool) -> Column:
         may_be_rare and location < 0,
         columns.words[u32(location)],
         binned.prefix_count[u32(location)],
+        u32(0),
     )
+
+
+@device_function
+def candidate_column(case: Case, columns: Columns, feature: int, candidate: int) -> Column:
+    """What the search reads of one of a node's candidates."""
+    column = column_at(columns, feature, case.rare)
+    if not case.gathered:
+        return column
+    words = columns.words[u32(candidate)]
+    return Column(column.feature, column.default, False, words, column.prefix_count, u32(candidate))
+
+
+@device_function
+def gathered_row(columns: Columns, visit: int) -> int:
+    return u32(columns.gathered.visits[visit])
+
+
+@device_function
+def gathered_bin(columns: Columns, column: Column, visit: int) -> int:
+    """Of one of the visits that `stored_rows` gave."""
+    gathered, group = columns.gathered, u32(column.candidate >> 5)
+    at = u32(gathered.visits[visit] >> u64(32))
+    later = count_bits(gathered.hits[group, at] & ~bits_below((column.candidate & 31) + 1))
+    return u32(gathered.bins[add32(group << 5, later), at])
 
 
 @device_function

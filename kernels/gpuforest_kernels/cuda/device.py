@@ -1,5 +1,7 @@
 """All that the host code asks of a GPU."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -36,6 +38,7 @@ class Device:
                 f"has {capability / 10}."
             )
         self.xp, self.n_threads = xp, n_threads
+        self._latest: dict[type, launching.Flattened] | None = None
 
     def upload(self, array: Array) -> Array:
         """A contiguous array on the device, with the values of `array`, wherever that is."""
@@ -74,7 +77,17 @@ class Device:
             Contiguous CuPy arrays of one or two dimensions, numbers, and named tuples of these.
             A Python number has 64 bits in the kernel, and a NumPy scalar keeps its type.
         """
-        launching.launch(self.xp, kernel, blocks, threads, arguments)
+        latest = {} if self._latest is None else self._latest
+        launching.launch(self.xp, kernel, blocks, threads, arguments, latest)
+
+    @contextmanager
+    def reusing_arguments(self) -> Iterator[None]:
+        """Within a block, a table that several launches take is read once, and is kept alive."""
+        self._latest = {}
+        try:
+            yield
+        finally:
+            self._latest = None
 
     def for_each(self, kernel: Any, n_threads: int, *arguments: Any) -> None:
         """As `launch`, with at least `n_threads` threads, in whole warps."""

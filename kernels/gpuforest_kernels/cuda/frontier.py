@@ -39,7 +39,7 @@ from gpuforest_kernels.tables import SQUARED_ERROR, Array
     N_PARTS,
     FIRST_HISTOGRAM,
     N_SLICED,
-    HAS_SPLIT,
+    NEXT_CANDIDATE,  # of a node that goes on past `max_features`. After them all, if it has a split
 ) = range(20)
 N_FACTS = 20
 
@@ -53,6 +53,7 @@ class Case(NamedTuple):
     random_thresholds: bool = False
     categorical: bool = False  # whether any feature is
     rare: bool = False  # whether any feature that has a value has no bitmap
+    gathered: bool = False  # whether pairs are of visits, and not of rows: see `gathering`
 
 
 class Samples(NamedTuple):

@@ -1,20 +1,21 @@
-"""The host's side of growing a batch: the same few launches and two read-backs for each depth."""
+"""The host's side of growing a batch: the same few launches and read-backs for each depth."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuforest_kernels.cuda import routing, splitting
-from gpuforest_kernels.cuda.columns import Columns
+from gpuforest_kernels.cuda.columns import Columns, Gathered
 from gpuforest_kernels.cuda.device import Device
 from gpuforest_kernels.cuda.frontier import Case, Frontier, Measured, Samples
+from gpuforest_kernels.cuda.gathering import Gatherer, Searchable
 from gpuforest_kernels.cuda.measuring import Extent, measure
 from gpuforest_kernels.cuda.roots import AllRows, all_rows, empty_frontier, make_roots, most_draws
 from gpuforest_kernels.cuda.scheduling import Tuning, Work, schedule
 from gpuforest_kernels.cuda.scoring import Proposals
-from gpuforest_kernels.cuda.search import fill_histograms, search
+from gpuforest_kernels.cuda.search import WARP_PROBES, fill_histograms, search
 from gpuforest_kernels.cuda.warps import WARP
-from gpuforest_kernels.host import mapped
+from gpuforest_kernels.host import mapped, unless_out_of_memory
 from gpuforest_kernels.nodes import Nodes, by_tree, pack
 from gpuforest_kernels.tables import (
     SQUARED_ERROR,
@@ -47,7 +48,9 @@ def job_of(device: Device, binned: Binned, task: Task) -> Job:
         categorical=bool(task.category_words),
         rare=len(binned.rows) > 0,
     )
-    columns = Columns(binned, binned.bitmap.view(np.uint32))
+    xp = device.xp
+    nothing = Gathered(xp.empty(0, "u8"), xp.empty((0, 0), "u4"), xp.empty((0, 0), "u1"))
+    columns = Columns(binned, binned.bitmap.view(np.uint32), nothing)
     rows = mapped(device.upload, all_rows(device.xp, task))
     unlabelled = task._replace(labels=task.labels[:0])  # the pairs carry the labels
     return Job(case, columns, mapped(device.upload, unlabelled), rows, most_draws(task.sampling))
@@ -58,7 +61,10 @@ class Grower:
         self.device, self.xp, self.tuning, self.job = device, device.xp, tuning, job
         self.batch = mapped(device.upload, batch)
         self.max_features = int(batch.max_features.max())
-        self.has_spare_features = bool((batch.max_features < batch.n_usable).any())
+        self.n_spare_features = int((batch.n_usable - batch.max_features).max())
+        self.gatherer = Gatherer(device, tuning, job.columns, self.batch, self.max_features)
+        density = len(job.columns.binned.stored) / (n_rows_of(job.task) * self.gatherer.shape[1])
+        self.probe_cost = 2 + 64 * density  # as `Processor.for_each` counts it
 
         self.case = Case(*job.case[:3])  # for the kernels that read no bins
 
@@ -72,9 +78,10 @@ class Grower:
     def grow(self) -> Grown:
         front, depths = self.make_roots(), list[Nodes]()
         while len(front.tree):
-            nodes, front = self.split_depth(front, len(depths))
+            with self.device.reusing_arguments():
+                nodes, front = self.split_depth(front, len(depths))
             depths.append(nodes)
-        del self.samples, nodes
+        del self.samples, self.gatherer, nodes
         return self.finish(depths)
 
     def make_roots(self) -> Frontier:
@@ -104,17 +111,56 @@ class Grower:
         return Grown(trees, leaves)
 
     def _search(self, front: Frontier, measured: Measured, work: Work) -> Proposals:
-        case, launch, n_parts = self.job.case, self.device.launch, len(work.part_node)
-        inputs = self.job.columns, self.batch, self.samples, front, measured, work
-        if len(work.slices):
-            # A tree with more candidates than there are histograms has no slices.
-            n_candidates = min(self.max_features, self.tuning.histograms)
-            launch(fill_histograms(case), len(work.slices) * n_candidates, WARP, *inputs)
+        case, tuning, n_parts = self.job.case, self.tuning, len(work.part_node)
         proposals = Proposals(*(self.xp.empty(n_parts, kind) for kind in ("f8", "i8", "f4")))
-        for first_usable in (False, True)[: 1 + self.has_spare_features] if n_parts else ():
-            settings = first_usable, self.tuning.short_pairs
-            launch(search(case), n_parts, WARP, *settings, *inputs, proposals)
+        if not n_parts:
+            return proposals
+        own = Searchable(self.job.columns, front, measured)
+        # A tree with more candidates than there are histograms has no slices.
+        n_blocks = len(work.slices) * min(self.max_features, tuning.histograms)
+        n_probes = len(front.pairs) * self.max_features
+        self._launch(fill_histograms(case), n_blocks, n_probes, (), own, work)
+
+        if gathered := self._gather(front, measured):
+            kernel = search(case._replace(gathered=True, rare=False))
+        else:
+            kernel = search(case)
+        settings = 0, tuning.short_pairs
+        self._launch(kernel, n_parts, n_probes, settings, gathered or own, work, proposals)
+
+        n_pairs = len(front.pairs) * (self.n_spare_features > 0)  # that may still lack a split
+        while n_pairs:
+            n_further = max(int(tuning.launch_cost // (n_pairs * self.probe_cost)), WARP)
+            settings = n_further, tuning.short_pairs
+            self._launch(search(case), n_parts, 0, settings, own, work, proposals)
+            if self.n_spare_features <= min(n_further, WARP_PROBES // n_pairs):
+                break
+            n_pairs = int(self.device.download(work.unfinished)[0])
+            work.unfinished.fill(0)
         return proposals
+
+    def _gather(self, front: Frontier, measured: Measured) -> Searchable | None:
+        with unless_out_of_memory():
+            return self.gatherer.gather(front, measured, n_rows_of(self.job.task))
+        self.gatherer.is_possible = False
+        return None
+
+    def _launch(
+        self,
+        kernel: Any,
+        n_blocks: int,
+        n_probes: int,
+        settings: tuple[int, ...],
+        read: Searchable,
+        work: Work,
+        *results: Proposals,
+    ) -> None:
+        """One of the search's kernels, in as many launches as a watchdog needs."""
+        tables = read.columns, self.batch, self.samples, read.front, read.measured
+        block_cost = n_probes * self.probe_cost / max(n_blocks, 1) + 1
+        for first, stop in self.tuning.launches(n_blocks, block_cost):
+            own = work._replace(first_block=first) if first else work
+            self.device.launch(kernel, stop - first, WARP, *settings, *tables, own, *results)
 
     def _choose(
         self, front: Frontier, measured: Measured, roots: Extent, work: Work, proposals: Proposals

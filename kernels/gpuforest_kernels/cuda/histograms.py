@@ -9,7 +9,15 @@ reads the eight bins from 255 - 8i down.
 
 from typing import Any, NamedTuple
 
-from gpuforest_kernels.cuda.columns import Column, Columns, first_stored, stored_bin, stored_rows
+from gpuforest_kernels.cuda.columns import (
+    Column,
+    Columns,
+    first_stored,
+    gathered_bin,
+    gathered_row,
+    stored_bin,
+    stored_rows,
+)
 from gpuforest_kernels.cuda.frontier import (
     FIRST_HISTOGRAM,
     N_SLICED,
@@ -24,7 +32,14 @@ from gpuforest_kernels.cuda.frontier import (
 )
 from gpuforest_kernels.cuda.integers import add, add32, bits_below, i32, rolled, top_bit, u32, u64
 from gpuforest_kernels.cuda.jit import cuda, device_function
-from gpuforest_kernels.cuda.warps import WARP, ballot, lane_number, running_sum, wide_from_lane
+from gpuforest_kernels.cuda.warps import (
+    EVERY_LANE,
+    WARP,
+    ballot,
+    lane_number,
+    running_sum,
+    wide_from_lane,
+)
 from gpuforest_kernels.rules.primitives import i64
 from gpuforest_kernels.tables import MISSING, N_BINS, SQUARED_ERROR, Array
 
@@ -130,22 +145,30 @@ def add_pairs(
     stop: int,
 ) -> bool:
     """Add a range of pairs for one class or output. Returns whether this lane added anything."""
-    pair, any_stored = u32(first + lane_number()), False
+    pair, own_bits, step = u32(first + lane_number()), u32(EVERY_LANE), WARP
+    if case.gathered:  # whose pairs are few and full, so four lanes share each
+        pair, step = add32(first, lane_number() >> 2), WARP // 4
+        own_bits = u32(0xFF << 8 * (lane_number() & 3))
+    any_stored = False
     while pair < stop:
         word, mask = word_and_mask(node.pairs, pair)
-        stored, pair = stored_rows(columns.binned, column, word), add32(pair, WARP)
-        rows = u32(stored & mask)
+        stored, pair = stored_rows(columns.binned, column, word), add32(pair, step)
+        rows = u32(stored & mask & own_bits)
         if rows == 0:
             continue
-        start, any_stored = first_stored(columns.binned, column, word), True
+        start = u64(0) if case.gathered else first_stored(columns.binned, column, word)
+        any_stored = True
         while rows:
             bit = top_bit(rows)
             rows, row = u32(rows & bits_below(bit)), row_of(word, bit)
+            if case.gathered:
+                row, number = gathered_row(columns, row), gathered_bin(columns, column, row)
+            else:
+                number = stored_bin(columns.binned, stored, start, bit)
             count, weight = count_and_weight(case, node, row)
             statistic = weight
             if is_regression(case):
                 statistic = node.scaled[u32(node.first_output + which * case.several_outputs), row]
-            number = stored_bin(columns.binned, stored, start, bit)
             _add_to_bin(case, histogram, which, number, (count, weight, statistic))
     return any_stored
 

@@ -51,6 +51,16 @@ def _shifted(context: Any, bits: Any, by: Any) -> Any:
 
 
 @intrinsic
+def shifted_right(context: Any, bits: Any, by: Any) -> Any:
+    return _instruction(uint32(uint32, uint32), "shr.u32")
+
+
+@intrinsic
+def remainder32(context: Any, a: Any, b: Any) -> Any:
+    return _instruction(uint32(uint32, uint32), "rem.u32")
+
+
+@intrinsic
 def top_bit(context: Any, bits: Any) -> Any:
     """The number of the highest of 32 bits that is set, or 2^32 - 1 if none is."""
     return _instruction(uint32(uint32), "bfind.u32")
@@ -62,9 +72,15 @@ def add(a: int, b: int, wide: bool) -> int:
 
 
 @device_function
+def held(value: int) -> int:
+    """A 32-bit value in a register. The compiler would work it out anew in each turn of a loop."""
+    return add32(value, 0)
+
+
+@device_function
 def rolled(n_steps: int) -> int:
     """A loop's length, hidden from the compiler. Unrolled, a loop would hold more registers."""
-    return add32(n_steps, 0)
+    return held(n_steps)
 
 
 @device_function

@@ -7,7 +7,8 @@ and Numba is asked only about a key that is new.
 
 import struct
 import threading
-from typing import Any
+from itertools import count
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,15 +20,35 @@ _FORMATS = {np.dtype(np.float64): "d", np.dtype(np.float32): "f4x", np.dtype(np.
 _SCALARS = (int, float, np.generic)
 
 _loaded: dict[tuple[Any, ...], "_LoadedKernel"] = {}
+_type_numbers: dict[tuple[Any, ...], int] = {}
+_unused_numbers = count()
 
 
-def launch(cupy: Any, kernel: Any, blocks: int, threads: int, arguments: tuple[Any, ...]) -> None:
-    """Start `kernel[blocks, threads](*arguments)` on CuPy's current device and stream."""
+class Flattened(NamedTuple):
+    """A tuple among a kernel's arguments."""
+
+    table: tuple[Any, ...]
+    parameters: list[Any]
+    type_number: int  # which stands for the types of all its fields
+
+
+def launch(
+    cupy: Any,
+    kernel: Any,
+    blocks: int,
+    threads: int,
+    arguments: tuple[Any, ...],
+    latest: dict[type, Flattened],
+) -> None:
+    """Start `kernel[blocks, threads](*arguments)` on CuPy's current device and stream.
+
+    `latest` has the last table of each type that was passed, since the same one often comes again.
+    """
     device = cupy.cuda.runtime.getDevice()
     cupy.cuda.runtime.setDevice(device)  # a new thread has no context until this
     parameters: list[Any] = []
     types = [kernel, device]
-    _flatten(arguments, cupy.ndarray, parameters, types)
+    _flatten(arguments, cupy.ndarray, parameters, types, latest)
     key = tuple(types)
     loaded = _loaded.get(key)
     if loaded is None:
@@ -36,7 +57,11 @@ def launch(cupy: Any, kernel: Any, blocks: int, threads: int, arguments: tuple[A
 
 
 def _flatten(
-    values: tuple[Any, ...], array_type: type[Any], parameters: list[Any], types: list[Any]
+    values: tuple[Any, ...],
+    array_type: type[Any],
+    parameters: list[Any],
+    types: list[Any],
+    latest: dict[type, Flattened],
 ) -> None:
     """Append the parameters that numba-cuda makes of these values, and what decides their types."""
     for value in values:
@@ -52,8 +77,14 @@ def _flatten(
                 raise ValueError("A kernel takes contiguous arrays of one or two dimensions.")
             types += value.dtype, len(shape)
         elif isinstance(value, tuple):
-            types.append(type(value))
-            _flatten(value, array_type, parameters, types)
+            known = latest.get(type(value))
+            if known is None or known.table is not value:
+                own_parameters, own_types = list[Any](), list[Any]([type(value)])
+                _flatten(value, array_type, own_parameters, own_types, latest)
+                number = _type_numbers.setdefault(tuple(own_types), next(_unused_numbers))
+                known = latest[type(value)] = Flattened(value, own_parameters, number)
+            parameters += known.parameters
+            types.append((known.type_number,))
         elif isinstance(value, _SCALARS):
             types.append(type(value))
             parameters.append(value.item() if isinstance(value, np.generic) else value)

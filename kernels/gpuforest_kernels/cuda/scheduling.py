@@ -47,6 +47,8 @@ class Tuning(NamedTuple):
     busy_warps: int = 4096  # that keep the device busy
     histograms: int = 1 << 15  # in global memory at once
     short_pairs: int = 2048  # the largest node in which `short_lists` are tried
+    cache_bytes: int = 1 << 25  # that the whole GPU shares
+    gather_cost: int = 8  # sectors for a visit, as which `gathering` is weighed against probes
     # The most work in a launch, in nanoseconds of one CPU thread. A display's watchdog allows two
     # seconds, and we take a small card to be at least ten times as fast as that thread.
     launch_cost: int = 1 << 32
@@ -65,6 +67,8 @@ class Work(NamedTuple):
     part_node: Array  # int32 (parts). A node's parts stand together, in order of candidate
     slices: Array  # int32 (slices, 3): the node, and the range of its pairs
     histograms: Array  # int64 (histograms * planes, N_BINS): see `histograms`
+    unfinished: Array  # int64 (1): the pairs of the nodes that are to go on to more candidates
+    first_block: int = 0  # of a launch that is one of several
 
 
 def schedule(
@@ -84,13 +88,13 @@ def schedule(
         slice_pairs=min(max(n_probes // tuning.busy_warps, least), _SLICE_GROWTH * least),
     )
     part_node = xp.empty(n_nodes + n_probes // tuning.part_probes, xp.int32)
-    slices, counts = xp.empty((n_pairs // tuning.slice_pairs, 3), xp.int32), xp.zeros(3, xp.int64)
+    slices, counts = xp.empty((n_pairs // tuning.slice_pairs, 3), xp.int32), xp.zeros(4, xp.int64)
     device.for_each(divide_work(case), n_nodes, *inputs, depth, tuning, counts, part_node, slices)
 
-    n_parts, n_slices, n_histograms = device.download(counts).tolist()
+    n_parts, n_slices, n_histograms, _ = device.download(counts).tolist()
     n_planes = 1 + (case.criterion == SQUARED_ERROR) + case.weighted
     shape = min(n_histograms, tuning.histograms) * n_planes, N_BINS
-    return Work(part_node[:n_parts], slices[:n_slices], xp.zeros(shape, np.int64))
+    return Work(part_node[:n_parts], slices[:n_slices], xp.zeros(shape, np.int64), counts[-1:])
 
 
 @specialised

@@ -8,10 +8,10 @@ from gpuforest_kernels.cuda.categories import keep_order
 from gpuforest_kernels.cuda.columns import Columns, column_at, is_constant
 from gpuforest_kernels.cuda.frontier import (
     FIRST_PART,
-    HAS_SPLIT,
     N_PARTS,
     N_SLICED,
     N_TOTALS,
+    NEXT_CANDIDATE,
     OFFSET,
     STRIDE,
     Case,
@@ -47,6 +47,8 @@ from gpuforest_kernels.rules.primitives import i64, quotient, remainder
 from gpuforest_kernels.tables import GINI, Array, Batch
 
 MAX_REGISTERS = 96
+WARP_PROBES = 1 << 23  # that one warp may make in a launch past `max_features`
+_FINISHED = 2**31 - 1  # a `NEXT_CANDIDATE` past any feature
 
 
 def is_compiled() -> bool:
@@ -79,8 +81,8 @@ def fill_histograms(case: Case) -> Any:
     ) -> None:
         planes, places = cuda.shared.array(shape, np.uint32), cuda.shared.array(n_places, np.uint8)
         histogram = Histogram(planes, places, cuda.shared.array(1, np.int64), work.histograms)
-        candidate = quotient(i64(cuda.blockIdx.x), len(work.slices))
-        number, first, stop = work.slices[cuda.blockIdx.x - candidate * len(work.slices)]
+        candidate = quotient(i64(_own_block(work)), len(work.slices))
+        number, first, stop = work.slices[_own_block(work) - candidate * len(work.slices)]
         node = node_at(case, samples, front, measured, number)
         if candidate >= node.facts[N_SLICED]:
             return
@@ -106,21 +108,35 @@ def fill_histograms(case: Case) -> Any:
 
 
 @device_function
+def _own_block(work: Work) -> int:
+    return add32(work.first_block, cuda.blockIdx.x)
+
+
+@device_function
 def _own_node(work: Work) -> int:
-    return u32(work.part_node[u32(cuda.blockIdx.x)])
+    return u32(work.part_node[_own_block(work)])
+
+
+@device_function
+def _n_pairs(front: Frontier, number: int) -> int:
+    return i64(front.start[add32(number, 1)] - front.start[number])
 
 
 @device_function
 def _candidates(
-    first_usable: bool, batch: Batch, front: Frontier, measured: Measured, work: Work
+    n_further: int, batch: Batch, front: Frontier, measured: Measured, work: Work
 ) -> tuple[int, int]:
     """The range of them that this block is to search."""
     facts, tree = measured.facts[_own_node(work)], u32(front.tree[_own_node(work)])
-    part, n_candidates = cuda.blockIdx.x - facts[FIRST_PART], batch.max_features[tree]
-    if first_usable:
-        return u32(n_candidates), u32(0 if part or facts[HAS_SPLIT] else batch.n_usable[tree])
-    first, stop = n_candidates * part, n_candidates * (part + 1)
-    return u32(quotient(first, facts[N_PARTS])), u32(quotient(stop, facts[N_PARTS]))
+    part, n_candidates = _own_block(work) - facts[FIRST_PART], batch.max_features[tree]
+    if not n_further:
+        first, stop = n_candidates * part, n_candidates * (part + 1)
+        return u32(quotient(first, facts[N_PARTS])), u32(quotient(stop, facts[N_PARTS]))
+    if part or facts[NEXT_CANDIDATE] == _FINISHED:
+        return u32(0), u32(0)
+    first = max(n_candidates, facts[NEXT_CANDIDATE])
+    n_further = min(n_further, quotient(WARP_PROBES, _n_pairs(front, _own_node(work))) + 1)
+    return u32(first), u32(min(first + n_further, batch.n_usable[tree]))
 
 
 @device_function
@@ -133,13 +149,13 @@ def _next_group(first: int, first_usable: bool) -> int:
 def search(case: Case) -> Any:
     """A warp owns a part, and takes its candidates 32 at a time.
 
-    A second launch sets `first_usable`. Then a node that has found no split goes through its other
+    In later launches, a node that has found no split goes through `n_further` of its other
     features, in the warp of its first part, and takes the first that can be split.
     """
     shape, n_places = shared_sizes(case)
 
     def search(
-        first_usable: bool,
+        n_further: int,
         short_pairs: int,
         columns: Columns,
         batch: Batch,
@@ -149,7 +165,8 @@ def search(case: Case) -> Any:
         work: Work,
         proposals: Proposals,
     ) -> None:
-        first, stop = _candidates(first_usable, batch, front, measured, work)
+        first_usable = n_further > 0 and not case.gathered
+        first, stop = _candidates(n_further * first_usable, batch, front, measured, work)
         if first >= stop:
             return
         best = cuda.shared.array((N_BEST_FIELDS, WARP), np.int64)
@@ -194,13 +211,17 @@ def search(case: Case) -> Any:
                 )
             first = _next_group(first, first_usable)
 
-        facts, part = measured.facts[_own_node(work)], u32(cuda.blockIdx.x)
+        facts, part = measured.facts[_own_node(work)], _own_block(work)
         if floor > NO_FLOOR:
             propose(case, facts, best, floor, proposals, part)
         if lane_number() == 0:
-            if floor == NO_FLOOR:
-                proposals.score[part] = -np.inf
-            elif not first_usable:
-                cuda.atomic.max(facts, HAS_SPLIT, 1)
+            if floor > NO_FLOOR:
+                cuda.atomic.max(facts, NEXT_CANDIDATE, _FINISHED)
+                return
+            proposals.score[part] = -np.inf
+            if first_usable:
+                facts[NEXT_CANDIDATE] = stop
+                if stop < batch.n_usable[u32(front.tree[_own_node(work)])]:
+                    cuda.atomic.add(work.unfinished, 0, _n_pairs(front, _own_node(work)))
 
     return search

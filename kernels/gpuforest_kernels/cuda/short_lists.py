@@ -12,7 +12,16 @@ that running sums give the right side of the split under each row:
 
 from typing import NamedTuple
 
-from gpuforest_kernels.cuda.columns import Columns, column_at, first_stored, stored_bin, stored_rows
+from gpuforest_kernels.cuda.columns import (
+    Column,
+    Columns,
+    candidate_column,
+    first_stored,
+    gathered_bin,
+    gathered_row,
+    stored_bin,
+    stored_rows,
+)
 from gpuforest_kernels.cuda.frontier import (
     KEY,
     N_SAMPLES,
@@ -97,7 +106,7 @@ def search_short_lists(
     floor: float,
 ) -> tuple[float, int]:
     """`candidates` has a bit for each. Returns the new floor, and those that need a histogram."""
-    _list_rows(case, columns, node, lists, candidates)
+    _list_rows(case, columns, node, lists, first_candidate, candidates)
     length = lists.length[lane_number()]
     long = ballot(length > WARP)
     length = u32(0) if length > WARP else length
@@ -118,7 +127,9 @@ def search_short_lists(
 
 
 @device_function
-def _list_rows(case: Case, columns: Columns, node: Node, lists: Lists, candidates: int) -> None:
+def _list_rows(
+    case: Case, columns: Columns, node: Node, lists: Lists, first_candidate: int, candidates: int
+) -> None:
     """List each candidate's rows in any order. Groups of lanes take a candidate each."""
     group_bits = min(top_bit(2 * (node.stop_pair - node.first_pair) - 1), u32(_GROUP_BITS))
     candidate, n_groups = u32(lane_number() >> group_bits), u32(WARP >> group_bits)
@@ -126,17 +137,24 @@ def _list_rows(case: Case, columns: Columns, node: Node, lists: Lists, candidate
     cuda.syncwarp()  # lanes add to lengths that others have cleared
     while candidates >> candidate:
         if candidates >> candidate & 1:
-            _list_candidate(case, columns, node, lists, candidate, u32(1 << group_bits))
+            feature, number = lists.feature[candidate], add32(first_candidate, candidate)
+            column = candidate_column(case, columns, feature, number)
+            _list_candidate(case, columns, column, node, lists, candidate, u32(1 << group_bits))
         candidate = add32(candidate, n_groups)
     cuda.syncwarp()  # and go on to read lists that others have filled
 
 
 @device_function
 def _list_candidate(
-    case: Case, columns: Columns, node: Node, lists: Lists, candidate: int, group: int
+    case: Case,
+    columns: Columns,
+    column: Column,
+    node: Node,
+    lists: Lists,
+    candidate: int,
+    group: int,
 ) -> None:
     """A list that is too long is given up, and so is a categorical feature's."""
-    column = column_at(columns, lists.feature[candidate], case.rare)
     is_long = column.default != 0 and node.stop_pair - node.first_pair > WARP
     if is_long or (case.categorical and columns.binned.bins.categorical[column.feature]):
         cuda.atomic.add(lists.length, candidate, u32(WARP + 1))
@@ -173,16 +191,20 @@ def _place_in_tile(end: int, length: int, start: int, stop: int) -> Place:
 
 @device_function
 def _sorted_row(
-    case: Case, columns: Columns, node: Node, lists: Lists, place: Place
+    case: Case, columns: Columns, node: Node, lists: Lists, first_candidate: int, place: Place
 ) -> tuple[int, int, int]:
     """The row, the pair and the bin that a lane has once its list is in order of falling bin."""
     listed = lists.rows[place.candidate, place.position]
     pair, bit = u32(listed >> 5), u32(listed & 31)
     word, _ = word_and_mask(node.pairs, node.first_pair + pair)
-    column = column_at(columns, lists.feature[place.candidate], case.rare)
-    stored = stored_rows(columns.binned, column, word)
-    first = first_stored(columns.binned, column, word)
-    number = stored_bin(columns.binned, stored, first, bit) if stored >> bit & 1 else column.default
+    feature, candidate = lists.feature[place.candidate], add32(first_candidate, place.candidate)
+    column, row = candidate_column(case, columns, feature, candidate), row_of(word, bit)
+    stored, number = stored_rows(columns.binned, column, word), column.default
+    if case.gathered:
+        number = gathered_bin(columns, column, row) if stored >> bit & 1 else number
+        row = gathered_row(columns, row)
+    elif stored >> bit & 1:
+        number = stored_bin(columns.binned, stored, first_stored(columns.binned, column, word), bit)
 
     # From the top bit down, narrow the lanes whose bin equals this one's, and collect the higher.
     equal, higher = place.lanes, u32(0)
@@ -192,7 +214,7 @@ def _sorted_row(
         higher, equal = (higher, ones) if is_set else (u32(higher | ones), u32(equal ^ ones))
     sorted_position = count_bits(higher | (equal & bits_below(lane_number())))
     cuda.syncwarp()  # no lane still reads the last tile
-    packed = u64(row_of(word, bit)) << u64(32) | u32(pair << 8 | number)
+    packed = u64(row) << u64(32) | u32(pair << 8 | number)
     lists.tile[u32(lane_number() - place.position + sorted_position)] = packed
     cuda.syncwarp()  # each lane reads what another has written
     own = lists.tile[lane_number()]
@@ -233,7 +255,7 @@ def _search_tile(
     floor: float,
 ) -> tuple[float, int]:
     """Returns the new floor, and the first lane of each list that has a missing value."""
-    row, pair, number = _sorted_row(case, columns, node, lists, place)
+    row, pair, number = _sorted_row(case, columns, node, lists, first_candidate, place)
     count, own_weight = count_and_weight(case, node, row)
     left, right = _sides(case, node, place, row, pair, own_weight)
     weight = running_sum(own_weight, place.position, case.weighted and is_regression(case))

@@ -6,7 +6,7 @@ blocks that are too small. Within a slab, neighbours that are freed join up agai
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from gpuforest_kernels.host import unless_out_of_memory
@@ -23,7 +23,7 @@ class Slabs:
     """A CuPy pool of our own, on top of whichever allocator is in force."""
 
     def __init__(self, cupy: Any) -> None:
-        self._cuda, self._is_adding = cupy.cuda, False
+        self._cuda, self._is_adding, self._is_tight = cupy.cuda, False, False
         self._allocator = cupy.cuda.get_allocator()
         self.pool = cupy.cuda.MemoryPool(self._take_slab)
 
@@ -35,16 +35,20 @@ class Slabs:
             yield
 
     def _allocate(self, n_bytes: int) -> Any:
-        try:
+        with suppress(_NoRoomError):
             return self.pool.malloc(n_bytes)
-        except _NoRoomError:
-            self._is_adding = True
-        try:
-            with unless_out_of_memory():  # the slab is freed at once, into the pool
-                self.pool.malloc(max(n_bytes, int(_GROWTH * self.pool.total_bytes()), _SMALLEST))
+        if not self._is_tight:
+            with unless_out_of_memory():
+                self._add_slab(max(n_bytes, int(_GROWTH * self.pool.total_bytes()), _SMALLEST))
                 return self.pool.malloc(n_bytes)
-            self.pool.free_all_blocks()
-            return self.pool.malloc(n_bytes)
+            self._is_tight = True  # so from here on, no more is asked for than is needed
+        self.pool.free_all_blocks()
+        return self._allocator(n_bytes)
+
+    def _add_slab(self, n_bytes: int) -> None:
+        self._is_adding = True
+        try:
+            self.pool.malloc(n_bytes)  # which is freed at once, into the pool
         finally:
             self._is_adding = False
 

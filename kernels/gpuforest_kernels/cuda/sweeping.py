@@ -1,7 +1,7 @@
 """Score every threshold of one candidate from its histograms, one class or output after another."""
 
 from gpuforest_kernels.cuda.categories import order_categories
-from gpuforest_kernels.cuda.columns import Columns, column_at
+from gpuforest_kernels.cuda.columns import Columns, candidate_column
 from gpuforest_kernels.cuda.frontier import (
     KEY,
     N_SAMPLES,
@@ -75,7 +75,7 @@ def search_histogram(
     floor: float,
 ) -> float:
     """Sweep with missing values on the right, and again on the left. Returns the new floor."""
-    column, planes = column_at(columns, feature, case.rare), histogram.planes
+    column, planes = candidate_column(case, columns, feature, candidate), histogram.planes
     default = i64(column.default)
     if case.categorical:
         order_categories(case, columns, column, node, histogram, candidate)
@@ -86,7 +86,7 @@ def search_histogram(
     n_totals = u32(node.facts[N_TOTALS] if case.several_outputs or not is_regression(case) else 1)
     first_sliced, missing_left = sliced_histogram(node, candidate), False
     while True:
-        column = column_at(columns, feature, case.rare)  # anew, to free registers for scoring
+        column = candidate_column(case, columns, feature, candidate)  # anew, to free registers
         clear(case, planes)
         for i in range(LANE_BINS):
             left[i] = right[i] = 0
