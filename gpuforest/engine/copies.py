@@ -24,9 +24,9 @@ def first_copies(matrix: Source, n_jobs: int | None) -> np.ndarray | None:
         on.for_each(
             fingerprint_rows, len(own), on.upload(block), weights, MIN_VALUES, own, cost=cost
         )
-        prints.append(on.download(own))
-    ordered = np.sort(joined := np.concatenate(prints))
-    return originals(joined) if (ordered[1:] == ordered[:-1]).any() else None
+        prints.append(own)
+    ordered = on.xp.sort(joined := on.xp.concatenate(prints))
+    return originals(on.download(joined)) if (ordered[1:] == ordered[:-1]).any() else None
 
 
 def shared_by_copies(in_bag: np.ndarray, first: np.ndarray) -> np.ndarray:

@@ -216,8 +216,9 @@ class Averaging(TreeModel):
             self._bags_ = [*self._bags_, bags]
             if self.oob_score:
                 backend, copies = trainer.backend, first_copies(matrix, self.n_jobs)
-                matrix = trainer.turn_to_prediction(self.forest_)
-                self._score_out_of_bag(backend, matrix, y, order, copies)
+                kept = trainer.turn_to_prediction(self.forest_)
+                self._score_out_of_bag(backend, kept, y, order, copies)
+                del kept  # before the GPU's memory goes back
 
     def _grow(
         self, trainer: Trainer, plan: Plan, y: np.ndarray, weights: np.ndarray
