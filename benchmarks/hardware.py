@@ -1,16 +1,18 @@
 """The whole check of a GPU, with the most valuable results first, each printed once it is known.
 
 Every step has a process and a time limit of its own, so one that hangs or faults costs no other.
+A run ends within nine minutes, and the next goes on with the steps that are left.
 """
 
 import argparse
+import hashlib
+import json
 import os
 import platform
 import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 from contextlib import suppress
 from importlib.metadata import distributions
 from pathlib import Path
@@ -18,8 +20,13 @@ from time import perf_counter
 from typing import NamedTuple
 
 from benchmarks import ROOT
+from gpuforest.files import replacing
 
 _PACKAGES = "cuda-", "cupy", "numba", "numpy", "nvidia-cuda-", "nvidia-nv", "scikit-learn", "scipy"
+_COMMAND = "python -m benchmarks.hardware"
+_TIMED_OUT = "timed out"
+_IMPORT_SECONDS = 60
+_FEWEST_SECONDS = 30  # with less time left, no step is begun
 
 
 class Step(NamedTuple):
@@ -32,7 +39,10 @@ class Step(NamedTuple):
 
 STEPS = {
     "equality": Step(300, "equality"),
-    "million-cells": Step(240, "million_cells"),
+    "million-cells": Step(180, "million_cells"),
+    "boosting": Step(90, "boosting"),
+    "device-input": Step(90, "device_input"),
+    "network": Step(180, "network"),
     "many-types": Step(240, "many_types"),
     "memcheck": Step(120, "without_pool", sanitizer="memcheck"),
     "racecheck": Step(120, "without_pool", sanitizer="racecheck"),
@@ -71,7 +81,7 @@ def run(command: list[str], limit: float) -> str | None:
         try:
             return f"exit status {process.returncode}" if process.wait(limit) else None
         except subprocess.TimeoutExpired:
-            return f"timed out after {limit:g} s"
+            return f"{_TIMED_OUT} after {limit:g} s"
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
@@ -92,40 +102,73 @@ def _command(step: Step, options: argparse.Namespace, folder: Path) -> list[str]
     return command
 
 
-def _run_steps(options: argparse.Namespace, folder: Path) -> dict[str, str | None]:
-    problems = {}
-    for name in options.steps or STEPS:
-        print(f"\n== {name}", flush=True)
+def _record_file(options: argparse.Namespace) -> Path:
+    """Where the finished steps are noted. Any change to the source begins a new record."""
+    folders = "benchmarks", "gpuforest", "kernels"
+    sources = sorted(path for folder in folders for path in (ROOT / folder).rglob("*.py"))
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:10]
+    return options.keep / f"steps-{'small' if options.small else 'full'}-{digest}.json"
+
+
+def _run_steps(options: argparse.Namespace, deadline: float) -> dict[str, str | None]:
+    """What went wrong in each step that has finished, in this run or in one that it continues."""
+    record, problems = _record_file(options), {}
+    earlier = json.loads(record.read_text()) if record.exists() else {}
+    if not options.steps and len(earlier) < len(STEPS):
+        problems = dict(earlier)
+    for number, name in enumerate(
+        options.steps or [name for name in STEPS if name not in problems]
+    ):
         step, start = STEPS[name], perf_counter()
-        problems[name] = run(_command(step, options, folder), options.limit or step.seconds)
-        print(f"== {name}: {problems[name] or 'ok'} ({perf_counter() - start:.0f} s)", flush=True)
+        if number and deadline - start < _FEWEST_SECONDS:
+            break
+        print(f"\n== {name}", flush=True)
+        own_limit = options.limit or step.seconds
+        limit = min(own_limit, max(round(deadline - start), _FEWEST_SECONDS))
+        problem = run(_command(step, options, options.keep), limit)
+        print(f"== {name}: {problem or 'ok'} ({perf_counter() - start:.0f} s)", flush=True)
+        if number and limit < own_limit and (problem or "").startswith(_TIMED_OUT):
+            break  # it gets all of its time in the next run
+        problems[name] = problem
+        with replacing(record) as draft:
+            draft.write_text(json.dumps(earlier | problems if options.steps else problems))
     return problems
 
 
 def main(arguments: list[str] | None = None) -> int:
     """Run the command. Its status is 1 if a step fails. A missed mark of speed is no failure."""
-    parser = argparse.ArgumentParser("python -m benchmarks.hardware", description=__doc__)
+    parser, start = argparse.ArgumentParser(_COMMAND, description=__doc__), perf_counter()
     add = parser.add_argument
-    add("steps", nargs="*", help=f"by default all, in this order: {', '.join(STEPS)}")
+    add("steps", nargs="*", help=f"by default those that are left of: {', '.join(STEPS)}")
+    add("--minutes", type=float, default=9, help="within which this run ends")
     add("--limit", type=float, help="seconds for each step, in the place of its own limit")
-    add("--keep", type=Path, help="a folder that keeps cells and times for steps that run later")
+    add(
+        "--keep",
+        type=Path,
+        default=ROOT / "build/hardware",
+        help="the folder for cells and results",
+    )
     add("--small", action="store_true", help="workloads of a few hundred cells")
     add("--emulate", action="store_true", help="use the emulated GPU; implies --small")
     options = parser.parse_args(arguments)
     if unknown := set(options.steps) - set(STEPS):
         parser.error(f"no step {', '.join(unknown)}; there are {', '.join(STEPS)}")
     options.small |= options.emulate
+    options.keep = options.keep.resolve()
+    options.keep.mkdir(parents=True, exist_ok=True)
 
     print_versions()
+    if problem := run([sys.executable, "-m", "benchmarks.hardware_imports"], _IMPORT_SECONDS):
+        print(f"FAIL imports: {problem}")
+        return 1
     if options.emulate:
         print("EMULATED: these times say nothing of a GPU.")
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = (options.keep or Path(scratch)).resolve()
-        folder.mkdir(parents=True, exist_ok=True)
-        problems = _run_steps(options, folder)
+    problems = _run_steps(options, start + 60 * options.minutes)
     print()
     for name, problem in problems.items():
         print(f"FAIL {name}: {problem}" if problem else f"ok   {name}")
+    if left := [name for name in options.steps or STEPS if name not in problems]:
+        print(f"Left for the next run of {_COMMAND}: {', '.join(left)}")
     return int(any(problems.values()))
 
 

@@ -2,31 +2,34 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import joblib
 import pandas as pd
+from pandas.arrays import SparseArray
 from sklearn import ensemble
 
 import gpuforest
 from benchmarks.atlas import atlas
+from benchmarks.host_traffic import on_gpu
 from benchmarks.meters import MeteredDevice, phases, using
 from benchmarks.resources import resource_table
 from benchmarks.running import seconds
 from benchmarks.small_fits import small_fits
 from gpuforest.engine import backends
-from gpuforest_kernels.cuda import CudaBackend, Device
+from gpuforest_kernels.cuda import CudaBackend, Device, Tuning
 from gpuforest_kernels.cuda.jit import KERNELS
 from gpuforest_kernels.tables import Backend
 
 Shape = tuple[int, int, int]  # cells, genes and types
 
-# The marks for a million cells on an H100, beside 16 cores.
-MOST_SECONDS = 2
-LEAST_SPEEDUP = {"cpu": 8, "scikit-learn": 100}
+# The marks for an H100, beside 16 cores.
+MOST_SECONDS = {"million-cells": 1.5, "network": 20}
+LEAST_SPEEDUP = {"cpu": 8, "scikit-learn": 100, "boosting": 10}
 
 
 class Sizes(NamedTuple):
@@ -38,13 +41,24 @@ class Sizes(NamedTuple):
     many_types: Shape
     many_types_bytes: int  # of the device's memory
     on_cupy: Shape
+    boosting: Shape
+    network: tuple[int, int, int]  # cells, regulators and targets
 
 
 SIZES = {
     "full": Sizes(
-        20_000, 100, (1_000_000, 2_000, 50), (200_000, 20_000, 300), 12 * 10**9, (20_000, 2_000, 30)
+        small_fit_rows=20_000,
+        n_trees=100,
+        million_cells=(1_000_000, 2_000, 50),
+        many_types=(200_000, 20_000, 300),
+        many_types_bytes=12 * 10**9,
+        on_cupy=(20_000, 2_000, 30),
+        boosting=(100_000, 2_000, 20),
+        network=(100_000, 1_500, 15_000),
     ),
-    "small": Sizes(100, 3, (400, 60, 5), (200, 100, 30), 10**7, (100, 20, 3)),
+    "small": Sizes(
+        100, 3, (400, 60, 5), (200, 100, 30), 10**7, (100, 20, 3), (100, 20, 3), (60, 8, 4)
+    ),
 }
 
 
@@ -66,8 +80,7 @@ class Check:
     def equality(self) -> Iterator[bool]:
         """The small fits on cuda, and then what their kernels ask of this GPU."""
         device = _metered_device()
-        yield from self._small_fits(CudaBackend(device), self.sizes.small_fit_rows)
-        _print_never_launched(device)
+        yield from self._every_kernel(device)
         sm = int(device.xp.cuda.Device().compute_capability)
         print(resource_table(device.kernels, [sm]).to_string())
 
@@ -75,7 +88,9 @@ class Check:
         """The fit that the marks of speed are set for."""
         X, y = self._atlas(self.sizes.million_cells)
         model, on_cuda = self._on_cuda(X, y)
-        self._mark(on_cuda <= MOST_SECONDS, f"at most {MOST_SECONDS} s")
+        self._mark_seconds("million-cells", on_cuda)
+        with using(CudaBackend(_metered_device().device, Tuning(cache_bytes=2**62))):
+            print(f"cuda, without gathering: {seconds(self._forest('cuda').fit, X, y):.2f} s")
         self._times.write_text(json.dumps({"cuda": on_cuda}))
         reference = self._forest("cpu")
         self._compare("cpu", seconds(reference.fit, X, y))
@@ -84,6 +99,58 @@ class Check:
         yield _equal(
             "the prediction", *(m.predict_proba(some).tobytes() for m in (model, reference))
         )
+
+    def boosting(self) -> Iterator[bool]:
+        """A boosted classifier at its defaults, beside the cpu backend."""
+        X, y = self._atlas(self.sizes.boosting)
+        models = {
+            name: gpuforest.GradientBoostingClassifier(1, random_state=0, backend=name).fit(X, y)
+            for name in ("cuda", "cpu")
+        }
+        taken = {
+            name: seconds(model.set_params(n_estimators=self.sizes.n_trees).fit, X, y)
+            for name, model in models.items()
+        }
+        print(f"{self.sizes.n_trees} rounds: cuda {taken['cuda']:.2f} s, cpu {taken['cpu']:.2f} s")
+        least = LEAST_SPEEDUP["boosting"]
+        self._mark(taken["cpu"] >= least * taken["cuda"], f"at least {least} times as fast")
+        _print_time_by_kernel(models["cuda"].fit, X, y)
+        yield _equal("the boosted trees", *(model.forest_ for model in models.values()))
+
+    def device_input(self) -> Iterator[bool]:
+        """The million cells as a cupyx matrix, in a pool that is not CuPy's default."""
+        X, y = self._atlas(self.sizes.million_cells)
+        cuda = _metered_device().xp.cuda
+        cuda.set_allocator(cuda.MemoryPool().malloc)
+        model, given = self._forest("cuda").set_params(oob_score=True), on_gpu(X)
+        for call in "first", "second":
+            print(f"{call} fit with oob_score from CSR: {seconds(model.fit, given, y):.2f} s")
+            print(f"{call} predict_proba: {seconds(model.predict_proba, given):.2f} s")
+        _print_time_by_kernel(model.fit, given, y)
+
+        X, y = X[::20], y[::20]
+        model.set_params(n_estimators=min(self.sizes.n_trees, 10), max_depth=12)
+        results = []
+        for name, rows in ("cuda", on_gpu(X.tocsc())), ("cpu", X):
+            model.set_params(backend=name).fit(rows, y)
+            start = perf_counter()
+            importance = gpuforest.permutation_importance(model, rows, y, verbose=0)
+            why = gpuforest.contributions(model, X[:1000], method="shap", verbose=0)
+            print(f"{name}: importances and Shapley values take {perf_counter() - start:.2f} s")
+            tables = model.oob_decision_function_, importance.values, why.predicted.values
+            results.append((model.forest_, *(table.tobytes() for table in tables)))
+        yield _equal("a forest from CSC, its out-of-bag scores and its inspection", *results)
+
+    def network(self) -> Iterator[bool]:
+        """GRNBoost2 at its defaults. The time includes taking the cells out of a DataFrame."""
+        n_cells, n_regulators, n_targets = self.sizes.network
+        X, _ = self._atlas((n_cells, n_regulators + n_targets, 5))
+        infer, targets = _network_of(X, n_regulators, None if self.has_marks else 3)
+        yield _equal("some edges", *(infer(targets[:32], backend=name) for name in ("cuda", "cpu")))
+        taken = seconds(partial(infer, backend="cuda"), targets)
+        print(f"cuda: {len(targets):,} targets take {taken:.1f} s")
+        self._mark_seconds("network", taken)
+        _print_time_by_kernel(infer, targets[:2_000])
 
     def many_types(self) -> Iterator[bool]:
         """All genes and hundreds of types, in the memory of a workstation's card."""
@@ -101,8 +168,7 @@ class Check:
         device = _metered_device()
         device.xp.cuda.set_allocator(None)
         device.xp.cuda.set_pinned_memory_allocator(None)
-        yield from self._small_fits(CudaBackend(device), self.sizes.small_fit_rows)
-        _print_never_launched(device)
+        yield from self._every_kernel(device)
 
     def cupy_backend(self) -> Iterator[bool]:
         """The fallback, on the small fits and on ten trees of an atlas."""
@@ -123,6 +189,18 @@ class Check:
         print(f"{n_trees} trees take {taken:.1f} s, which is scaled to {self.sizes.n_trees}.")
         self._compare("scikit-learn", taken * self.sizes.n_trees / n_trees)
         yield from ()
+
+    def _every_kernel(self, device: Any) -> Iterator[bool]:
+        n_rows, gathering = self.sizes.small_fit_rows, Tuning(cache_bytes=0, gather_cost=0)
+        yield from self._small_fits(CudaBackend(device), n_rows)
+        name, fit = next(small_fits(n_rows))
+        outcomes = map(fit.outcome, (CudaBackend(device, gathering), backends.host()))
+        yield _equal(f"{name}, gathered", *outcomes)
+        infer, targets = _network_of(fit.X, 30, 3)
+        with using(CudaBackend(device)):
+            edges = infer(targets)
+        yield _equal("a gene network", edges, infer(targets, backend="cpu"))
+        _print_never_launched(device)
 
     def _small_fits(self, backend: Backend, n_rows: int) -> Iterator[bool]:
         for name, fit in small_fits(n_rows):
@@ -149,7 +227,7 @@ class Check:
                 times.append(seconds(model.fit, X, y))
             shares = ", ".join(f"{phase} {taken:.2f}" for phase, taken in by_phase.items())
             print(f"cuda, {fit} fit of {model.n_estimators} trees: {times[-1]:.2f} s ({shares})")
-        _print_time_by_kernel(self._forest("cuda"), X, y)
+        _print_time_by_kernel(self._forest("cuda").fit, X, y)
         for call in "first", "second":
             print(f"cuda, {call} predict_proba: {seconds(model.predict_proba, X):.2f} s")
         return model, min(times)
@@ -161,9 +239,26 @@ class Check:
             print(f"cuda is {speedup:.1f} times as fast as {name}")
             self._mark(speedup >= LEAST_SPEEDUP[name], f"at least {LEAST_SPEEDUP[name]} times")
 
+    def _mark_seconds(self, step: str, taken: float) -> None:
+        self._mark(taken <= MOST_SECONDS[step], f"at most {MOST_SECONDS[step]} s")
+
     def _mark(self, is_met: bool, mark: str) -> None:
         if self.has_marks:
             print(f"{'met ' if is_met else 'MISSED'} the mark for an H100: {mark}")
+
+
+def _network_of(X: Any, n_regulators: int, n_rounds: int | None) -> tuple[Any, list[str]]:
+    """A function that gives a hash of some targets' edges from the first genes, and the rest."""
+    columns = {f"g{gene}": column for gene, column in enumerate(X.T.tocsr())}
+    table = pd.DataFrame({name: SparseArray.from_spmatrix(row.T) for name, row in columns.items()})
+    regulators, targets = list(table)[:n_regulators], list(table)[n_regulators:]
+
+    def infer(targets: list[str], backend: str = "cuda") -> int:
+        options: dict[str, Any] = {"backend": backend, "min_cells": 0, "verbose": 0}
+        edges = gpuforest.infer_network(table, regulators, targets, n_rounds, **options)
+        return int(pd.util.hash_pandas_object(edges).sum())
+
+    return infer, targets
 
 
 def _metered_device() -> Any:
@@ -172,7 +267,7 @@ def _metered_device() -> Any:
         sys.exit(f"FAIL no usable GPU: {problem}")
     import cupy
 
-    return MeteredDevice(Device(cupy))
+    return MeteredDevice(Device(cupy, backends.n_threads(-1)))
 
 
 def _print_never_launched(device: MeteredDevice) -> None:
@@ -180,8 +275,8 @@ def _print_never_launched(device: MeteredDevice) -> None:
         print(f"Never launched: {', '.join(sorted(missed))}")
 
 
-def _print_time_by_kernel(model: Any, X: Any, y: Any) -> None:
-    """One more fit, which waits for the device before and after each launch."""
+def _print_time_by_kernel(job: Callable[..., Any], *arguments: Any) -> None:
+    """One more run of a job, which waits for the device before and after each launch."""
     device = _metered_device()
     pool, peak_bytes = device.xp.get_default_memory_pool(), 0
 
@@ -192,7 +287,7 @@ def _print_time_by_kernel(model: Any, X: Any, y: Any) -> None:
 
     device.wait = wait
     with using(CudaBackend(device)):
-        total = seconds(model.fit, X, y)
+        total = seconds(job, *arguments)
     table = pd.DataFrame({"launches": device.launches, "seconds": device.seconds})
     table.loc["(host and CuPy)", "seconds"] = total - table["seconds"].sum()
     table = table.sort_values("seconds", ascending=False).astype({"launches": "Int64"})
