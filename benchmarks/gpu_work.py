@@ -2,6 +2,7 @@
 
 All that follows binning is counted: our kernels, CuPy's, its sorts, and fills and copies on the
 device. tests/ptx/metering.py defines the counts. They rank designs, and are not times.
+For two more jobs, the count is of the bytes that pass between the host and the device.
 """
 
 import argparse
@@ -14,28 +15,27 @@ from typing import Any
 
 import pandas as pd
 
-from benchmarks import ROOT
+from benchmarks import ROOT, host_traffic
+from benchmarks.gpu_sampling import AfterBinning, SampledBackend
 from benchmarks.gpu_workloads import N_CELLS, Workload, workloads
 from benchmarks.meters import MeteredDevice, using
 from benchmarks.workloads import DATA
 from gpuforest.engine import backends
-from gpuforest_kernels.cuda import CudaBackend, Device, Tuning
+from gpuforest_kernels.cuda import Device, Tuning
 from tests.emulation import gpu
 from tests.emulation.recording import SORT_WORK, Recording
 from tests.ptx.metering import Work
 
-FIGURES = "instructions_per_visit", "sectors_per_visit", "float64_per_visit"
-
-
-class _AfterBinning(CudaBackend):
-    """Leaves binning to the host, which is quicker than the emulation, and does not count it."""
-
-    def binning_bytes(self, matrix: Any) -> int:
-        return sys.maxsize
-
-    def adopt(self, binned: Any) -> Any:
-        with Recording().running(False):
-            return super().adopt(binned)
+FIGURES = (
+    "instructions_per_visit",
+    "sectors_per_visit",
+    "dram_sectors_per_visit",
+    "float64_per_visit",
+)
+TRAFFIC = {
+    "device-input": host_traffic.device_input,
+    "boosting-rounds": host_traffic.boosting_rounds,
+}
 
 
 def measure(
@@ -52,20 +52,29 @@ def measure(
     n_lines
         How many of each of our kernels' costliest source lines to list.
     """
-    with using(backends.host(1)):
+    with using(backends.host()):
         expected = workload.run()
         n_visits = workload.n_visits()
 
-    gpu.plug_in(check_races=False)
+    gpu.plug_in(2**36, check_races=False, keeps_order=True)
     import cupy
 
     device: Any = MeteredDevice(Device(cupy))
-    with using(_AfterBinning(device, Tuning(**tuning or {}))):
-        if workload.y is None:
-            workload._replace(X=workload.X[:1]).run()
-            device.reset()
-        with Recording().running() as recording:
-            equals_cpu = workload.run() == expected
+    recording, changed = Recording(workload.gpu_share), Tuning(**tuning or {})
+    if workload.is_sampled:
+        changed = changed._replace(cache_bytes=int(changed.cache_bytes * workload.gpu_share))
+        with using(
+            backend := SampledBackend(device, changed, expected, workload.leaves(), recording)
+        ):
+            workload.run()
+        equals_cpu = backend.equals_cpu
+    else:
+        with using(AfterBinning(device, changed)):
+            if workload.y is None:
+                workload._replace(X=workload.X[:1]).run()
+                device.reset()
+            with recording.running():
+                equals_cpu = workload.run() == expected
 
     kernels = _by_kernel(recording, n_visits, n_lines)
     return {
@@ -103,7 +112,7 @@ def _costliest(works: dict[str, Work]) -> list[tuple[str, Work]]:
 
 
 def _per_visit(work: Work, n_visits: int) -> dict[str, Any]:
-    counts = work.instructions, work.sectors, work.float64
+    counts = work.instructions, work.sectors, work.dram_sectors, work.float64
     figures = {figure: count / n_visits for figure, count in zip(FIGURES, counts, strict=True)}
     return figures | {"active_lanes": work.lane_instructions / max(work.instructions, 1)}
 
@@ -133,13 +142,15 @@ def _print_workload(name: str, result: dict[str, Any]) -> None:
 def _print_summary(results: dict[str, Any], baseline: dict[str, Any]) -> None:
     table = _table(results, FIGURES)
     if baseline:
-        table = table.join((table / _table(baseline, FIGURES)).add_suffix("/baseline"))
+        table = table.join(
+            (table / _table(baseline, FIGURES).reindex(table.index)).add_suffix("/baseline")
+        )
     print("\nFor each visit:", _text(table), sep="\n")
     print(f"A sort costs {SORT_WORK.instructions} instructions, {SORT_WORK.sectors} sectors a key.")
 
 
 def _table(entries: dict[str, Any], columns: Any = (*FIGURES, "active_lanes")) -> pd.DataFrame:
-    table = pd.DataFrame.from_dict(entries, "index")[list(columns)]
+    table = pd.DataFrame.from_dict(entries, "index").reindex(columns=list(columns))
     return table.rename(columns=lambda column: column.removesuffix("_per_visit"))
 
 
@@ -156,7 +167,8 @@ def main(arguments: list[str] | None = None) -> int:
     """Run the command. Its status is 1 if any result differs from cpu's."""
     parser = argparse.ArgumentParser("python -m benchmarks.gpu_work", description=__doc__)
     add = parser.add_argument
-    add("names", nargs="*", help=f"of workloads; by default all: {', '.join(workloads(DATA))}")
+    names = ", ".join([*TRAFFIC, *workloads(DATA)])
+    add("names", nargs="*", help=f"of workloads; by default all: {names}")
     add("--json", type=Path, help="write the figures here, after each workload")
     add("--baseline", type=Path, help="an earlier --json to compare with")
     add("--lines", type=int, default=0, metavar="N", help="each kernel's N costliest source lines")
@@ -165,17 +177,23 @@ def main(arguments: list[str] | None = None) -> int:
     add("--tuning", type=_setting, action="append", default=[], metavar="FIELD=VALUE")
     options = parser.parse_args(arguments)
     available = workloads(options.data, options.cells)
-    if unknown := set(options.names) - set(available):
-        parser.error(f"no workload {', '.join(unknown)}; there are {', '.join(available)}")
+    if unknown := set(options.names) - {*TRAFFIC, *available}:
+        parser.error(f"no workload {', '.join(unknown)}; there are {names}")
     baseline = json.loads(options.baseline.read_text()) if options.baseline else {}
 
     results = {}
-    for name in options.names or available:
-        results[name] = measure(available[name](), dict(options.tuning), options.lines)
-        _print_workload(name, results[name])
+    for name in options.names or [*TRAFFIC, *available]:
+        if name in TRAFFIC:
+            gpu.plug_in(check_races=False)
+            results[name] = TRAFFIC[name](max(options.cells // 5, 100))
+            print(f"\n{name}: {results[name]}")
+        else:
+            results[name] = measure(available[name](), dict(options.tuning), options.lines)
+            _print_workload(name, results[name])
         if options.json:
             options.json.write_text(json.dumps(results, indent=1) + "\n")
-    _print_summary(results, baseline)
+    if metered := {name: result for name, result in results.items() if name not in TRAFFIC}:
+        _print_summary(metered, baseline)
     return int(not all(result["equals_cpu"] for result in results.values()))
 
 

@@ -14,9 +14,11 @@ import gpuforest
 from benchmarks.atlas import atlas
 from benchmarks.workloads import by_variance, read_h5ad
 from gpuforest.engine import backends
+from gpuforest.engine.sampling import RowOrder
 
 N_CELLS = 20_000
-FOREST_TREES = 100  # of the forest that predicts
+FOREST_TREES = 100  # of the forest that predicts, and of "million"
+MILLION_CELLS = 62_500  # that stand for a million, with as much less of the GPU
 
 
 class Workload(NamedTuple):
@@ -25,6 +27,8 @@ class Workload(NamedTuple):
     model: Any
     X: Any
     y: np.ndarray | None
+    is_sampled: bool = False  # see `gpu_sampling`
+    gpu_share: float = 1  # of the cache and the multiprocessors, for a workload that was shrunk
 
     def run(self) -> Any:
         """The fitted forest, or the bytes of the prediction."""
@@ -32,18 +36,24 @@ class Workload(NamedTuple):
             return self.model.predict_proba(self.X).tobytes()
         return self.model.fit(self.X, self.y).forest_
 
+    def leaves(self) -> np.ndarray:
+        """After `run`, a classifier's `Grown.leaves`."""
+        return self.model._leaves(self.X)[self._order().rows].T
+
     def n_visits(self) -> int:
         """After `run`: over all trees, the splits passed by each distinct row that takes part."""
         model, forest = self.model, self.model.forest_
-        depth = np.empty(forest.n_nodes, np.int64)
-        for n_splits_above, nodes in enumerate(forest.by_depth()):
-            depth[nodes] = n_splits_above
-        n_splits = depth[forest.start[:-1] + model.apply(self.X).reshape(self.X.shape[0], -1)]
+        n_splits = forest.depth.astype(np.int16)[forest.start[:-1] + model._leaves(self.X)]
         if self.y is not None and getattr(model, "bootstrap", False):
-            y = np.searchsorted(model.classes_, self.y) if is_classifier(model) else self.y
-            in_bag = model._row_order(y, np.ones(len(y))).in_bag(model._bags_, backends.host())
+            in_bag = self._order().in_bag(model._bags_, backends.host())
             n_splits *= np.unpackbits(in_bag, axis=1, count=forest.n_trees, bitorder="little")
         return int(n_splits.sum())
+
+    def _order(self) -> RowOrder:
+        y = self.y
+        assert y is not None
+        y = np.searchsorted(self.model.classes_, y) if is_classifier(self.model) else y
+        return self.model._row_order(y, np.ones(len(y)))
 
 
 @cache
@@ -96,6 +106,11 @@ def _predict(n_cells: int) -> Workload:
     return Workload(model.fit(X[:n_cells], y[:n_cells]), X[-(n_cells // 10) :], None)
 
 
+def _million(n_cells: int) -> Workload:
+    model = gpuforest.RandomForestClassifier(FOREST_TREES, random_state=0)
+    return Workload(model, *atlas(n_cells, 2_000, 50), True, n_cells / 1_000_000)
+
+
 def workloads(data: Path, n_cells: int = N_CELLS) -> dict[str, Callable[[], Workload]]:
     """What makes each workload, by name.
 
@@ -104,7 +119,8 @@ def workloads(data: Path, n_cells: int = N_CELLS) -> dict[str, Callable[[], Work
     data
         The folder of `pbmc_kang.h5ad`. Without that file there is no workload "kang".
     n_cells
-        The training rows of the simulated workloads. "predict" labels a tenth as many.
+        The training rows of the simulated workloads. "predict" labels a tenth as many, and
+        "million" grows in proportion.
     """
     kang = data / "pbmc_kang.h5ad"
     return {
@@ -115,4 +131,5 @@ def workloads(data: Path, n_cells: int = N_CELLS) -> dict[str, Callable[[], Work
         "boosting-depth-6": partial(_boosting, n_cells, 6),
         "dense": partial(_dense, n_cells),
         "predict": partial(_predict, n_cells),
+        "million": partial(_million, n_cells * MILLION_CELLS // N_CELLS),
     }

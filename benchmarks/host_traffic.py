@@ -79,7 +79,10 @@ def boosting_rounds(n_cells: int) -> dict[str, Any]:
     def job(X: Any, y: np.ndarray) -> float:
         totals = []
         for n_rounds in 1, 1 + _N_ROUNDS:
-            model = gpuforest.GradientBoostingClassifier(n_rounds, n_iter_no_change=n_rounds)
+            # Stumps, so that the model's own bytes are the same for any number of cells.
+            model = gpuforest.GradientBoostingClassifier(
+                n_rounds, max_depth=1, n_iter_no_change=n_rounds
+            )
             expected = model.set_params(backend="cpu", random_state=0).fit(X, y).forest_
             with traffic() as moved:
                 checks.append(model.set_params(backend="cuda").fit(X, y).forest_ == expected)

@@ -30,9 +30,9 @@ class MeteredDevice:
         self.reset()
 
     def __getattr__(self, name: str) -> Any:
-        """The device's other methods are bound to the meter, so that their launches are seen."""
+        """The device's `for_each` is bound to the meter, so that its launches are seen."""
         found = getattr(self.device, name)
-        return MethodType(found.__func__, self) if isinstance(found, MethodType) else found
+        return MethodType(found.__func__, self) if name == "for_each" else found
 
     def reset(self) -> None:
         """Start counting from zero."""

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import gpuforest as gf
-from benchmarks import gpu_work, gpu_workloads, resources
+from benchmarks import gpu_work, gpu_workloads, host_traffic, host_work, resources
 from benchmarks.atlas import atlas
 from benchmarks.gpu_workloads import Workload
+from gpuforest_kernels.cuda.growing import Grower
 from gpuforest_kernels.cuda.jit import cuda
 from tests.backends.emulated_device import EmulatedDevice
 
@@ -33,13 +34,16 @@ def test_a_visit_is_a_distinct_drawn_row_in_a_split():
 def test_the_file_has_the_figures_of_each_workload(tmp_path, monkeypatch, capsys):
     EmulatedDevice()  # which skips this where a real GPU is in use
     monkeypatch.setattr(gpu_workloads, "_atlas", lambda: atlas(150, 30, 4, density=0.3))
+    monkeypatch.setattr(gpu_workloads, "FOREST_TREES", 3)
     file, small = tmp_path / "work.json", ["--cells", "100", "--data", str(tmp_path)]
     assert gpu_work.main([*small, "--json", str(file)]) == 0
     results = json.loads(file.read_text())
-    assert " ".join(results) == "atlas regression boosting boosting-depth-6 dense predict"
+    moved, rounds = results.pop("device-input"), results.pop("boosting-rounds")
+    assert moved["equals_cpu"] and rounds["equals_cpu"]
+    assert " ".join(results) == "atlas regression boosting boosting-depth-6 dense predict million"
     for result in results.values():
         assert result["equals_cpu"]
-        assert min(result["instructions_per_visit"], result["sectors_per_visit"]) > 0
+        assert min(result["instructions_per_visit"], result["dram_sectors_per_visit"]) > 0
     assert results["boosting"]["visits"] <= 3 * 100 < results["boosting-depth-6"]["visits"]
     assert any(name.startswith("cupy") for name in results["atlas"]["kernels"])
 
@@ -47,7 +51,31 @@ def test_the_file_has_the_figures_of_each_workload(tmp_path, monkeypatch, capsys
     assert gpu_work.main(["predict", *small, "--baseline", str(file), "--lines", "2"]) == 0
     printed = capsys.readouterr().out
     assert "routing.py:" in printed
-    assert printed.splitlines()[-2].split()[4] == "1.000"  # the instructions, over the baseline's
+    assert printed.splitlines()[-2].split()[5] == "1.000"  # the instructions, over the baseline's
+
+
+def test_few_bytes_pass_for_each_cell():
+    EmulatedDevice(check_races=False)
+    assert 0 < host_traffic.device_input(1000)["host_bytes_per_cell"] <= 32
+    assert abs(host_traffic.boosting_rounds(2000)["host_bytes_per_cell"]) <= 0.1
+
+
+def test_the_idle_driver_leads_the_host_through_a_fit(monkeypatch):
+    """Its depths must be those of a real fit, and so must the pairs at each."""
+    (X, y), pairs, split_depth = atlas(300, 30, 4, density=0.3), [], Grower.split_depth
+
+    def noting(grower, front, depth):
+        pairs.append(len(front.pairs))
+        return split_depth(grower, front, depth)
+
+    monkeypatch.setattr(Grower, "split_depth", noting)
+    monkeypatch.setattr(host_work, "FOREST_TREES", 3)
+    EmulatedDevice(check_races=False)
+    model = gf.RandomForestClassifier(3, random_state=0, backend="cuda").fit(X, y)
+    real, sizes = list(pairs), host_work.sizes_of(model.set_params(backend="cpu"), X, y)
+    figures = host_work.measure(sizes, X, y, 1)
+    assert pairs == 4 * real
+    assert figures["no_pool_allocations"] < 200
 
 
 def rotate(values, n_rounds):

@@ -35,7 +35,7 @@ def work_of(body, blocks=1, threads=32, launches=1):
 @pytest.mark.parametrize(("blocks", "threads", "warps"), [(1, 32, 1), (1, 33, 2), (3, 70, 9)])
 def test_a_straight_run_counts_once_for_each_warp(blocks, threads, warps):
     work = work_of("add.u32 %r, %t, 1; mul.lo.u32 %r, %r, %r", blocks, threads)
-    assert work == (3 * warps, 3 * blocks * threads, 0, 0)
+    assert work == (3 * warps, 3 * blocks * threads, 0, 0, 0)
 
 
 def test_launches_add_up():
@@ -83,6 +83,37 @@ def test_a_second_pass_misses_only_if_the_data_outgrows_the_cache(n_bytes, misse
                ld.global.u32 %t, [%at]; add.u32 %r, %r, 32;
                setp.lt.u32 %p, %r, {2 * n_bytes}; @%p bra $again"""
     assert work_of(body, threads=1).sectors == misses_each * n_bytes // 32
+
+
+@cuda.jit
+def add_up(values, totals):
+    """Every block reads all of the values, a warp's width at a time."""
+    total = 0.0
+    for i in range(cuda.threadIdx.x, len(values), 32):
+        total += values[i]
+        cuda.syncwarp()
+    if total < 0:
+        totals[0] = total
+
+
+@pytest.mark.parametrize(
+    ("n_sectors", "n_blocks", "n_passes"),
+    [
+        (64, 12, 1),  # they fit the cache
+        (8192, 4, 1),  # they do not, but the blocks that the GPU holds read them together
+        (8192, 12, 3),
+    ],
+)
+def test_blocks_share_one_cache_in_front_of_dram(n_sectors, n_blocks, n_passes):
+    """A 1,024th of the GPU has 1,024 sectors of cache, and holds 4 blocks."""
+    device = EmulatedDevice(check_races=False)
+    values, totals = device.xp.ones(4 * n_sectors), device.xp.zeros(1)
+    with Recording(gpu_share=1 / 1024).running():
+        device.launch(add_up, 4, 32, device.xp.ones(2**15), totals)  # to empty the cache
+    with Recording(gpu_share=1 / 1024).running(weight=2) as recording:
+        device.launch(add_up, n_blocks, 32, values, totals)
+    expected = 2 * n_passes * n_sectors
+    assert recording.by_kernel()["add_up"].dram_sectors == pytest.approx(expected, rel=0.01)
 
 
 @cuda.jit

@@ -69,12 +69,15 @@ def host_array(address: int, shape, dtype) -> np.ndarray:
 
 def _sort(dtype, data, _segments, shape, descending=False) -> None:
     _charge_sort(math.prod(shape), np.dtype(dtype).itemsize, descending)
-    host_array(data, shape, dtype).sort(kind="stable")
+    if not mock_gpu().is_idle:
+        host_array(data, shape, dtype).sort(kind="stable")
 
 
 def _argsort(dtype, order, data, _segments, shape, descending=False) -> None:
     _charge_sort(math.prod(shape), np.dtype(dtype).itemsize + 8, descending)
-    host_array(order, shape, np.intp)[...] = host_array(data, shape, dtype).argsort(kind="stable")
+    if not mock_gpu().is_idle:
+        keys = host_array(data, shape, dtype)
+        host_array(order, shape, np.intp)[...] = keys.argsort(kind="stable")
 
 
 def _lexsort(dtype, order, keys, n_keys, length) -> None:

@@ -19,7 +19,7 @@ struct {
     uint64_t memory_bytes, device_bytes, peak_device_bytes, pinned_bytes, peak_pinned_bytes;
     uint64_t sectors_moved;  // Read or written by fills, and by copies within the device.
     uint64_t allocations, bytes_up, bytes_down;
-    // An idle driver touches none of the device's memory, and reads back these answers in turn.
+    // An idle driver touches none of the device's memory, and reads back these int64 in turn.
     uint64_t is_idle;
     const char *answers;
     uint64_t answer_bytes;
@@ -190,6 +190,7 @@ int cudaMemcpy(void *to, const void *from, size_t size, int direction) {
     if (!mock.is_idle) return memmove(to, from, size), SUCCESS;
     if (direction == DEVICE_TO_HOST && size <= mock.answer_bytes) {
         memcpy(to, mock.answers, size);
+        size = (size + 7) / 8 * 8;
         mock.answers += size, mock.answer_bytes -= size;
     }
     return SUCCESS;

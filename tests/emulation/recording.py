@@ -34,15 +34,18 @@ class Recording:
     _running: ClassVar["Recording | None"] = None
 
     def __init__(self, gpu_share: float = 1) -> None:
-        self.gpu_share = gpu_share
+        self.gpu_share, self._weight = gpu_share, 1.0
         self.launches: list[Launch] = []
-        self._meters: dict[str, dict[Program, Meter]] = defaultdict(dict)
-        self._keys_sorted = self._sectors_moved = 0
+        self._meters: dict[str, dict[tuple[Program, float], Meter]] = defaultdict(dict)
+        self._keys_sorted = self._sectors_moved = 0.0
 
     @contextmanager
-    def running(self, is_running: bool = True) -> Iterator["Recording"]:
-        """Start recording, or with False pause it, for the length of a block."""
-        before = Recording._switch_to(self if is_running else None)
+    def running(self, is_running: bool = True, weight: float = 1) -> Iterator["Recording"]:
+        """Start recording, or with False pause it, for the length of a block.
+
+        The work of a sample counts `weight` times.
+        """
+        self._weight, before = weight, Recording._switch_to(self if is_running else None)
         try:
             yield self
         finally:
@@ -51,8 +54,10 @@ class Recording:
     def by_kernel(self) -> dict[str, Work]:
         """The cases of a specialised kernel are added together."""
         work = {
-            name: Work(*map(sum, zip(*(meter.total() for meter in meters.values()), strict=True)))
-            for name, meters in self._meters.items()
+            name: Work(
+                *sum(np.multiply(meter.total(), weight) for (_, weight), meter in own.items())
+            )
+            for name, own in self._meters.items()
         }
         work[SORTS] = Work(*(self._keys_sorted * cost for cost in SORT_WORK))
         work[FILLS_AND_COPIES] = Work(sectors=self._sectors_moved, dram_sectors=self._sectors_moved)
@@ -61,8 +66,8 @@ class Recording:
     def by_line(self, name: str) -> dict[str, Work]:
         """One kernel's work. An inlined function's counts at its own lines, whoever called it."""
         totals = Counter()
-        for program, meter in self._meters[name].items():
-            counts = np.transpose(meter.by_instruction())
+        for (program, weight), meter in self._meters[name].items():
+            counts = np.transpose(meter.by_instruction()) * weight
             for location, row in zip(program.locations, counts, strict=True):
                 totals[location.split(" from ")[0]] += row
         return {line: Work(*row.tolist()) for line, row in totals.items() if row.any()}
@@ -75,21 +80,21 @@ class Recording:
         if not cls._running:
             return None
         cls._running.launches.append(Launch(name, int(blocks), int(threads), kernel))
-        meters = cls._running._meters[name]
-        if program not in meters:
+        meters, key = cls._running._meters[name], (program, cls._running._weight)
+        if key not in meters:
             registers = kernel and kernel.targetoptions.get("max_registers")
-            meters[program] = program.meter(registers or 32, cls._running.gpu_share)
-        return meters[program]
+            meters[key] = program.meter(registers or 32, cls._running.gpu_share)
+        return meters[key]
 
     @classmethod
     def note_sort(cls, n_keys: int) -> None:
         if cls._running:
-            cls._running._keys_sorted += n_keys
+            cls._running._keys_sorted += n_keys * cls._running._weight
 
     @classmethod
     def _switch_to(cls, recording: "Recording | None") -> "Recording | None":
         before, gpu = cls._running, mock_gpu()
         if before:
-            before._sectors_moved += gpu.sectors_moved
+            before._sectors_moved += gpu.sectors_moved * before._weight
         cls._running, gpu.sectors_moved = recording, 0
         return before

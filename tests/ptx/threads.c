@@ -1,6 +1,5 @@
 // The scheduler. Blocks run one after another, and each thread of a block is a fiber that runs
 // until it exits or has to wait for others.
-#include <setjmp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <ucontext.h>
@@ -11,6 +10,15 @@
 // Not a power of two, or the tops of all the stacks would compete for the same cache lines.
 enum { STACK_SIZE = 256 * 1024 + 320 };
 
+// The compiler's own jumps save only three words, and are quicker than the C library's.
+// A jump may not stand in the function that set its target, and no caller of such a function may
+// count on a register that it seems to leave alone.
+typedef void *JumpTarget[5];
+#define SWITCHES_FIBERS __attribute__((noipa))
+SWITCHES_FIBERS __attribute__((noreturn)) static void jump(JumpTarget target) {
+    __builtin_longjmp(target, 1);
+}
+
 enum State { READY, AT_BARRIER, AT_WARP_OPERATION, EXITED };
 
 typedef struct {
@@ -19,15 +27,15 @@ typedef struct {
     enum WarpOperation operation;
     u32 mask, source_lane, result;
     u64 value;
-    jmp_buf *next;  // `start` or `pause`
+    JumpTarget *next;  // `start` or `pause`
     void *stack;
-    jmp_buf start, pause;
+    JumpTarget start, pause;
 } Thread;
 
 u32 ptx_thread, ptx_threads, ptx_block, ptx_blocks;
 
 static Thread threads[MAX_THREADS];
-static jmp_buf scheduler, launcher;
+static JumpTarget scheduler, launcher;
 static void (*running_kernel)(const char *parameters);
 static _Alignas(16) char running_parameters[8 * 4096];  // A parameter of one byte takes eight.
 static Fault *fault_report;
@@ -38,16 +46,16 @@ static u32 barrier_votes;
 
 void ptx_fault(const char *problem, int site, int other_site) {
     *fault_report = (Fault){problem, ptx_block, ptx_thread, site, other_site};
-    _longjmp(launcher, 1);
+    jump(launcher);
 }
 
 // Fibers. A ucontext switch costs a system call, so it is used only once, to get onto a new stack.
 
-static void fiber_main(void) {
-    _setjmp(threads[ptx_thread].start);  // Every later block and launch re-enters here.
+SWITCHES_FIBERS static void fiber_main(void) {
+    __builtin_setjmp(threads[ptx_thread].start);  // Every later block and launch re-enters here.
     running_kernel(running_parameters);
     threads[ptx_thread].state = EXITED;
-    _longjmp(scheduler, 1);
+    jump(scheduler);
 }
 
 static void enter_new_fiber(Thread *thread) {
@@ -61,20 +69,20 @@ static void enter_new_fiber(Thread *thread) {
     setcontext(&context);
 }
 
-static void resume(u32 index) {
+SWITCHES_FIBERS static void resume(u32 index) {
     ptx_thread = index;
-    if (_setjmp(scheduler)) return;
+    if (__builtin_setjmp(scheduler)) return;
     Thread *thread = &threads[ptx_thread];
     if (!thread->stack) enter_new_fiber(thread);
-    _longjmp(*thread->next, 1);
+    jump(*thread->next);
 }
 
-static void suspend(enum State state, int site) {
+SWITCHES_FIBERS static void suspend(enum State state, int site) {
     Thread *thread = &threads[ptx_thread];
     thread->state = state;
     thread->site = site;
     thread->next = &thread->pause;
-    if (!_setjmp(thread->pause)) _longjmp(scheduler, 1);
+    if (!__builtin_setjmp(thread->pause)) jump(scheduler);
 }
 
 // Warp operations
@@ -196,7 +204,7 @@ void ptx_launch(const Launch *launch, Fault *fault) {
     fault_report = fault;
     ptx_blocks = launch->blocks;
     ptx_threads = launch->threads;
-    if (_setjmp(launcher)) return;
+    if (__builtin_setjmp(launcher)) return;
     memory_start_launch(launch);
     meter_start_launch(launch);
     dram_start_launch(launch);
