@@ -194,7 +194,7 @@ class Check:
         n_rows, gathering = self.sizes.small_fit_rows, Tuning(cache_bytes=0, gather_cost=0)
         yield from self._small_fits(CudaBackend(device), n_rows)
         name, fit = next(small_fits(n_rows))
-        outcomes = map(fit.outcome, (CudaBackend(device, gathering), backends.host()))
+        outcomes = fit.outcome(CudaBackend(device, gathering)), fit.outcome(backends.host())
         yield _equal(f"{name}, gathered", *outcomes)
         infer, targets = _network_of(fit.X, 30, 3)
         with using(CudaBackend(device)):
