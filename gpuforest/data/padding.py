@@ -141,13 +141,16 @@ def _lacks(has: np.ndarray, gap: np.ndarray) -> np.ndarray:
 def _padded(own: np.ndarray, rest: np.ndarray, ignored: np.ndarray) -> np.ndarray:
     """The genes that a batch was padded with, from the cells with each in it and outside it.
 
-    Padding takes rare and common genes alike, and leaves none of them in one or two cells. The
-    `ignored` genes chose the cells, and so are no evidence.
+    Padding takes rare and common genes alike, and leaves none of them in one or two cells. A
+    cell type lowers about as many genes as it lacks, and padding lowers none. The `ignored` genes
+    chose the cells, and so are no evidence.
     """
     usual = rest * own.sum() / max(rest[own > 0].sum(), 1)
     is_tested = usual >= _MIN_CELLS
     is_tested[ignored] = False
     tested, logs = own[is_tested], np.log(usual[is_tested])
-    is_many = (tested == 0).sum() >= max(5, len(tested) / 400, 5 * np.isin(tested, (1, 2)).sum())
+    n_rare = np.isin(tested, (1, 2)).sum()
+    n_lowered = ((tested > 0) & (4 * tested < usual[is_tested])).sum()
+    is_many = (tested == 0).sum() >= max(5, len(tested) / 400, 5 * n_rare, 3 * n_lowered)
     is_padded = is_many and 3 * iqr(logs[tested == 0], rng=(10, 90)) >= iqr(logs, rng=(10, 90))
     return is_padded & (own == 0) & (usual >= _MIN_CELLS / 2)

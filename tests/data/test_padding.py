@@ -3,6 +3,7 @@
 import anndata
 import numpy as np
 import pytest
+import scanpy
 
 import gpuforest
 from gpuforest.data.expression import study_counts
@@ -89,3 +90,9 @@ def test_a_study_loses_the_genes_that_an_unnamed_batch_lacks(level, n_padded):
     with pytest.warns(UserWarning, match="zero in a batch of cells"):
         lost = cells.var_names.difference(study_counts(cells, None, None, None, None).genes)
     assert len(lost) > 70 and (lost.astype(int) % 4 == 0).all()
+
+
+@pytest.mark.parametrize("half", [0, 1])
+def test_the_genes_that_a_real_cell_type_lacks_are_kept(half):
+    cells = scanpy.datasets.pbmc68k_reduced().raw.to_adata()[half::2].copy()
+    assert len(study_counts(cells, None, None, None, None).genes) == cells.n_vars
