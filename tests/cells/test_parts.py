@@ -151,6 +151,15 @@ def test_the_blend_calibrates_a_timid_member_and_ignores_a_useless_one():
     assert abs(softmax(odds + blend.offsets, axis=1) - truth).mean() < 0.035
 
 
+def test_the_proportions_of_a_large_reference_count_for_more():
+    held_out, codes = np.full((1, 40, 2), 0.5), np.arange(40) % 2
+    small, large = (
+        fit_blend(["forest"], held_out, codes, np.array([9, 1]) * n) for n in (99, 10**5)
+    )
+    assert np.ptp(small.offsets) < 0.5 * np.log(9)
+    assert np.ptp(large.offsets) == pytest.approx(0.75 * np.log(9))
+
+
 @pytest.mark.parametrize("share", [0.3, 1, 5])
 def test_similarity_holds_at_any_depth(share):
     (reference,) = model().references

@@ -108,6 +108,13 @@ def test_a_stimulated_state_keeps_its_label_and_shows_its_genes():
     assert all(genes_in(genes) <= set(response) for genes in stimulated["genes_gained"])
 
 
+def test_a_query_of_nothing_but_a_new_type_is_not_taken_for_another_platform():
+    with pytest.warns(UserWarning, match="as a whole is unlike the reference"):
+        cells = annotated(experiment(120, ["stromal"], seed=5))
+    assert table_of(cells)["cells"]["new 1"] > 110
+    assert set(cells.obs["gpuforest_label"]) == {"unassigned"}
+
+
 def test_doublets_are_named_as_a_sum_of_two_types():
     cells, sums = experiment(100, seed=7), experiment(40, ["B"], seed=8)
     sums.X = sp.csr_matrix(sums.X + experiment(40, ["mono"], seed=9).X)

@@ -53,7 +53,8 @@ class Cells:
 
     def locate(self, genes: np.ndarray) -> np.ndarray:
         """For each measured gene, its place in `genes`, which are the model's, or -1."""
-        return pd.Index(genes).get_indexer(self.genes).astype(np.int32)
+        key = "places", genes.tobytes()
+        return self.once(key, lambda: pd.Index(genes).get_indexer(self.genes).astype(np.int32))
 
     def order(self, genes: np.ndarray) -> np.ndarray:
         """The places in `genes` of those that were measured, in the order of `pick`'s columns."""

@@ -15,6 +15,9 @@ USUAL_SIZE_WEIGHT = 0.2  # of the logarithm of a type's number of cells
 MAX_SIZE_WEIGHT = 0.5  # below 1, because a query seldom has the reference's proportions
 MIN_WEIGHT, MAX_WEIGHT = 0.05, 4
 L2_PENALTY = 0.03  # towards the usual weights. A reference is easier than its queries will be
+# Between these numbers of cells the size's weight rises to at least this. So large a reference has
+# its tissue's proportions. On simulated relatives this gave .05 of accuracy and .01 of macro-F1.
+LARGE_REFERENCE, LARGE_SIZE_WEIGHT = (20_000, 100_000), 0.75
 
 
 def fit_blend(
@@ -54,4 +57,5 @@ def fit_blend(
 
     bounds = [(MIN_WEIGHT, MAX_WEIGHT)] * len(members) + [(0, MAX_SIZE_WEIGHT)]
     weights = minimize(loss_and_gradient, usual, jac=True, bounds=bounds).x
-    return Blend(weights[:-1], floors, weights[-1] * log_sizes)
+    least = np.interp(np.log(sizes.sum()), np.log(LARGE_REFERENCE), (0, LARGE_SIZE_WEIGHT))
+    return Blend(weights[:-1], floors, max(weights[-1], least) * log_sizes)

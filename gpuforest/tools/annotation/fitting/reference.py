@@ -8,6 +8,7 @@ import pandas as pd
 
 from gpuforest.progress import progress
 from gpuforest.tools.annotation.cells import CellReader
+from gpuforest.tools.annotation.classifier import LinearMember
 from gpuforest.tools.annotation.fitting import folds
 from gpuforest.tools.annotation.fitting.families import find_families
 from gpuforest.tools.annotation.fitting.members import FamilyFit, Fit
@@ -21,7 +22,7 @@ from gpuforest.tools.annotation.reference import Reference
 from gpuforest_kernels.tables import Processor
 
 N_FOLDS = 3
-MAX_PROFILED = 8_000  # genes, beside the markers
+MAX_PROFILED = 8_000  # genes of each family, beside its markers
 
 
 def fit_reference(
@@ -56,24 +57,31 @@ def fit_reference(
         needs = [*zip(members, fits, strict=True), *((all_types, [fit]) for fit in routers)]
         lists = [(own, [fit.markers.genes for fit in some]) for own, some in needs]
         samples = read_samples(reader, codes, fold, lists, rng, settings.verbose)
-        router = [fit.discriminant(samples.pop()) for fit in routers]
+        routing = [partial(fit.discriminant, samples.pop()) for fit in routers]
         pending = [
             FamilyFit(own, sizes[own], some, samples.pop(0), batches is not None)
             for own, some in zip(members, fits, strict=True)
         ]
+        router: list[LinearMember] = []
         classifiers, step = [], -(-workers.count // 6)  # a family has six tasks or more
         with progress(len(pending), "Training", "family", settings.verbose) as bar:
             while pending:
                 tasks = [each.tasks(settings) for each in pending[:step]]
-                results = iter(workers.run([task for some in tasks for task in some]))
+                results = iter(workers.run([*routing, *(task for some in tasks for task in some)]))
+                router, routing = router + list(islice(results, len(routing))), []
                 for some in tasks:
                     own = list(islice(results, len(some)))
                     classifiers.append(pending.pop(0).finish(own, settings, processor))
                     bar.update()
 
     markers = (routers or fits[0])[0].markers
-    highest = np.argsort(-profiles.share.max(axis=0), kind="stable")[:MAX_PROFILED]
-    profiled = np.unique(np.concatenate([highest, *(each.markers.genes for each in classifiers)]))
+    highest = [np.argsort(-profiles.share[own].max(axis=0), kind="stable") for own in members]
+    profiled = np.unique(
+        np.r_[
+            *(each.markers.genes for each in classifiers),
+            *(order[:MAX_PROFILED] for order in highest),
+        ]
+    )
     return Reference(
         types=types,
         genes=list(genes),

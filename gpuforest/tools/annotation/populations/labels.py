@@ -26,6 +26,8 @@ from gpuforest.tools.annotation.similarity import proportions
 from gpuforest_kernels.tables import Processor
 
 MIN_CELLS, MIN_GENES = 100, 10  # of a query that has populations
+MIN_FAMILY_SHARE = 0.02
+FAIR_MATCH, MIN_MATCHED = 0.45, 0.15  # a population's similarity, and a share of the query
 MIN_NEW_CELLS = 5  # fewer are judged one by one
 # The logarithm of the fold change that keeps two groups apart, as they are judged and as reported.
 JUDGED_CHANGE, REPORTED_CHANGE = 0.45, 1.0
@@ -54,11 +56,12 @@ def judge_populations(
 
     classes, profiles = classes_of(references), _profiles(references, genes)
     small = Pseudobulks.of(groups.sample, groups.of_sample, len(groups.points))
-    small, compared = small.on_abundant_genes(profiles)
+    is_related = _related(references, classes, some.best)
+    small, compared = small.on_abundant_genes(profiles[is_related])
     profiles = proportions(profiles[:, compared])
     judged = join_alike(small, groups.points, np.zeros(len(groups.points)), JUDGED_CHANGE)
     bulks, population = small.joined(judged), judged[group]
-    found = compare(bulks, population, some, profiles)
+    found = compare(bulks, population, some, profiles, is_related)
     depth = np.bincount(judged[groups.of_sample], groups.sample.sum(axis=1)) / bulks.sizes
     verdicts = _verdicts(bulks, depth, found, classes, thresholds)
     label, reason = _decide(some, group, population, found, verdicts, thresholds)
@@ -71,7 +74,7 @@ def judge_populations(
     points = proportions(np.eye(len(kinds))[judged].T * small.sizes) @ groups.points
     changes = np.where(is_withheld & (bulks.sizes < SMALL), JUDGED_CHANGE, REPORTED_CHANGE)
     reported = join_alike(bulks, points, kinds.groupby(list(kinds)).ngroup().to_numpy(), changes)
-    found = compare(bulks.joined(reported), reported[population], some, profiles)
+    found = compare(bulks.joined(reported), reported[population], some, profiles, is_related)
     verdicts = verdicts.groupby(reported).first()
     verdicts["nearest_type"] = classes[found.nearest]
     of_cell = np.where(has_markers, reported[judged[groups.of_cell]], -1)
@@ -89,7 +92,10 @@ def _verdicts(
     sums = np.full(len(depth), "", object)
     for number in np.flatnonzero(found.shortfall > thresholds.novelty / 5).tolist():
         sums[number] = " + ".join(classes[summed_types(bulks, depth, found.nearest, number)])
-    is_new = (found.novelty > thresholds.novelty) | (found.similarity < thresholds.least_similarity)
+    # Only populations that are like their types can show that a platform is to blame for others.
+    is_vouched_for = np.average(found.similarity >= FAIR_MATCH, 0, found.sizes) >= MIN_MATCHED
+    least = thresholds.least_similarity if is_vouched_for else thresholds.similarity
+    is_new = (found.novelty > thresholds.novelty) | (found.similarity < least)
     is_new &= found.sizes >= MIN_NEW_CELLS
     columns = {
         "nearest_type": classes[found.nearest],
@@ -123,6 +129,17 @@ def _decide(
     ]
     reason = np.select(cases, [NEW_POPULATION, TWO_TYPES, MATCHES], cells.reason)
     return np.select(cases, [-1, -1, cells.best], cells.label), reason
+
+
+def _related(references: list[Reference], classes: pd.Index, best: np.ndarray) -> np.ndarray:
+    """Which classes are in a family that has a fair part of the query, as other tissues do not."""
+    shares = pd.Series(np.bincount(best, minlength=len(classes)) / len(best), classes)
+    is_related = np.zeros(len(classes), bool)
+    for each in references:
+        by_family = np.bincount(each.family, shares.reindex(each.types, fill_value=0))
+        is_common = by_family[each.family] >= min(MIN_FAMILY_SHARE, by_family.max())
+        is_related |= classes.isin(np.array(each.types)[is_common])
+    return is_related
 
 
 def _profiles(references: list[Reference], genes: pd.Index) -> np.ndarray:

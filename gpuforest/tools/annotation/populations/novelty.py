@@ -40,9 +40,16 @@ class Comparison(NamedTuple):
 
 
 def compare(
-    bulks: Pseudobulks, population: np.ndarray, cells: Prediction, profiles: np.ndarray
+    bulks: Pseudobulks,
+    population: np.ndarray,
+    cells: Prediction,
+    profiles: np.ndarray,
+    is_related: np.ndarray,
 ) -> Comparison:
-    """`population` has a number for each of the `cells`, and `profiles` is (classes, genes)."""
+    """`population` has a number for each of the `cells`, and `profiles` is (classes, genes).
+
+    A type's markers are what it has over the classes that `is_related` marks.
+    """
     shape = len(bulks.sizes), len(profiles)
     pairs = np.ravel_multi_index((population, cells.best), shape)
     mix = np.bincount(pairs, minlength=np.prod(shape)).reshape(shape)
@@ -77,7 +84,8 @@ def compare(
         logs(np.maximum(fitted, AMBIENT * ambient)), logs(own) + RESPONSE * elsewhere
     )
     own_gains = low - np.where(is_match, highest, np.maximum(highest, high[match]))
-    marks = logs(own) - logs(np.median(profiles, 0) if len(profiles) > 2 else profiles.min(axis=0))
+    related = profiles[is_related]
+    marks = logs(own) - logs(np.median(related, 0) if len(related) > 2 else related.min(axis=0))
     lost_markers = np.minimum(np.minimum(logs(np.minimum(fitted, own)), low[match]) - high, marks)
     by_genes = np.minimum(strongest(own_gains, N_GENES), strongest(lost_markers, N_GENES))
     shortfall = expected - likeness
