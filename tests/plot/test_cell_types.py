@@ -97,7 +97,7 @@ def test_the_embedding_gives_each_label_one_colour():
     labels = adata.obs["gpuforest_label"].to_numpy()[points.get_offsets()[:, 0].astype(int)]
     pairs = set(zip(labels, map(tuple, points.get_facecolors()), strict=True))
     assert len(pairs) == len({colour for _, colour in pairs}) == len(set(labels))
-    with pytest.raises(ValueError, match="no embedding X_tsne"):
+    with pytest.raises(ValueError, match="no embedding 'X_tsne'"):
         plot.embedding(adata, basis="X_tsne")
 
 
