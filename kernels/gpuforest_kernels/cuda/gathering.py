@@ -114,6 +114,7 @@ class Gatherer:
             and max(math.prod(self.shape), columns.words.size) < 2**31
         )
         self._orders: Orders | None = None
+        self._bins: Array = device.xp.empty(0, np.uint8)
 
     def gather(self, front: Frontier, measured: Measured, n_rows: int) -> Searchable | None:
         """For the nodes that have parts and no slices. None if that would save no traffic."""
@@ -141,6 +142,10 @@ class Gatherer:
         device.for_each(transpose_hits, words.shape[1] * WARP, gathered, words)
         return found
 
+    def give_up(self) -> None:
+        """Gather no more, and free the memory."""
+        self.is_possible, self._orders, self._bins = False, None, None
+
     def _saves_traffic(self, n_pairs: int, n_visits: int) -> bool:
         """About every second probe of the matrix itself fetches a sector of 32 bytes."""
         cost = self.tuning.gather_cost * (n_visits + self.matrix_bytes // 256)
@@ -151,7 +156,7 @@ class Gatherer:
         gathered = Gathered(
             visits=xp.empty(n_visits, np.uint64),
             hits=xp.empty((-(-self.n_candidates // WARP), n_visits), np.uint32),
-            bins=xp.empty((self.n_candidates, n_visits), np.uint8),
+            bins=self._room_for_bins(n_visits),
         )
         words = xp.empty((self.n_candidates, n_words), np.uint32)
         has_runs = len(measured.run_start) > 0
@@ -164,6 +169,13 @@ class Gatherer:
                 run_start=xp.empty_like(measured.run_start),
             ),
         )
+
+    def _room_for_bins(self, n_visits: int) -> Array:
+        """The largest table by far. It is kept, or smaller ones would break up its slab."""
+        size = self.n_candidates * n_visits
+        if len(self._bins) < size:
+            self._bins = self.device.xp.empty(size + size // 8, np.uint8)
+        return self._bins[:size].reshape(self.n_candidates, n_visits)
 
     def _listed_orders(self) -> Orders:
         if self._orders is None:

@@ -142,7 +142,7 @@ class Grower:
     def _gather(self, front: Frontier, measured: Measured) -> Searchable | None:
         with unless_out_of_memory():
             return self.gatherer.gather(front, measured, n_rows_of(self.job.task))
-        self.gatherer.is_possible = False
+        self.gatherer.give_up()
         return None
 
     def _launch(
