@@ -1,7 +1,7 @@
 """Count the work of GRNBoost2 on an emulated GPU, for each tree.
 
 The cells are `atlas(CELLS, 2_000, 30)`. Its first 1,500 genes are the regulators, and the next 32
-the targets. tests/ptx/metering.py defines the counts. They rank designs, and are not times.
+the targets. gpu_emulator/ptx/metering.py defines the counts. They rank designs, and are not times.
 """
 
 import argparse
@@ -14,9 +14,9 @@ import pandas as pd
 import gpuforest
 from benchmarks.atlas import atlas
 from benchmarks.meters import MeteredDevice, using
+from gpu_emulator import gpu
+from gpu_emulator.recording import Recording
 from gpuforest_kernels.cuda import CudaBackend, Device
-from tests.emulation import gpu
-from tests.emulation.recording import Recording
 
 N_REGULATORS, N_TARGETS = 1_500, 32
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from gpu_emulator.recording import Recording
 from gpuforest.engine.plan import ANY_DEPTH
 from gpuforest.model.forest import Forest
 from gpuforest_kernels.cuda import CudaBackend, Tuning
@@ -20,7 +21,6 @@ from gpuforest_kernels.host import starts
 from gpuforest_kernels.nodes import Nodes, by_tree, pack
 from gpuforest_kernels.rules import random
 from gpuforest_kernels.tables import Batch, Binned, Grown, Task
-from tests.emulation.recording import Recording
 
 N_DEPTHS = 5
 _PACKED_TREES = 2

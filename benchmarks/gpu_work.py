@@ -1,7 +1,7 @@
 """Count the work of the cuda backend on an emulated GPU, for each visit of a row to a split.
 
 All that follows binning is counted: our kernels, CuPy's, its sorts, and fills and copies on the
-device. tests/ptx/metering.py defines the counts. They rank designs, and are not times.
+device. gpu_emulator/ptx/metering.py defines the counts. They rank designs, and are not times.
 For two more jobs, the count is of the bytes that pass between the host and the device.
 """
 
@@ -20,11 +20,11 @@ from benchmarks.gpu_sampling import AfterBinning, SampledBackend
 from benchmarks.gpu_workloads import N_CELLS, Workload, workloads
 from benchmarks.meters import MeteredDevice, using
 from benchmarks.workloads import DATA
+from gpu_emulator import gpu
+from gpu_emulator.ptx.metering import Work
+from gpu_emulator.recording import SORT_WORK, Recording
 from gpuforest.engine import backends
 from gpuforest_kernels.cuda import Device, Tuning
-from tests.emulation import gpu
-from tests.emulation.recording import SORT_WORK, Recording
-from tests.ptx.metering import Work
 
 FIGURES = (
     "instructions_per_visit",

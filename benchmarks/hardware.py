@@ -92,7 +92,7 @@ def _command(step: Step, options: argparse.Namespace, folder: Path) -> list[str]
         tests = "tests/backends", "-m", "cupy", "-k", "launching" if options.small else ""
         flags = "-v", "-p", "no:cacheprovider", "--continue-on-collection-errors"
         return [sys.executable, "-m", "pytest", *flags, *tests]
-    emulation = ["-m", "tests.emulation", "--fast"] if options.emulate else []
+    emulation = ["-m", "gpu_emulator", "--fast"] if options.emulate else []
     arguments = step.function, "small" if options.small else "full", str(folder)
     command = [sys.executable, *emulation, "-m", "benchmarks.hardware_steps", *arguments]
     if step.sanitizer:

@@ -14,8 +14,8 @@ import scipy.sparse as sp
 
 import gpuforest
 from benchmarks.atlas import atlas
+from gpu_emulator.driver import mock_gpu
 from gpuforest_kernels.host import n_bytes_of
-from tests.emulation.driver import mock_gpu
 
 _N_GENES, _N_TYPES, _N_ROUNDS = 100, 5, 2
 

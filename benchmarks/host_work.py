@@ -15,13 +15,13 @@ import gpuforest
 from benchmarks.atlas import atlas
 from benchmarks.gpu_workloads import FOREST_TREES
 from benchmarks.meters import using
+from gpu_emulator import gpu, our_kernels
+from gpu_emulator.driver import mock_gpu
 from gpuforest.engine import backends
 from gpuforest_kernels.cpu.jit import kernel
 from gpuforest_kernels.cuda import CudaBackend, Device, Tuning
 from gpuforest_kernels.cuda.splitting import SECOND
 from gpuforest_kernels.tables import Array
-from tests.emulation import gpu, our_kernels
-from tests.emulation.driver import mock_gpu
 
 _H100_BYTES = 80 * 10**9
 

@@ -1,6 +1,6 @@
 """What each case of each kernel asks of a GPU, and of the host to launch it. No GPU is needed.
 
-The cases are those that the tests' fits and `small_fits` launch on the emulated GPU. Registers and
+The cases are those that `small_fits` launch on the emulated GPU. Registers and
 spills are the linker's. A launch's time ends at the mock driver, so it leaves out the real one's.
 """
 
@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from benchmarks.small_fits import Fit, small_fits
+from benchmarks.small_fits import small_fits
+from gpu_emulator.ptx.compiling import architecture
 from gpuforest_kernels.cuda import CudaBackend, Device
 from gpuforest_kernels.cuda.jit import KERNELS
-from tests.ptx.compiling import architecture
 
 ARCHITECTURES = 86, 89, 90
 
@@ -95,7 +95,7 @@ class _LaunchTimer(Device):
         self.seconds: dict[Any, float] = {}
 
     def launch(self, kernel: Any, blocks: int, threads: int, *arguments: Any) -> None:
-        from tests.emulation.gpu import launch_seconds
+        from gpu_emulator.gpu import launch_seconds
 
         super().launch(kernel, blocks, threads, *arguments)
         if kernel not in self.seconds:
@@ -103,14 +103,13 @@ class _LaunchTimer(Device):
 
 
 def _launch_every_case(n_rows: int, fit_names: list[str]) -> dict[Any, float]:
-    from tests.backends.cases import CASES
-    from tests.emulation import gpu
+    from gpu_emulator import gpu
 
     gpu.plug_in(check_races=False)
     import cupy
 
     device = _LaunchTimer(cupy)
-    fits = dict(small_fits(n_rows)) | {case.__name__: Fit(*case(1)) for case in CASES}
+    fits = dict(small_fits(n_rows))
     for name in fit_names or fits:
         fits[name].outcome(CudaBackend(device))
     return device.seconds

@@ -7,7 +7,7 @@ settings.load_profile("quick")
 
 if not (CAN_EMULATE or HAS_GPU):
     collect_ignore_glob = [
-        "test_ptx_*.py",
+        "emulator/*",
         "test_gpu_*.py",
         "backends/test_cuda*.py",
         "backends/test_gpu_*.py",

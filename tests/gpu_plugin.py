@@ -35,7 +35,7 @@ NEEDS = 'Linux, gcc, and the extra "cuda12" or "cuda13" with CuPy 14.3 or later'
 if os.environ.get("CI") and not CAN_EMULATE:
     raise RuntimeError(f"In CI the kernel and CuPy tests may not be skipped. They need {NEEDS}.")
 if CAN_EMULATE and not HAS_GPU:
-    from tests.emulation.driver import mock_gpu
+    from gpu_emulator.driver import mock_gpu
 
     mock_gpu()  # It has no device until a test plugs one in.
 
@@ -59,9 +59,9 @@ def pytest_runtest_setup(item):
 def _emulated_gpu(request):
     """Plug it in for a test marked `cupy`, and take it out after any test that used it."""
     if request.node.get_closest_marker("cupy") and not HAS_GPU:
-        from tests.emulation.gpu import plug_in
+        from gpu_emulator.gpu import plug_in
 
         plug_in()
     yield
-    if emulation := sys.modules.get("tests.emulation.gpu"):
+    if emulation := sys.modules.get("gpu_emulator.gpu"):
         emulation.unplug()

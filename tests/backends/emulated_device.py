@@ -2,9 +2,9 @@
 
 import pytest
 
+from gpu_emulator import gpu
+from gpu_emulator.driver import DEFAULT_BYTES, mock_gpu
 from gpuforest_kernels.cuda import Device
-from tests.emulation import gpu
-from tests.emulation.driver import DEFAULT_BYTES, mock_gpu
 from tests.gpu_plugin import HAS_GPU
 
 

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import gpuforest as gf
 from benchmarks.meters import MeteredDevice, using
 from benchmarks.resources import resources
+from gpu_emulator.our_kernels import linked_ptx
 from gpuforest.engine import backends, costs
 from gpuforest.engine.matrices import as_matrix
 from gpuforest.engine.plan import Plan
@@ -29,7 +30,6 @@ from gpuforest_kernels.tables import GINI
 from tests.backends import cases
 from tests.backends.cases import CASES, assert_equals_cpu
 from tests.backends.emulated_device import EmulatedDevice
-from tests.emulation.our_kernels import linked_ptx
 from tests.engine import test_boosting_many_targets as many_targets
 
 pytestmark = pytest.mark.kernels

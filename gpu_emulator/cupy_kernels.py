@@ -4,16 +4,19 @@ import ctypes
 import math
 import re
 from functools import cache
+from typing import Any
 
 import numpy as np
 
-from tests.emulation.driver import mock_gpu
-from tests.emulation.recording import Recording
-from tests.ptx import Program
-from tests.ptx.building import cache_folder
+from gpu_emulator.driver import mock_gpu
+from gpu_emulator.ptx import Program
+from gpu_emulator.ptx.building import cache_folder
+from gpu_emulator.recording import Recording
 
 POISON = 0x5B  # As in driver.c.
 DYNAMIC_SHARED_BYTES = 32 * 1024
+
+Shape = tuple[int, ...]
 
 
 def configure() -> None:
@@ -34,7 +37,7 @@ def configure() -> None:
 
         name = "poison"
 
-        def malloc_postprocess(self, mem_ptr, size, **_):
+        def malloc_postprocess(self, mem_ptr: int, size: int, **_: Any) -> None:
             if mem_ptr and not mock_gpu().is_idle:
                 ctypes.memset(mem_ptr, POISON, size)
 
@@ -59,7 +62,7 @@ def program(image: int) -> tuple[str, Program]:
     return name, Program(ptx)
 
 
-def host_array(address: int, shape, dtype) -> np.ndarray:
+def host_array(address: int, shape: Shape, dtype: Any) -> np.ndarray:
     """NumPy's view of the mock device's memory."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if not size:
@@ -67,20 +70,22 @@ def host_array(address: int, shape, dtype) -> np.ndarray:
     return np.ndarray(shape, dtype, (ctypes.c_char * size).from_address(address))
 
 
-def _sort(dtype, data, _segments, shape, descending=False) -> None:
+def _sort(dtype: Any, data: int, _segments: int, shape: Shape, descending: bool = False) -> None:
     _charge_sort(math.prod(shape), np.dtype(dtype).itemsize, descending)
     if not mock_gpu().is_idle:
         host_array(data, shape, dtype).sort(kind="stable")
 
 
-def _argsort(dtype, order, data, _segments, shape, descending=False) -> None:
+def _argsort(
+    dtype: Any, order: int, data: int, _segments: int, shape: Shape, descending: bool = False
+) -> None:
     _charge_sort(math.prod(shape), np.dtype(dtype).itemsize + 8, descending)
     if not mock_gpu().is_idle:
         keys = host_array(data, shape, dtype)
         host_array(order, shape, np.intp)[...] = keys.argsort(kind="stable")
 
 
-def _lexsort(dtype, order, keys, n_keys, length) -> None:
+def _lexsort(dtype: Any, order: int, keys: int, n_keys: int, length: int) -> None:
     for _ in range(n_keys):
         _charge_sort(length, 8)
     host_array(order, (length,), np.intp)[:] = np.lexsort(host_array(keys, (n_keys, length), dtype))

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from gpu_emulator import gpu
 from gpuforest.engine import backends
 from tests.backends.emulated_device import EmulatedDevice
-from tests.emulation import gpu
 
 pytestmark = pytest.mark.kernels
 
@@ -54,6 +54,6 @@ def test_any_program_can_run_on_it(tmp_path):
     EmulatedDevice()  # which skips this where a real GPU is in use
     script = tmp_path / "script.py"
     script.write_text("import sys, cupy\nprint(cupy.arange(int(sys.argv[1])).sum())\n")
-    command = [sys.executable, "-m", "tests.emulation", "--fast", script, "5"]
-    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    command = [sys.executable, "-m", "gpu_emulator", "--fast", script, "5"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.stdout == "10\n", done.stderr

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import SimpleNamespace
+from typing import Any
 from unittest import mock
 
 
@@ -11,7 +12,7 @@ def architecture(cc: tuple[int, int]) -> tuple[int, int, str]:
     return *cc, "a" if cc >= (9, 0) else ""
 
 
-def compile_ptx(kernel, argtypes: Sequence, cc: tuple[int, int] = (9, 0)) -> str:
+def compile_ptx(kernel: Any, argtypes: Sequence, cc: tuple[int, int] = (9, 0)) -> str:
     """The PTX of `kernel` after link-time optimisation, with line information."""
     from cuda.core import Linker, LinkerOptions, ObjectCode
 
@@ -49,7 +50,7 @@ def _stand_in_device(cc: tuple[int, int]) -> Iterator[None]:
     device = SimpleNamespace(compute_capability=cc)
     compile_cuda = dispatcher.compile_cuda
 
-    def compile_with_lines(*args, **options):
+    def compile_with_lines(*args: Any, **options: Any) -> Any:
         return compile_cuda(*args, **options | {"lineinfo": True})
 
     # Lines need no notes on variables, and some of those make the linker reject a symbol's name.

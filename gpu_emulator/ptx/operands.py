@@ -6,7 +6,7 @@ junk, so each read casts to the type that the instruction names, and writes need
 
 import re
 
-from .parsing import Kernel, Registers, UnsupportedPtx, bit_width
+from gpu_emulator.ptx.parsing import Kernel, Registers, UnsupportedPtx, bit_width
 
 REGION_SHIFT, VARIABLE_SHIFT = 40, 26  # As in runtime.h.
 SLOT_SIZE = 8  # Each parameter starts on a u64 of its own.

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numba import cuda
 
-from tests.ptx.running import (
+from tests.emulator.running import (
     FULL_WARP,
     assert_rows_equal,
     run,

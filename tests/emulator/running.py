@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 from numba import typeof
 
+from gpu_emulator.ptx import Program, compile_ptx
 from gpuforest_kernels.cuda.jit import cuda
-from tests.ptx import Program, compile_ptx
 
 FULL_WARP = 0xFFFFFFFF
 

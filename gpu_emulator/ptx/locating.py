@@ -2,7 +2,7 @@
 
 from difflib import SequenceMatcher
 
-from .parsing import Kernel
+from gpu_emulator.ptx.parsing import Kernel
 
 
 def locations_by_analogy(kernel: Kernel, with_lines: Kernel) -> list[str]:

@@ -1,15 +1,15 @@
 """The work of all that the emulated GPU does: our kernels, CuPy's, sorts, fills and copies."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from tests.emulation.driver import mock_gpu
-from tests.ptx import Program
-from tests.ptx.metering import Meter, Work
+from gpu_emulator.driver import mock_gpu
+from gpu_emulator.ptx import Program
+from gpu_emulator.ptx.metering import Meter, Work
 
 # Thrust's sorts cannot be executed here, so they are charged this much for each key. It is an
 # assumption: eight radix passes, each of 80 instructions in a lane, over a 64-bit key and index.
@@ -55,7 +55,7 @@ class Recording:
         """The cases of a specialised kernel are added together."""
         work = {
             name: Work(
-                *sum(np.multiply(meter.total(), weight) for (_, weight), meter in own.items())
+                *np.dot([weight for _, weight in own], [meter.total() for meter in own.values()])
             )
             for name, own in self._meters.items()
         }
@@ -65,7 +65,7 @@ class Recording:
 
     def by_line(self, name: str) -> dict[str, Work]:
         """One kernel's work. An inlined function's counts at its own lines, whoever called it."""
-        totals = Counter()
+        totals: dict[str, Any] = defaultdict(int)
         for (program, weight), meter in self._meters[name].items():
             counts = np.transpose(meter.by_instruction()) * weight
             for location, row in zip(program.locations, counts, strict=True):

@@ -8,9 +8,10 @@ import os
 import pickle
 import subprocess
 import sys
+from typing import Any
 
 
-def linked_ptx(kernel, types: tuple, cc: tuple[int, int]) -> str:
+def linked_ptx(kernel: Any, types: tuple, cc: tuple[int, int]) -> str:
     """The PTX after link-time optimisation of `kernel`, for arguments of these types."""
     from numba.cuda.serialize import dumps
 
@@ -25,6 +26,6 @@ def linked_ptx(kernel, types: tuple, cc: tuple[int, int]) -> str:
 
 
 if __name__ == "__main__":
-    from tests.ptx import compile_ptx
+    from gpu_emulator.ptx import compile_ptx
 
     print(compile_ptx(*pickle.load(sys.stdin.buffer)))

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from numba import cuda
 
-from tests.ptx import KernelFault, Program, building
-from tests.ptx.running import copy, module, run
+from gpu_emulator.ptx import KernelFault, Program, building
+from tests.emulator.running import copy, module, run
 
 pytestmark = pytest.mark.kernels
 

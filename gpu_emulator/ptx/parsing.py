@@ -32,7 +32,7 @@ class Variable(NamedTuple):
 class Instruction(NamedTuple):
     """`@guard opcode operands;` and the Python line it came from."""
 
-    guard: str | None
+    guard: str  # empty if there is none
     opcode: str
     operands: list[str]
     location: str
@@ -152,7 +152,7 @@ def _statements(body: str, files: dict[str, str]) -> Iterator[Statement]:
         elif token.endswith(":"):
             yield Label(token[:-1])
         elif token[0] != ".":
-            guard, opcode, operands = _INSTRUCTION.fullmatch(token).groups()
+            ((guard, opcode, operands),) = _INSTRUCTION.findall(token)
             yield Instruction(guard, opcode, _OPERAND.findall(operands), source.location)
         elif (directive := token.split()[0]) == ".loc":
             source.move(token)

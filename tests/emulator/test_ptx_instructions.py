@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.ptx import UnsupportedPtx
-from tests.ptx.running import evaluate
+from gpu_emulator.ptx import UnsupportedPtx
+from tests.emulator.running import evaluate
 
 pytestmark = pytest.mark.kernels
 

@@ -6,7 +6,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from tests.ptx.building import build
+from gpu_emulator.ptx.building import build
 
 DRIVER = "libcuda.so.1"
 DEFAULT_BYTES = 2**33

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from gpu_emulator.ptx import Program
+from gpu_emulator.recording import FILLS_AND_COPIES, SORT_WORK, SORTS, Recording
 from gpuforest_kernels.cuda.jit import cuda
 from tests.backends.emulated_device import EmulatedDevice
-from tests.emulation.recording import FILLS_AND_COPIES, SORT_WORK, SORTS, Recording
-from tests.ptx import Program
 
 pytestmark = pytest.mark.kernels
 

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 
-from .operands import Names, c_integer, from_bits, label, to_bits
-from .parsing import Instruction, UnsupportedPtx, bit_width, split_list
+from gpu_emulator.ptx.operands import Names, c_integer, from_bits, label, to_bits
+from gpu_emulator.ptx.parsing import Instruction, UnsupportedPtx, bit_width, split_list
 
 # In a pattern, dots are literal and these words stand for families of modifiers.
 FAMILIES = {

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from numba import cuda, typeof
 
-from tests.ptx import KernelFault, compile_ptx
-from tests.ptx.running import (
+from gpu_emulator.ptx import KernelFault, compile_ptx
+from tests.emulator.running import (
     FULL_WARP,
     compiled,
     copy,

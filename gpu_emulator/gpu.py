@@ -7,11 +7,12 @@ import timeit
 import traceback
 from dataclasses import dataclass
 from functools import cache, partial
+from typing import Any
 
+from gpu_emulator import cupy_kernels, our_kernels
+from gpu_emulator.driver import DEFAULT_BYTES, LaunchHandler, mock_gpu
+from gpu_emulator.recording import Recording
 from gpuforest.engine import backends
-from tests.emulation import cupy_kernels, our_kernels
-from tests.emulation.driver import DEFAULT_BYTES, LaunchHandler, mock_gpu
-from tests.emulation.recording import Recording
 
 LAUNCH_FAILED = 719  # The driver's code.
 
@@ -29,7 +30,7 @@ class Settings:
 settings = Settings()
 
 
-def plug_in(free_bytes: int = DEFAULT_BYTES, **changes) -> None:
+def plug_in(free_bytes: int = DEFAULT_BYTES, **changes: Any) -> None:
     """Make the GPU appear, with this much memory free and these changes to the default settings.
 
     Until `unplug`, it is found and used as a real one is, whatever asks for it in this process.
@@ -54,7 +55,7 @@ def unplug() -> None:
         _forget_probes()
 
 
-def launch_seconds(device, kernel, blocks, threads, *arguments) -> float:
+def launch_seconds(device: Any, kernel: Any, blocks: int, threads: int, *arguments: Any) -> float:
     """The host's time for a launch, at best, with a driver that returns at once."""
     launch = partial(our_kernels.real_launch, device, kernel, blocks, threads, *arguments)
     mock_gpu().on_launch = LaunchHandler()
@@ -91,10 +92,10 @@ def _connect() -> None:
 
     cupy_kernels.configure()
     mock_gpu().on_launch = _on_launch
-    Device.launch = _emulated_launch
+    Device.launch = _emulated_launch  # type: ignore[method-assign, assignment]
 
 
-def _emulated_launch(device, kernel, blocks, threads, *arguments) -> None:
+def _emulated_launch(device: Any, kernel: Any, blocks: int, threads: int, *arguments: Any) -> None:
     """Launch for real, check what reached the driver, and execute the kernel."""
     views = our_kernels.launch_and_check(device, kernel, blocks, threads, arguments)
     program = our_kernels.program(kernel, settings.cc)
@@ -110,7 +111,7 @@ def _emulated_launch(device, kernel, blocks, threads, *arguments) -> None:
 
 
 @LaunchHandler
-def _on_launch(image, blocks, threads, shared_bytes, parameters) -> int:
+def _on_launch(image: int, blocks: int, threads: int, shared_bytes: int, parameters: Any) -> int:
     try:
         if ctypes.string_at(image, 4) == b"\x7fELF":
             our_kernels.receive(blocks, threads, parameters)

@@ -5,11 +5,11 @@ import runpy
 import sys
 from pathlib import Path
 
-from tests.emulation.driver import DEFAULT_BYTES, mock_gpu
+from gpu_emulator.driver import DEFAULT_BYTES, mock_gpu
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m tests.emulation", description=__doc__)
+    parser = argparse.ArgumentParser("python -m gpu_emulator", description=__doc__)
     parser.add_argument("--fast", action="store_true", help="check bounds, but not races")
     parser.add_argument("--memory", type=float, default=DEFAULT_BYTES, help="of the GPU, in bytes")
     parser.add_argument("-m", dest="is_module", action="store_true", help="the target is a module")
@@ -17,9 +17,9 @@ def main() -> None:
     parser.add_argument("arguments", nargs=argparse.REMAINDER)
     options = parser.parse_args()
 
-    sys.path.insert(1, str(Path(__file__).parents[2] / "kernels"))
+    sys.path.insert(1, str(Path(__file__).parents[1] / "kernels"))
     mock_gpu()
-    from tests.emulation.gpu import plug_in
+    from gpu_emulator.gpu import plug_in
 
     plug_in(int(options.memory), check_races=not options.fast)
     sys.argv = [options.target, *options.arguments]

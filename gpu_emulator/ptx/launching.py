@@ -8,15 +8,16 @@ from array import array
 from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from .building import load_kernel, load_runtime
-from .locating import locations_by_analogy
-from .metering import Meter
-from .operands import SLOT_SIZE, region_address, slot_count
-from .parsing import Kernel, Parameter, Variable, bit_width, parse
-from .translating import translate
+from gpu_emulator.ptx.building import load_kernel, load_runtime
+from gpu_emulator.ptx.locating import locations_by_analogy
+from gpu_emulator.ptx.metering import Meter
+from gpu_emulator.ptx.operands import SLOT_SIZE, region_address, slot_count
+from gpu_emulator.ptx.parsing import Kernel, Parameter, Variable, bit_width, parse
+from gpu_emulator.ptx.translating import translate
 
 MAX_THREADS = 1024
 MAX_BLOCKS = 2**22  # The runner's own limit: it numbers a grid's threads in 32 bits.
@@ -128,7 +129,7 @@ class Program:
         self,
         blocks: int,
         threads: int,
-        *args,
+        *args: Any,
         schedule: int = 0,
         check_races: bool = True,
         meter: Meter | None = None,

@@ -3,30 +3,31 @@
 import ctypes
 import threading
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
+from gpu_emulator import lines
+from gpu_emulator.cupy_kernels import host_array
+from gpu_emulator.ptx import Program
+from gpu_emulator.ptx.building import cached_text
+from gpu_emulator.ptx.compiling import architecture
 from gpuforest_kernels.cuda import Device
 from gpuforest_kernels.host import mapped
-from tests.emulation import lines
-from tests.emulation.cupy_kernels import host_array
-from tests.ptx import Program
-from tests.ptx.building import cached_text
-from tests.ptx.compiling import architecture
 
 real_launch = Device.launch  # The emulation wraps it.
 
 _pending = threading.local()  # The launch on its way to the driver.
 
 
-def compiled(kernel):
+def compiled(kernel: Any) -> Any:
     """What numba-cuda made of a kernel that has been launched."""
     (overload,) = kernel.overloads.values()
     return overload
 
 
 @cache
-def linked_ptx(kernel, cc: tuple[int, int] = (9, 0)) -> str:
+def linked_ptx(kernel: Any, cc: tuple[int, int] = (9, 0)) -> str:
     """The PTX, after link-time optimisation, of a kernel that has been launched."""
     library = compiled(kernel).library
     return cached_text(
@@ -36,7 +37,7 @@ def linked_ptx(kernel, cc: tuple[int, int] = (9, 0)) -> str:
 
 
 @cache
-def program(kernel, cc: tuple[int, int]) -> Program:
+def program(kernel: Any, cc: tuple[int, int]) -> Program:
     def with_lines() -> str:
         compile_again = partial(lines.linked_ptx, kernel, compiled(kernel).argument_types, cc)
         return cached_text(_identity(kernel, "with lines", cc), compile_again)
@@ -44,12 +45,12 @@ def program(kernel, cc: tuple[int, int]) -> Program:
     return Program(linked_ptx(kernel, cc), with_lines)
 
 
-def _identity(kernel, *variant) -> bytes:
+def _identity(kernel: Any, *variant: Any) -> bytes:
     """The machine code holds the compiler's version, and a name that follows our source."""
     return bytes(compiled(kernel).library.get_cubin().code) + repr(variant).encode()
 
 
-def launch_and_check(device, kernel, blocks, threads, arguments) -> list:
+def launch_and_check(device: Any, kernel: Any, blocks: int, threads: int, arguments: tuple) -> list:
     """Make the real launch, and return NumPy's views of its arguments for the runner.
 
     What reached the driver must be just what the runner will make of those views.
@@ -65,20 +66,20 @@ def launch_and_check(device, kernel, blocks, threads, arguments) -> list:
     return views
 
 
-def receive(blocks: int, threads: int, addresses) -> None:
+def receive(blocks: int, threads: int, addresses: Any) -> None:
     """Note what the driver was given."""
     sizes = map(len, _pending.expected)
     parameters = [ctypes.string_at(addresses[i], size) for i, size in enumerate(sizes)]
     _pending.received = blocks, threads, parameters
 
 
-def _host_view(array) -> np.ndarray:
+def _host_view(array: Any) -> np.ndarray:
     if isinstance(array, np.ndarray):
         raise TypeError("an array on the host was passed to a kernel")
     return host_array(array.data.ptr, array.shape, array.dtype)
 
 
-def _parameters(value) -> list[bytes]:
+def _parameters(value: Any) -> list[bytes]:
     """The bytes of each parameter, as numba-cuda's own launcher lays them out."""
     if isinstance(value, tuple):
         return [parameter for field in value for parameter in _parameters(field)]

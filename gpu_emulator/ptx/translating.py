@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from .instructions import translate_instruction
-from .operands import Names, label
-from .parsing import Instruction, Kernel, Label, Registers, Scope
+from gpu_emulator.ptx.instructions import translate_instruction
+from gpu_emulator.ptx.operands import Names, label
+from gpu_emulator.ptx.parsing import Instruction, Kernel, Label, Registers, Scope
 
 
 class Translation(NamedTuple):
@@ -14,7 +14,7 @@ class Translation(NamedTuple):
 
 def translate(kernel: Kernel) -> Translation:
     names = Names(kernel)
-    body, run_of_site = [], []
+    body, run_of_site = list[str](), list[int]()
     n_runs, starts_run = 0, True
     for statement in kernel.statements:
         match statement:

@@ -46,8 +46,8 @@ one). Anything else raises `UnsupportedPtx`; `instructions.py` says how to add a
     threads.c         fibers, barriers and warp operations
 """
 
-from .compiling import compile_ptx
-from .launching import KernelFault, Program
-from .parsing import UnsupportedPtx
+from gpu_emulator.ptx.compiling import compile_ptx
+from gpu_emulator.ptx.launching import KernelFault, Program
+from gpu_emulator.ptx.parsing import UnsupportedPtx
 
 __all__ = ["KernelFault", "Program", "UnsupportedPtx", "compile_ptx"]

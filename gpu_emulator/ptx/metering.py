@@ -15,11 +15,11 @@ real cache keeps lines of four sectors and that DRAM delivers two at a time. It 
 not a time.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .parsing import Kernel
+from gpu_emulator.ptx.parsing import Kernel
 
 FLOAT64_DIVISION = 10
 CACHE_SECTORS = 2**20
@@ -31,11 +31,11 @@ MULTIPROCESSORS, BLOCKS, THREADS, REGISTERS = 132, 32, 2048, 65536
 class Work(NamedTuple):
     """Counts, or arrays of them with one for each instruction of a kernel."""
 
-    instructions: int = 0
-    lane_instructions: int = 0  # Up to 32 for each of `instructions`.
-    float64: int = 0
-    sectors: int = 0
-    dram_sectors: int = 0
+    instructions: Any = 0
+    lane_instructions: Any = 0  # Up to 32 for each of `instructions`.
+    float64: Any = 0
+    sectors: Any = 0
+    dram_sectors: Any = 0
 
 
 class Meter:
