@@ -74,8 +74,8 @@ def fit(
 
 
 @contextmanager
-@shared_parameters(client=_CLIENT)
-def growing_on(client: "Client | str") -> Iterator[None]:
+@shared_parameters(client=f"{_CLIENT} With None, trees are grown here as usual.")
+def growing_on(client: "Client | str | None") -> Iterator[None]:
     """Send the trees of every fit in a `with` block to a cluster, such as those of `train`.
 
     Parameters
@@ -97,6 +97,9 @@ def growing_on(client: "Client | str") -> Iterator[None]:
     ...         gpuforest.ExtraTreesClassifier(10).fit(X, y).backend_
     'dask'
     """
+    if client is None:
+        yield
+        return
     # joblib's own workers, as in stacking or a grid search, would not know of the cluster.
     with _connected(client) as connected, joblib.parallel_config(backend="sequential"):
         _count_threads(connected)

@@ -20,10 +20,12 @@ PARAMETERS = {
         "sqrt". By default the values themselves show it.""",
     "backend": """Where trees are grown and used: "cuda", "cpu", "cupy", "numpy", or "auto" for
         the fastest. The result is the same on each.""",
-    "n_jobs": "The number of CPU threads, or -1 for all. The result does not depend on it.",
-    "client": "A Dask client, whose workers then share the work. The result is the same.",
-    "random_state": "The seed of all random choices.",
-    "verbose": "Whether to show the progress of long steps.",
+    "n_jobs": """The number of CPU threads. As in scikit-learn, -1 is all cores, -2 is all but one,
+        and None is 1. The result does not depend on it.""",
+    "client": """A Dask client or the address of a scheduler, whose workers then share the work. The
+        result is the same.""",
+    "random_state": "The seed of all random choices, or None for another result each time.",
+    "verbose": "Progress bars: never at 0, on a terminal or in a notebook at 1, always from 2.",
 }
 
 _PLACEHOLDERS = re.compile(r"^(?:\{\w+\} ?)+$", re.MULTILINE)

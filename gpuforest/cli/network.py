@@ -44,20 +44,13 @@ if TYPE_CHECKING:
     default=True,
     help="Log-normalise counts, or use any values as they are.  [default: normalize]",
 )
-@click.option("--layer", help="Use this layer.  [default: X]")
-@click.option("--use-raw", is_flag=True, help="Use raw.")
+@options.source
 @options.naming
 @options.computing
 @options.scheduler
-@click.option("--quiet", is_flag=True, help="Show no progress.")
+@options.quiet
 def network(
-    data: Path,
-    output: Path,
-    scores: Path | None,
-    loom: Path | None,
-    force: bool,
-    quiet: bool,
-    **rest: Any,
+    data: Path, output: Path, scores: Path | None, loom: Path | None, force: bool, **rest: Any
 ) -> None:
     """Infer a gene regulatory network, in place of `pyscenic grn`.
 
@@ -76,7 +69,7 @@ def network(
     adata, lists = _read_inputs(data, rest)
     checkpoint = output.with_name(f"{output.name}.checkpoint")
     edges, targets = gpuforest.infer_network(
-        adata, **lists, **rest, return_scores=True, checkpoint=checkpoint, verbose=0 if quiet else 2
+        adata, **lists, **rest, return_scores=True, checkpoint=checkpoint
     )
     write_table(edges, output, digits=8)
     if scores:

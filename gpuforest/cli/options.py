@@ -42,9 +42,13 @@ naming = together(
     click.option("--genome", help="For a 10x .h5 file with several genomes."),
 )
 
-matrix = together(
+source = together(
     click.option("--layer", help="Use this layer.  [default: X, if it is usable]"),
     click.option("--use-raw/--no-use-raw", default=None, help="Use raw, or never use it."),
+)
+
+matrix = together(
+    source,
     click.option("--scale", type=SCALES, help="The scale, where the values cannot show it."),
     naming,
 )
@@ -57,7 +61,9 @@ computing = together(
         show_default=True,
         help="Where to compute.",
     ),
-    click.option("--jobs", "n_jobs", type=click.IntRange(1), help="Threads.  [default: all cores]"),
+    click.option(
+        "--jobs", "n_jobs", default=-1, help="Threads, or -1 for all cores.  [default: all cores]"
+    ),
     click.option(
         "--seed",
         "random_state",
@@ -66,6 +72,15 @@ computing = together(
         metavar="INTEGER",
         help="The same seed gives the same result.  [default: 0]",
     ),
+)
+
+# For the commands that may run for hours, whose progress belongs in a log too.
+quiet = click.option(
+    "--quiet",
+    "verbose",
+    is_flag=True,
+    callback=lambda context, option, is_quiet: 0 if is_quiet else 2,
+    help="Show no progress.",
 )
 
 

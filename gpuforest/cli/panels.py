@@ -49,7 +49,7 @@ from gpuforest.cli.options import INPUT, check_outputs, check_suffix, take
 @options.matrix
 @options.computing
 @options.scheduler
-@click.option("--quiet", is_flag=True, help="Show no progress.")
+@options.quiet
 def panels(
     data: Path, groupby: str, output: Path, plot: Path | None, force: bool, **rest: Any
 ) -> None:
@@ -64,7 +64,7 @@ def panels(
 
     reading = take(rest, "label_column", "genes_in", "genome")
     (adata,), (column,) = read_references([data], [groupby], **reading)
-    rest |= {"clusters": rest["clusters"] or None, "verbose": 0 if rest.pop("quiet") else 2}
+    rest["clusters"] = rest["clusters"] or None
     table = gpuforest.marker_panels(adata, column, **rest)
     lists = {
         "NSForest_markers": table["NSForest_markers"].map(", ".join),

@@ -48,7 +48,7 @@ def _count(flag: str, name: str, lowest: int, default: int, description: str) ->
 @options.matrix
 @options.computing
 @options.scheduler
-@click.option("--quiet", is_flag=True, help="Show no progress.")
+@options.quiet
 def prioritize(
     data: Path, output: Path, gene_table: Path | None, plot: Path | None, force: bool, **rest: Any
 ) -> None:
@@ -64,7 +64,7 @@ def prioritize(
     columns = [rest[name] for name in ("groupby", "condition", "sample_key") if rest[name]]
     adata = gpuforest.read_cells(data, annotations=columns, **take(rest, "genes_in", "genome"))
     rest |= {name: rest[name] or None for name in ("conditions", "cell_types")}
-    table = gpuforest.prioritize_cell_types(adata, verbose=0 if rest.pop("quiet") else 2, **rest)
+    table = gpuforest.prioritize_cell_types(adata, **rest)
 
     scores = table.drop(columns=list(_OF_GENES))
     write_table(scores.assign(genes=table["genes"].map(", ".join)), output)

@@ -44,7 +44,7 @@ def require_anndata(adata: "AnnData", role: str) -> None:
 def as_written(
     data: "AnnData | pd.DataFrame",
     layer: str | None = None,
-    use_raw: bool = False,
+    use_raw: bool | None = None,
     gene_symbols: str | None = None,
     only_genes: bool = True,
 ) -> GeneMatrix:

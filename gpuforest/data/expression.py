@@ -56,7 +56,7 @@ def log_values(counts: GeneMatrix) -> GeneMatrix:
 def network_values(
     data: "AnnData | pd.DataFrame",
     layer: str | None,
-    use_raw: bool,
+    use_raw: bool | None,
     gene_symbols: str | None,
     normalize: bool,
 ) -> GeneMatrix:

@@ -115,11 +115,11 @@ class GeneMatrix:
     # Reading
 
     def blocks(
-        self, genes: pd.Index, chosen: np.ndarray | None = None, show: int = 0
+        self, genes: pd.Index, chosen: np.ndarray | None = None, verbose: int = 0
     ) -> Iterator[sp.csr_array]:
         """Yield all cells or those in a mask, by `genes`. A gene that is absent has no entries."""
         picker = self._picker(genes)
-        for cells, block in self.stored(chosen, "Reading cells", show):
+        for cells, block in self.stored(chosen, "Reading cells", verbose):
             for rows in slices(*block.shape):
                 yield self._picked(block[rows].astype(np.float64), cells[rows], picker)
 
@@ -140,20 +140,20 @@ class GeneMatrix:
             yield from threads.map(call, stored_blocks(self.matrix), ahead=1)
 
     def stored(
-        self, chosen: np.ndarray | None = None, task: str = "", show: int = 0
+        self, chosen: np.ndarray | None = None, task: str = "", verbose: int = 0
     ) -> Iterator[tuple[np.ndarray, sp.csr_array]]:
         """As `stored_blocks`: all columns, on the scale that they are stored on."""
         total = self.n_cells if chosen is None else int(chosen.sum())
-        with progress(total, task, "cell", show) as bar:
+        with progress(total, task, "cell", verbose) as bar:
             for rows, block in stored_blocks(self.matrix, chosen):
                 yield rows, block
                 bar.update(len(rows))
 
     def cells(
-        self, chosen: np.ndarray, genes: np.ndarray | None = None, show: int = 0
+        self, chosen: np.ndarray, genes: np.ndarray | None = None, verbose: int = 0
     ) -> sp.csr_array:
         """float32 and in memory: the cells in a mask, by all genes or those with these numbers."""
-        blocks = self.blocks(self.genes, chosen, show)
+        blocks = self.blocks(self.genes, chosen, verbose)
         return sp.vstack([narrowed(b if genes is None else b[:, genes]) for b in blocks], "csr")
 
     def sample(self, genes: pd.Index) -> sp.csr_array:

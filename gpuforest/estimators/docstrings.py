@@ -50,7 +50,6 @@ _FORESTS = {
         to the largest class.""",
     "aggregation": """Whether to predict the "mean" or the "median" of the trees.""",
     "warm_start": "Whether `fit` keeps the trees that there are, and adds up to `n_estimators`.",
-    "verbose": "A progress bar: never at 0, on a terminal or in a notebook at 1, always from 2.",
 }
 
 _BOOSTERS = {

@@ -5,7 +5,6 @@ from gpuforest.estimators.docstrings import DESCRIPTIONS
 
 documented = shared_parameters(
     X=DESCRIPTIONS["X"],
-    verbose=DESCRIPTIONS["verbose"],
     model="A fitted tree, forest or booster of gpuforest's.",
     y="""Each row's true class or target. For an AnnData, it may be the name of a column of
         `obs`.""",

@@ -2,16 +2,14 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from numbers import Integral
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from gpuforest.distributed import growing_on
-from gpuforest.engine import backends, costs
+from gpuforest.engine import costs
 from gpuforest.engine.sampling import RowOrder
-from gpuforest.engine.sklearn_private import Interval, StrOptions
 from gpuforest.engine.summaries import Design, summarize_forests
 from gpuforest.engine.training import training_on
 from gpuforest.estimators.base import training_backend
@@ -21,19 +19,6 @@ from gpuforest_kernels.tables import MISSING, Backend, Matrix
 
 if TYPE_CHECKING:
     from distributed import Client
-
-
-def at_least(lowest: int) -> Interval:
-    return Interval(Integral, lowest, None, closed="left")
-
-
-CONSTRAINTS: dict[str, list[Any]] = {
-    "n_estimators": [at_least(1)],
-    "backend": [StrOptions({"auto", *backends.NAMES})],
-    "n_jobs": [at_least(1), Interval(Integral, None, 0, closed="neither"), None],
-    "random_state": [at_least(0)],
-    "verbose": ["verbose"],
-}
 
 
 class ForestRunner(NamedTuple):
@@ -65,7 +50,7 @@ def growing(
     verbose: int,
 ) -> Iterator[ForestRunner]:
     with (
-        nullcontext() if client is None else growing_on(client),
+        growing_on(client),
         progress(n_trees, task, "tree", verbose) as bar,
     ):
         yield ForestRunner(training_backend.get()(backend, n_jobs, job), bar.update)

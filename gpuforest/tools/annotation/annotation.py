@@ -9,6 +9,7 @@ import pandas as pd
 from gpuforest.data.choice import require_anndata
 from gpuforest.data.genes import shared_genes
 from gpuforest.data.matrix import GeneMatrix
+from gpuforest.engine.sklearn_private import validate_parameter_constraints
 from gpuforest.tools.annotation.hardware import Workers, processor_for
 from gpuforest.tools.annotation.inputs.matching import matched
 from gpuforest.tools.annotation.inputs.query import read_query, settle
@@ -31,6 +32,7 @@ from gpuforest.tools.annotation.results import (
     write_annotation,
 )
 from gpuforest.tools.annotation.training import train_on
+from gpuforest.tools.arguments import CONSTRAINTS, as_seed
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -72,10 +74,10 @@ def annotate(
     n_markers: int | None = N_MARKERS,
     hierarchy: bool | Mapping[str, Any] = True,
     random_state: int | None = 0,
-    backend: str | None = None,
-    n_jobs: int | None = None,
+    backend: str = "auto",
+    n_jobs: int | None = -1,
     client: "Client | str | None" = None,
-    verbose: bool = True,
+    verbose: int = 1,
 ) -> Any:
     """Annotate the cells of `query`, with a `model` or by training on a `reference`.
 
@@ -136,6 +138,8 @@ def annotate(
     'CD14+ Monocyte'
     """
     given = locals()
+    validate_parameter_constraints(CONSTRAINTS, given, "annotate")
+    seed = as_seed(random_state)
     require_anndata(query, "query")
     thresholds, samples = Thresholds.at(strictness), samples_of(query, sample_key)
     if not key_added or "/" in key_added:
@@ -149,7 +153,7 @@ def annotate(
     reading, references = Reading(layer, use_raw, gene_symbols, scale), []
     if model is None and reference is not None and labels is not None:
         settings = Settings(
-            classifier, linear, n_markers, hierarchy, random_state, backend, n_jobs, verbose
+            classifier, linear, n_markers, hierarchy, seed, backend, n_jobs, verbose
         )
         references = as_list(reference)
         theirs = Reading(reference_layer, reference_use_raw, gene_symbols, reference_scale)
@@ -178,7 +182,7 @@ def annotate(
         judged, inputs = None, (model.references, processor, expression, batches, found)
         with Workers(1):
             if populations:
-                judged = judge_populations(*inputs, thresholds, int(random_state or 0), verbose)
+                judged = judge_populations(*inputs, thresholds, seed, verbose)
     write_annotation(query, key_added, model, expression, batches, found, judged, samples)
     record_inputs(query, key_added, reading, strictness, references)
     if return_model:

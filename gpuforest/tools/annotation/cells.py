@@ -167,8 +167,8 @@ class CellReader:
         return cells
 
     def blocks(
-        self, chosen: np.ndarray | None = None, task: str = "", show: bool = False
+        self, chosen: np.ndarray | None = None, task: str = "", verbose: int = 0
     ) -> Iterator[tuple[np.ndarray, Cells]]:
         """All cells, or those in the mask `chosen`, with their numbers in the matrix."""
-        for rows, block in self.matrix.stored(chosen, task, show):
+        for rows, block in self.matrix.stored(chosen, task, verbose):
             yield rows, self.read(rows, block)

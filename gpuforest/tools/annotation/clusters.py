@@ -16,6 +16,7 @@ from gpuforest.tools.annotation.populations.grouping import find_groups, sampled
 from gpuforest.tools.annotation.populations.labels import REPORTED_CHANGE
 from gpuforest.tools.annotation.populations.pseudobulks import Pseudobulks, join_alike
 from gpuforest.tools.annotation.results import add_column, annotated_counts, annotation_info
+from gpuforest.tools.arguments import as_seed
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -73,7 +74,7 @@ def cluster_unassigned(
     use_raw: bool | None = None,
     gene_symbols: str | None = None,
     scale: str | None = None,
-    random_state: int = 0,
+    random_state: int | None = 0,
 ) -> pd.DataFrame:
     """Give each unassigned cell its population as a cluster, and list the clusters' markers.
 
@@ -110,7 +111,7 @@ def cluster_unassigned(
     """
     import scanpy as sc
 
-    info = annotation_info(adata, key)
+    info, seed = annotation_info(adata, key), as_seed(random_state)
     unassigned = (obs_column(adata, f"{key}_label") == UNASSIGNED).to_numpy()
     columns = {"group": "cluster", "names": "gene", "scores": "score"}
     columns |= {"logfoldchanges": "log2_fold_change", "pvals_adj": "adjusted_p"}
@@ -123,12 +124,12 @@ def cluster_unassigned(
         if "populations" in info:
             found = obs_column(adata, f"{key}_population").to_numpy(object)
         else:
-            found = _grouped(expression, unassigned, resolution, random_state)
+            found = _grouped(expression, unassigned, resolution, seed)
         cluster = pd.Series(found, dtype=object).where(unassigned)
         cluster = cluster.where(cluster.map(cluster.value_counts()) >= MIN_CELLS)
 
     if (compared := cluster.fillna("others")).nunique() > 1:
-        rank = rank_within_type(pd.factorize(compared)[0], np.random.default_rng(random_state))
+        rank = rank_within_type(pd.factorize(compared)[0], np.random.default_rng(seed))
         values = sp.csr_matrix(log_normalise(expression.cells(chosen := rank < MAX_COMPARED)))
         cells = sc.AnnData(values, var=pd.DataFrame(index=expression.genes))
         cells.obs["cluster"], groups = (
@@ -146,7 +147,7 @@ def cluster_unassigned(
 
 def _grouped(matrix: GeneMatrix, chosen: np.ndarray, resolution: float, seed: int) -> np.ndarray:
     """For each cell, the number of its group as text. It is None for a cell that is in none."""
-    with processor_for(int(chosen.sum()), None, None) as processor, Workers(1):
+    with processor_for(int(chosen.sum()), "auto", -1) as processor, Workers(1):
         reader, prints = (
             CellReader(processor, matrix, matrix.genes),
             np.zeros(len(chosen), np.int64),
@@ -155,7 +156,7 @@ def _grouped(matrix: GeneMatrix, chosen: np.ndarray, resolution: float, seed: in
             prints[rows] = cells.fingerprints()
         if not (chosen := prints != 0).any():
             return np.full(len(chosen), None)
-        groups = find_groups(reader, sampled_cells(prints, 0 * prints, chosen), chosen, seed, False)
+        groups = find_groups(reader, sampled_cells(prints, 0 * prints, chosen), chosen, seed, 0)
     bulks = Pseudobulks.of(groups.sample, groups.of_sample, len(groups.points))
     bulks, change = (
         bulks.on_abundant_genes(bulks.shares)[0],

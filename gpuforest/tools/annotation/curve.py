@@ -85,16 +85,16 @@ def learning_curve(
     classifier: Any = None,
     linear: bool = True,
     n_markers: int | None = N_MARKERS,
-    hierarchy: bool | Mapping[str, Any] = False,
+    hierarchy: bool | Mapping[str, Any] = True,
     strictness: float = STRICTNESS,
     layer: str | None = None,
     use_raw: bool | None = None,
     gene_symbols: str | None = None,
     scale: str | None = None,
     random_state: int | None = 0,
-    backend: str | None = None,
-    n_jobs: int | None = None,
-    verbose: bool = True,
+    backend: str = "auto",
+    n_jobs: int | None = -1,
+    verbose: int = 1,
 ) -> LearningCurve:
     """Train on random subsets of a reference, and test on cells that are in none of them.
 

@@ -20,14 +20,14 @@ _IS_LIMITED = threading.Lock()
 
 
 @contextmanager
-def processor_for(n_cells: int, backend: str | None, n_jobs: int | None) -> Iterator[Processor]:
+def processor_for(n_cells: int, backend: str, n_jobs: int | None) -> Iterator[Processor]:
     """Where the rules for so many cells run. A backend that is named and cannot run is an error."""
-    job = costs.of_predicting(n_cells, N_TREES_PER_CELL)
-    if backend in (None, "auto"):
-        chosen = backends.for_prediction("auto", n_jobs or -1, job)
+    if backend == "auto":
+        job = costs.of_predicting(n_cells, N_TREES_PER_CELL)
+        chosen = backends.for_prediction("auto", n_jobs, job)
     else:
-        chosen = backends.choose(str(backend), n_jobs or -1)
-    processor = backends.processor_of(chosen, n_jobs or -1)
+        chosen = backends.choose(backend, n_jobs)
+    processor = backends.processor_of(chosen, n_jobs)
     try:
         yield processor
     finally:
@@ -43,7 +43,7 @@ class Workers(ExitStack):
 
     def __init__(self, n_jobs: int | None) -> None:
         super().__init__()
-        self.count = min(backends.n_threads(n_jobs or -1), MAX_WORKERS)
+        self.count = min(backends.n_threads(n_jobs), MAX_WORKERS)
 
     def __enter__(self) -> Self:
         if _IS_LIMITED.acquire(blocking=False):

@@ -65,7 +65,7 @@ def hold_out(
     strictness: float = STRICTNESS,
 ) -> Iterator[Outcome]:
     """Each cell is judged on its own, without its population."""
-    expression, quiet = reference.expression, replace(settings, verbose=False, hierarchy=False)
+    expression, quiet = reference.expression, replace(settings, verbose=0, hierarchy=False)
     with (
         progress(len(splits), "Holding out", "model", settings.verbose) as bar,
         processor_for(expression.n_cells, settings.backend, settings.n_jobs) as processor,

@@ -195,9 +195,9 @@ class CellTypeModel(Record, tag="CellTypeModel"):
         use_raw: bool | None = None,
         gene_symbols: str | None = None,
         scale: str | None = None,
-        backend: str | None = None,
-        n_jobs: int | None = None,
-        verbose: bool = True,
+        backend: str = "auto",
+        n_jobs: int | None = -1,
+        verbose: int = 1,
     ) -> pd.DataFrame:
         """The probability of each type, as from `annotate`, with nothing written to the query.
 
@@ -232,9 +232,9 @@ class CellTypeModel(Record, tag="CellTypeModel"):
         use_raw: bool | None = None,
         gene_symbols: str | None = None,
         scale: str | None = None,
-        backend: str | None = None,
-        n_jobs: int | None = None,
-        verbose: bool = True,
+        backend: str = "auto",
+        n_jobs: int | None = -1,
+        verbose: int = 1,
     ) -> pd.DataFrame:
         """As `predict_proba` for cells that the model was trained on, whose labels it has learned.
 
@@ -276,8 +276,8 @@ class CellTypeModel(Record, tag="CellTypeModel"):
             n_markers=None if n_markers == "all" else int(n_markers),
             hierarchy=False,
             random_state=int(self.params["random_state"]),
-            backend=backend or "auto",
-            n_jobs=n_jobs or -1,
+            backend=backend,
+            n_jobs=n_jobs,
             verbose=verbose,
         )
         proba = np.full((reference.n_obs, len(self.classes)), np.nan, np.float32)

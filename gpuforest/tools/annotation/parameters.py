@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-import numpy as np
 from sklearn.base import clone, is_classifier
 
 from gpuforest.docstrings import shared_parameters
+from gpuforest.engine.sklearn_private import validate_parameter_constraints
 from gpuforest.estimators.forests import RandomForestClassifier
 from gpuforest.model.archive import Serializable
+from gpuforest.tools.arguments import CONSTRAINTS, as_seed
 
 N_MARKERS, N_TREES = 100, 100
+_HARDWARE = {"backend": "auto", "n_jobs": -1}  # the defaults
 
 documented = shared_parameters(
     query="The cells to annotate, in memory or backed. Their matrices are never changed.",
@@ -42,27 +44,28 @@ class Settings:
     n_markers: int | None
     hierarchy: bool | Mapping[str, Any]
     random_state: Any
-    backend: str | None
+    backend: str
     n_jobs: int | None
-    verbose: bool
+    verbose: int
 
     def __post_init__(self) -> None:
-        classifier, n_markers, seed = self.classifier, self.n_markers, self.random_state
+        validate_parameter_constraints(CONSTRAINTS, vars(self), "train")
+        classifier, n_markers = self.classifier, self.n_markers
         is_ours = isinstance(classifier, Serializable) and is_classifier(classifier)
         if classifier is not None and not is_ours:
             raise TypeError(f"classifier must be a gpuforest classifier, not {classifier!r}.")
         if n_markers is not None and not (isinstance(n_markers, Integral) and n_markers > 0):
             raise ValueError(f"n_markers must be a positive integer or None, not {n_markers!r}.")
-        self.random_state = int(np.random.randint(2**31) if seed is None else seed)  # noqa: NPY002
+        self.random_state = as_seed(self.random_state)
 
     def forest(self) -> Any:
-        """A classifier that has not been fitted."""
+        """A new classifier. It keeps its own seed, and its hardware unless the call names some."""
         given = self.classifier
         forest = RandomForestClassifier(N_TREES) if given is None else clone(given)
         for path, value in forest.get_params().items():  # a stack's members have theirs too
             name = path.rpartition("__")[2]
-            is_ours = name in ("backend", "n_jobs") or (name == "random_state" and value is None)
-            if is_ours and getattr(self, name) is not None:
+            is_named = name in _HARDWARE and getattr(self, name) != _HARDWARE[name]
+            if is_named or (name == "random_state" and value is None):
                 forest.set_params(**{path: getattr(self, name)})
         return forest
 

@@ -102,7 +102,7 @@ def predict(
     strictness: float = STRICTNESS,
     batches: Batches | None = None,
     chosen: np.ndarray | None = None,
-    verbose: bool = False,
+    verbose: int = 0,
 ) -> Prediction:
     """Of all cells, or of those in the mask `chosen`, a block at a time."""
     chosen = np.ones(query.n_cells, bool) if chosen is None else chosen
@@ -123,7 +123,7 @@ def read_blocks(
     query: GeneMatrix,
     batches: Batches | None,
     chosen: np.ndarray,
-    verbose: bool = False,
+    verbose: int = 0,
 ) -> Iterator[tuple[np.ndarray, list[Cells]]]:
     """Yield cells that had the same genes measured: their numbers, and each reference's view."""
     for number, lacking in enumerate(batches.unmeasured if batches else [query.genes[:0]]):

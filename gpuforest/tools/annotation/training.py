@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -54,10 +53,10 @@ def train(
     gene_symbols: str | None = None,
     scale: str | None = None,
     random_state: int | None = 0,
-    backend: str | None = None,
-    n_jobs: int | None = None,
+    backend: str = "auto",
+    n_jobs: int | None = -1,
     client: "Client | str | None" = None,
-    verbose: bool = True,
+    verbose: int = 1,
 ) -> CellTypeModel:
     """Learn the cell types of one or more labelled references.
 
@@ -143,7 +142,7 @@ def train_on(
 
     n_cells = sum(len(each.types) for each in labelled)
     with (
-        nullcontext() if client is None else growing_on(client),
+        growing_on(client),
         processor_for(n_cells, settings.backend, settings.n_jobs) as processor,
     ):
         pairs = zip(labelled, panels, strict=True)

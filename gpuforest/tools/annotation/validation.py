@@ -31,9 +31,9 @@ def cross_validate(
     gene_symbols: str | None = None,
     scale: str | None = None,
     random_state: int | None = 0,
-    backend: str | None = None,
-    n_jobs: int | None = None,
-    verbose: bool = True,
+    backend: str = "auto",
+    n_jobs: int | None = -1,
+    verbose: int = 1,
 ) -> pd.DataFrame:
     """Annotate each donor of a reference with a model that is trained on the other donors.
 

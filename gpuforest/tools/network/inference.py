@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Generator, Iterable
-from contextlib import closing, nullcontext
+from contextlib import closing
 from importlib.metadata import version
 from itertools import islice
 from numbers import Real
@@ -23,7 +23,7 @@ from gpuforest.estimators.parameters import COUNT, SPREADABLE
 from gpuforest.files import StrPath
 from gpuforest.io.names import examples
 from gpuforest.progress import progress
-from gpuforest.tools.many_forests import at_least
+from gpuforest.tools.arguments import CONSTRAINTS, as_seed, at_least
 from gpuforest.tools.network.checkpoint import Checkpoint
 from gpuforest.tools.network.columns import Survey, common, each_target, find, predictable, survey
 from gpuforest.tools.network.genie3 import Genie3
@@ -39,29 +39,24 @@ Method = GrnBoost2 | Genie3
 METHODS: dict[str, type[Method]] = {"grnboost2": GrnBoost2, "genie3": Genie3}
 
 _MIN_CELLS = 30
-_CONSTRAINTS = {
-    **TreeModel._parameter_constraints,
+_CONSTRAINTS = CONSTRAINTS | {
+    "max_bins": TreeModel._parameter_constraints["max_bins"],
     "method": [StrOptions(set(METHODS))],
     "min_cells": [at_least(0), None],
     "n_estimators": [COUNT, None],
     "learning_rate": [Interval(Real, 0, 1, closed="right"), None],
     "max_features": SPREADABLE["max_features"],
     "min_samples_leaf": [*SPREADABLE["min_samples_leaf"], None],
-    "random_state": [at_least(0)],
 }
 
 
-@shared_parameters(
-    use_raw="Whether to read `.raw` in place of `X`.",
-    client="A Dask client or a scheduler's address, whose workers then share the targets.",
-    verbose="The progress bar shows never at 0, on a terminal at 1, and always at 2.",
-)
+@shared_parameters(use_raw="Whether to read `.raw`. By default `X` is read, whatever its scale.")
 def infer_network(
     data: "AnnData | pd.DataFrame",
     regulators: Iterable[str] | None = None,
     targets: Iterable[str] | None = None,
     n_estimators: int | None = None,
-    random_state: int = 0,
+    random_state: int | None = 0,
     *,
     method: str = "grnboost2",
     min_cells: int | None = None,
@@ -72,7 +67,7 @@ def infer_network(
     max_bins: int = 64,
     normalize: bool = True,
     layer: str | None = None,
-    use_raw: bool = False,
+    use_raw: bool | None = None,
     gene_symbols: str | None = None,
     backend: str = "auto",
     n_jobs: int | None = -1,
@@ -144,12 +139,11 @@ def infer_network(
     >>> scores["target"].tolist()
     ['LYZ', 'NKG7']
     """
+    validate_parameter_constraints(_CONSTRAINTS, locals(), "infer_network")
     settings = Settings(
-        n_estimators, learning_rate, max_features, min_samples_leaf, max_bins, random_state
+        n_estimators, learning_rate, max_features, min_samples_leaf, max_bins, as_seed(random_state)
     )
     choices = {"method": method, "min_cells": min_cells, **settings._asdict()}
-    others = {"backend": backend, "n_jobs": n_jobs, "verbose": verbose}
-    validate_parameter_constraints(_CONSTRAINTS, choices | others, "infer_network")
     if method == "genie3" and learning_rate is not None:
         raise ValueError('learning_rate is for method="grnboost2". GENIE3 has none.')
     matrix = network_values(data, layer, use_raw, gene_symbols, normalize)
@@ -159,7 +153,7 @@ def infer_network(
         min_cells = min(_MIN_CELLS, -(-matrix.n_cells // 10))
     tfs, wanted = find(matrix, regulators, "regulators"), find(matrix, targets, "targets")
 
-    with nullcontext() if client is None else growing_on(client):
+    with growing_on(client):
         seen = survey(matrix, tfs.union(wanted), n_threads(n_jobs))
         if not seen.varies[tfs].any():
             raise ValueError(

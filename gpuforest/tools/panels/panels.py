@@ -20,7 +20,8 @@ from gpuforest.engine import costs
 from gpuforest.engine.plan import ANY_DEPTH
 from gpuforest.engine.sklearn_private import Interval, StrOptions, validate_parameter_constraints
 from gpuforest.io.names import examples
-from gpuforest.tools.many_forests import CONSTRAINTS, at_least, growing, seed_of
+from gpuforest.tools.arguments import CONSTRAINTS, as_seed, at_least
+from gpuforest.tools.many_forests import growing, seed_of
 from gpuforest.tools.panels.candidates import AVERAGES
 from gpuforest.tools.panels.ranking import N_IMPORTANT
 from gpuforest.tools.panels.shortlists import OTHERS_FOR_A_MEMBER, Shortlist, Training
@@ -35,6 +36,7 @@ _NO_FOLD = -1  # no cell is in it, so the search that holds it out has them all
 _DENSITY, _GENES_A_SPLIT = 0.3, 8  # usual among candidates, to judge whether a GPU would repay
 _FOLD_TREES = 0.1  # the size of a fold's forests, as a share of `n_estimators`
 _CONSTRAINTS = CONSTRAINTS | {
+    "n_estimators": [at_least(1)],
     "beta": [Interval(Real, 0, None, closed="neither")],
     "max_markers": [Interval(Integral, 1, N_IMPORTANT, closed="both")],
     "average": [StrOptions(set(AVERAGES))],
@@ -62,7 +64,7 @@ def marker_panels(
     backend: str = "auto",
     n_jobs: int | None = -1,
     client: "Client | str | None" = None,
-    random_state: int = 0,
+    random_state: int | None = 0,
     verbose: int = 1,
 ) -> pd.DataFrame:
     """Find the fewest genes that define each cluster, as NS-Forest does.
@@ -115,6 +117,7 @@ def marker_panels(
     """
     validate_parameter_constraints(_CONSTRAINTS, locals(), "marker_panels")
     require_anndata(adata, "data")
+    random_state = as_seed(random_state)
     labels = groups_of(adata, groupby, "clusters")
     names, wanted = labels.categories, numbers_of(labels, clusters, groupby)
     if len(names) < 2:
@@ -129,7 +132,7 @@ def marker_panels(
     first_copy = originals(counts.surveyed.original[has_label])  # copies are held out together
     folds, in_sample, is_read = rank[first_copy] % n_folds, rank < max_cells, has_label.copy()
     is_read[has_label] = in_sample
-    sample = expression.cells(is_read, show=verbose)
+    sample = expression.cells(is_read, verbose=verbose)
 
     fold_trees = math.ceil(n_estimators * _FOLD_TREES)
     trees = {_NO_FOLD: n_estimators} | dict.fromkeys(range(n_folds), fold_trees)

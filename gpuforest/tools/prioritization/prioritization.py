@@ -17,7 +17,8 @@ from gpuforest.engine import costs
 from gpuforest.engine.plan import ANY_DEPTH
 from gpuforest.engine.sklearn_private import validate_parameter_constraints
 from gpuforest.io.names import examples
-from gpuforest.tools.many_forests import CONSTRAINTS, at_least, growing, seed_of
+from gpuforest.tools.arguments import CONSTRAINTS, as_seed, at_least
+from gpuforest.tools.many_forests import growing, seed_of
 from gpuforest.tools.prioritization.cells import populations
 from gpuforest.tools.prioritization.depth import at_equal_depth
 from gpuforest.tools.prioritization.genes import leading_genes, variable_genes
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 _CONSTRAINTS = CONSTRAINTS | {
+    "n_estimators": [at_least(1)],
     "n_permutations": [at_least(0)],
     "n_genes": [at_least(0)],
     "n_subsamples": [at_least(2)],
@@ -59,7 +61,7 @@ def prioritize_cell_types(
     backend: str = "auto",
     n_jobs: int | None = -1,
     client: "Client | str | None" = None,
-    random_state: int = 0,
+    random_state: int | None = 0,
     verbose: int = 1,
 ) -> pd.DataFrame:
     """Rank cell types by how strongly they respond to a condition, as Augur does.
@@ -123,6 +125,7 @@ def prioritize_cell_types(
     """
     validate_parameter_constraints(_CONSTRAINTS, locals(), "prioritize_cell_types")
     require_anndata(adata, "data")
+    random_state = as_seed(random_state)
     columns = [groupby, condition, *([] if sample_key is None else [sample_key])]
     types = groups_of(adata, groupby, "cell types")
     arms = groups_of(adata, condition, "conditions", are_types=False)
@@ -143,7 +146,7 @@ def prioritize_cell_types(
     found = populations(types, arms, samples, original, subsample_size, random_state)
     is_read = np.zeros(adata.n_obs, bool)
     is_read[np.concatenate([population.cells for population in found])] = True
-    values, row_of_cell = counts.cells(is_read, show=verbose), np.cumsum(is_read) - 1
+    values, row_of_cell = counts.cells(is_read, verbose=verbose), np.cumsum(is_read) - 1
 
     settings = Settings(n_subsamples, subsample_size, n_folds, n_permutations)
     design, rows = Folds(n_estimators, len(arms.categories)), []

@@ -67,7 +67,7 @@ class ProfileSums(NamedTuple):
     order: np.ndarray  # where the sums of each gene stand
 
     @classmethod
-    def of(cls, reader: CellReader, codes: np.ndarray, folds: np.ndarray, verbose: bool) -> Self:
+    def of(cls, reader: CellReader, codes: np.ndarray, folds: np.ndarray, verbose: int) -> Self:
         """One pass over all cells. A cell's code is its type, or -1 to leave it out."""
         processor, n_genes = reader.processor, len(reader.genes)
         shape = codes.max() + 1, folds.max() + 2

@@ -34,7 +34,7 @@ def read_samples(
     folds: np.ndarray,
     wanted: list[tuple[np.ndarray, list[np.ndarray]]],
     rng: np.random.Generator,
-    verbose: bool,
+    verbose: int,
 ) -> list[Sample]:
     """One pass, with a sample for each pair in `wanted` of types and their lists of markers.
 

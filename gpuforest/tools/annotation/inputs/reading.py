@@ -24,7 +24,7 @@ class Reading(NamedTuple):
     def counts(
         self, adata: "AnnData", role: str, wanted: pd.Index | None = None, n_jobs: int | None = 1
     ) -> GeneMatrix:
-        return as_counts(adata, role, *self, wanted, n_threads=n_threads(n_jobs or -1))
+        return as_counts(adata, role, *self, wanted, n_threads=n_threads(n_jobs))
 
     def stated(self) -> dict[str, Any]:
         """The options that were given, as a file can hold them."""

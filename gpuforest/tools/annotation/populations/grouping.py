@@ -37,7 +37,7 @@ def sampled_cells(fingerprints: np.ndarray, likeness: np.ndarray, chosen: np.nda
 
 
 def find_groups(
-    reader: CellReader, sampled: np.ndarray, chosen: np.ndarray, seed: int, verbose: bool
+    reader: CellReader, sampled: np.ndarray, chosen: np.ndarray, seed: int, verbose: int
 ) -> Groups:
     """k-means on the principal components of the `sampled` cells, in two passes over the matrix."""
     genes, is_sampled = np.arange(len(reader.genes)), np.zeros(len(chosen), bool)

@@ -42,7 +42,7 @@ def judge_populations(
     cells: Prediction,
     thresholds: Thresholds,
     seed: int,
-    verbose: bool,
+    verbose: int,
 ) -> Populations | None:
     """Change the labels and reasons in `cells`, unless the query is too small for populations."""
     genes = common_genes(references).intersection(query.genes)
