@@ -19,7 +19,7 @@ import numpy as np
 
 from gpuforest.docstrings import shared_parameters
 from gpuforest.engine import backends
-from gpuforest.engine.costs import Job
+from gpuforest.engine.costs import Workload
 from gpuforest.estimators.base import training_backend
 from gpuforest_kernels.cpu import CpuBackend
 from gpuforest_kernels.host import to_host
@@ -30,11 +30,13 @@ if TYPE_CHECKING:
     from distributed import Client
 
 Estimator = TypeVar("Estimator")
-Work = Callable[[Backend, Any, Any, Any], Any]  # of (backend, binned, common, item)
+WorkerCall = Callable[[Backend, Any, Any, Any], Any]  # of (backend, binned, common, item)
 
-_RANGE_ROWS = 1 << 25  # summed over the trees of a range, which a worker holds until it is sent
-_WORKER_WAIT = 600  # seconds for a cluster's first worker to arrive
-_RESENDS = 3
+_MAX_ROWS_PER_RANGE = (
+    1 << 25
+)  # summed over the trees of a range, which a worker holds until it is sent
+_MAX_WAIT_SECONDS = 600  # for a cluster's first worker to arrive
+_MAX_RESENDS = 3
 _CLIENT = "A Dask client, or the address of a scheduler."
 
 
@@ -116,33 +118,37 @@ class ClusterBackend(CpuBackend):
 
     name = "dask"
 
-    def __init__(self, client: "Client", remote: str, n_jobs: int | None, job: Job) -> None:
-        backends.for_training("cpu", n_jobs, job)  # the binned matrix has to fit here too
+    def __init__(
+        self, client: "Client", remote: str, n_jobs: int | None, workload: Workload
+    ) -> None:
+        backends.for_training("cpu", n_jobs, workload)  # the binned matrix has to fit here too
         super().__init__(backends.n_threads(n_jobs), grows_here=remote == "cpu")
-        self.client, self.job, self.remote = client, job, remote
-        self._resident: _Resident | None = None
+        self.client, self.workload, self.remote = client, workload, remote
+        self._resident: _WorkerMatrix | None = None
         self._sent: Any = None
 
     def grow(self, binned: Binned, task: Task, batch: Batch) -> Iterator[Grown]:
-        ranges = self.ranges(len(batch.seed), _RANGE_ROWS // n_rows_of(task))
-        return self.deal(_grow, binned, task, (batch.rows(*trees) for trees in ranges))
+        ranges = self.ranges(len(batch.seed), _MAX_ROWS_PER_RANGE // n_rows_of(task))
+        return self.map_on_workers(_grow, binned, task, (batch.rows(*trees) for trees in ranges))
 
-    def ranges(self, count: int, most: int) -> Iterator[tuple[int, int]]:
-        """Long ranges first, which fill a GPU, and then shorter ones, so that all end together."""
+    def ranges(self, count: int, max_size: int) -> Iterator[tuple[int, int]]:
+        """Split `count` items: long ranges fill a GPU, and short ones last let all end together."""
         first, n_threads = 0, _count_threads(self.client)
         while first < count:
-            stop = first + max(min((count - first) // (2 * n_threads), most), 1)
+            stop = first + max(min((count - first) // (2 * n_threads), max_size), 1)
             yield first, stop
             first = stop
 
-    def deal(self, work: Work, binned: Binned, common: Any, items: Iterable[Any]) -> Iterator[Any]:
+    def map_on_workers(
+        self, work: WorkerCall, binned: Binned, common: Any, items: Iterable[Any]
+    ) -> Iterator[Any]:
         """Have workers call `work` for each item, and yield the results in order.
 
         Dask repeats the work of a worker that dies. What it cannot do is replace the matrix if all
         that held it have died, and then that is sent again.
         """
         if self._resident is None or self._resident.binned is not binned:
-            self._resident = _Resident(binned, self.remote, self.job)
+            self._resident = _WorkerMatrix(binned, self.remote, self.workload)
             self._sent = self._send(self._resident)
         shared, items = self._send(common), iter(items)
         pending: deque[tuple[Any, Any]] = deque()
@@ -161,7 +167,7 @@ class ClusterBackend(CpuBackend):
                 try:
                     result = pending[0][1].result()
                 except CancelledError:  # which is what Dask does to tasks whose data is lost
-                    if n_resends == _RESENDS:
+                    if n_resends == _MAX_RESENDS:
                         raise
                     n_resends += 1
                     self._sent, shared = self._send(self._resident), self._send(common)
@@ -175,17 +181,19 @@ class ClusterBackend(CpuBackend):
                 future.release()
 
     def _send(self, value: Any) -> Any:
-        scatter = partial(self.client.scatter, broadcast=True, hash=False, timeout=_WORKER_WAIT)
+        scatter = partial(
+            self.client.scatter, broadcast=True, hash=False, timeout=_MAX_WAIT_SECONDS
+        )
         with suppress(OSError):  # a worker died while it was receiving
             return scatter([value])[0]
         return scatter([value])[0]
 
 
-class _Resident:
+class _WorkerMatrix:
     """A binned matrix on a worker. It moves to the backend at first use, and is freed with this."""
 
-    def __init__(self, binned: Binned, backend: str, job: Job) -> None:
-        self.binned, self.backend, self.job = binned, backend, job
+    def __init__(self, binned: Binned, backend: str, workload: Workload) -> None:
+        self.binned, self.backend, self.workload = binned, backend, workload
         self.lock = threading.Lock()
         self._opened: tuple[Backend, Any] | None = None
 
@@ -195,7 +203,7 @@ class _Resident:
                 # One thread a task, as Dask runs a task on each of a worker's threads.
                 backend = backends.choose(self.backend, 1)
                 if backend.name in backends.ON_GPU:
-                    backend = backends.for_training(self.backend, 1, self.job)
+                    backend = backends.for_training(self.backend, 1, self.workload)
                 self._opened = backend, backend.adopt(self.binned)
             return self._opened
 
@@ -205,13 +213,13 @@ class _Resident:
             backend.release()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Resident, (self.binned, self.backend, self.job)
+        return _WorkerMatrix, (self.binned, self.backend, self.workload)
 
     def __sizeof__(self) -> int:
-        return self.job.n_bytes
+        return self.workload.n_bytes
 
 
-def _on_worker(work: Work, item: Any, resident: _Resident, common: Any) -> Any:
+def _on_worker(work: WorkerCall, item: Any, resident: _WorkerMatrix, common: Any) -> Any:
     backend, binned = resident.open()
     # A batch is sized to fill a GPU's memory, so threads take turns at one.
     with resident.lock if backend.name in backends.ON_GPU else nullcontext():
@@ -255,6 +263,6 @@ def _keeping_copies(client: "Client") -> Iterator[None]:
 
 def _count_threads(client: "Client") -> int:
     if not (threads := client.nthreads()):
-        client.wait_for_workers(1, _WORKER_WAIT)
+        client.wait_for_workers(1, _MAX_WAIT_SECONDS)
         threads = client.nthreads()
     return sum(threads.values())

@@ -12,7 +12,7 @@ from sklearn.base import clone
 
 import gpuforest
 from gpuforest.cli import main
-from gpuforest.distributed import _Resident, fit, growing_on
+from gpuforest.distributed import _WorkerMatrix, fit, growing_on
 from gpuforest.engine import backends
 from gpuforest.estimators import averaging
 
@@ -92,7 +92,7 @@ def test_the_matrix_is_sent_once_and_freed(client, monkeypatch):
 
     monkeypatch.setattr(client, "scatter", noted)
     fit(gpuforest.GradientBoostingClassifier(n_estimators=4, **SAME), X, LABELS, client=client)
-    assert sent.count(_Resident) == 1 and client.amm.running()
+    assert sent.count(_WorkerMatrix) == 1 and client.amm.running()
     deadline = time.monotonic() + 30
     while client.who_has() and time.monotonic() < deadline:
         time.sleep(0.01)

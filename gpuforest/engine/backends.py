@@ -13,7 +13,7 @@ from typing import TypeVar, cast
 import joblib
 import numpy as np
 
-from gpuforest.engine.costs import Job, repays_a_gpu
+from gpuforest.engine.costs import Workload, repays_a_gpu
 from gpuforest_kernels.array import ArrayBackend
 from gpuforest_kernels.cpu import CpuBackend
 from gpuforest_kernels.host import is_out_of_memory, recent, unless_out_of_memory
@@ -70,27 +70,27 @@ def choose(name: str, n_jobs: int | None = -1) -> Backend:
     return _create(name, n_jobs)
 
 
-def for_prediction(name: str, n_jobs: int | None, job: Job) -> Backend:
+def for_prediction(name: str, n_jobs: int | None, workload: Workload) -> Backend:
     """All backends predict alike, so a model that was fitted on a GPU needs none to be used."""
-    return _for_job("cpu" if name in ON_GPU and why_unusable(name) else name, n_jobs, job)
+    return _for_workload("cpu" if name in ON_GPU and why_unusable(name) else name, n_jobs, workload)
 
 
-def for_training(name: str, n_jobs: int | None, job: Job) -> Backend:
+def for_training(name: str, n_jobs: int | None, workload: Workload) -> Backend:
     """As `choose`. Under "auto", a job that is too small or too large for the GPU gets the CPU."""
-    backend = _for_job(name, n_jobs, job)
-    if _can_hold(backend, job.n_bytes):
+    backend = _for_workload(name, n_jobs, workload)
+    if _can_hold(backend, workload.n_bytes):
         return backend
     backend.release()  # which may drop the forests that were kept there for prediction
-    if _can_hold(backend, job.n_bytes):
+    if _can_hold(backend, workload.n_bytes):
         return backend
     if name != "auto" or backend.name == "cpu":
-        raise MemoryError(no_room(backend, job.n_bytes))
-    warnings.warn(no_room(backend, job.n_bytes, "Using the cpu backend."), RuntimeWarning, 2)
-    return for_training("cpu", n_jobs, job)
+        raise MemoryError(no_room(backend, workload.n_bytes))
+    warnings.warn(no_room(backend, workload.n_bytes, "Using the cpu backend."), RuntimeWarning, 2)
+    return for_training("cpu", n_jobs, workload)
 
 
 def _can_hold(backend: Backend, n_bytes: int) -> bool:
-    """On a GPU, only an allocation tells: another library's pool does not say what it has free."""
+    """Whether so many bytes are free. A GPU is asked to allocate them, as only that can tell."""
     if n_bytes > backend.free_bytes():
         return False
     with unless_out_of_memory():
@@ -101,7 +101,7 @@ def _can_hold(backend: Backend, n_bytes: int) -> bool:
 
 @contextmanager
 def releasing(backend: Held) -> Iterator[Held]:
-    """Afterwards, the backend gives back the memory that it would keep for the next call."""
+    """At the end of the block, free the memory that the backend keeps between calls."""
     try:
         yield backend
     except BaseException as error:
@@ -112,7 +112,7 @@ def releasing(backend: Held) -> Iterator[Held]:
 
 
 def _clear_frames(error: BaseException | None) -> None:
-    """A traceback holds the arrays of all the calls in it, and a notebook keeps the last one."""
+    """Drop the arrays that a traceback holds, since a notebook keeps the last traceback."""
     while error:
         traceback.clear_frames(error.__traceback__)
         error = error.__context__
@@ -125,8 +125,8 @@ def no_room(backend: Backend, needed: int, advice: str = "Use fewer rows or feat
     )
 
 
-def _for_job(name: str, n_jobs: int | None, job: Job) -> Backend:
-    repays = partial(repays_a_gpu, job, n_threads(n_jobs), os.getpid() in _started)
+def _for_workload(name: str, n_jobs: int | None, workload: Workload) -> Backend:
+    repays = partial(repays_a_gpu, workload, n_threads(n_jobs), os.getpid() in _started)
     # The kernels are looked for only where they decide, since that needs slow imports.
     if name == "auto" and not (repays(False) or (repays(True) and not _must_compile())):
         name = "cpu"
@@ -145,7 +145,7 @@ def _must_compile() -> bool:
 
 
 def why_unusable(name: str) -> str | None:
-    """The cause and its fix, or None if the backend works."""
+    """Why a backend cannot run here and how to mend that, or None if it works."""
     return _probe(name, os.getpid()) if name in ON_GPU else None
 
 
@@ -160,7 +160,7 @@ def gpu_is_present() -> bool:
 
 @cache
 def _best(process: int) -> str:
-    """Cached by process, since a forked child cannot use its parent's GPU."""
+    """The fastest backend that works, by process: a forked child cannot use its parent's GPU."""
     if not gpu_is_present():
         return "cpu"
     if problem := why_unusable("cuda"):
@@ -172,7 +172,7 @@ def _best(process: int) -> str:
 
 @cache
 def _probe(name: str, process: int) -> str | None:
-    """Run a kernel: nothing less shows that driver, compiler and libraries fit together."""
+    """`why_unusable` for a GPU. Only running a kernel shows that its software fits together."""
     for module in ("cupy", "numba_cuda") if name == "cuda" else ("cupy",):
         if find_spec(module) is None:
             package = module.replace("_", "-")

@@ -1,7 +1,7 @@
 """Least-squares boosting of many targets on one matrix, of which only importances are kept.
 
-`gpuforest_kernels.rules.many_targets` has the method. Here targets become integers, are dealt out
-in batches, and have their trees summed up.
+`gpuforest_kernels.rules.many_targets` has the method. Here targets become integers, are taken out
+into batches, and have their trees summed up.
 """
 
 import threading
@@ -36,26 +36,26 @@ from gpuforest_kernels.rules.random import random_bits
 from gpuforest_kernels.tables import Backend, Boosted, Residuals, Rounds, SortedColumns
 
 _MAX_FEATURES = 2**23  # so that a bin's number fits in 31 bits
-_LANES = 32  # a batch is a multiple of this, so that no lane is idle on any backend
-_MOST_TARGETS = 1024  # in a batch
-_BATCH_BYTES = 1 << 30
+_N_LANES = 32  # a batch is a multiple of this, so that no lane is idle on any backend
+_MAX_TARGETS_PER_BATCH = 1024
+_MAX_BATCH_BYTES = 1 << 30
 _ROW_BYTES = 24  # at most, for a row of a target that is being boosted
 _ENTRY_SECONDS = 0.15e-9  # of a CPU thread, for a candidate's row and a target
 _TREE_BYTES = 1000  # while its sums are turned into importances
-_BIN_ROWS = 20  # at least, unless a leaf may have fewer
-_BATCHES_AHEAD = 4  # for each thread
+_MIN_ROWS_PER_BIN = 20  # unless a leaf may have fewer
+_N_BATCHES_AHEAD = 4  # for each thread
 _HEAVY_TAIL = 2**10  # see `residuals_of`
 
 
-class Target(NamedTuple):
-    """Values that are not all the same. They are zero in the rows that are not listed."""
+class SparseTarget(NamedTuple):
+    """A target that varies, as the rows in which it is not zero and its values there."""
 
     rows: np.ndarray
     values: np.ndarray
     barred_feature: int  # one that its trees may not use, or -1
 
 
-class Fit(NamedTuple):
+class TargetImportances(NamedTuple):
     """What a target's trees show of each feature, in shares of the target's variance."""
 
     decrease: np.ndarray  # (features): of the squared error, by all splits on a feature
@@ -72,68 +72,73 @@ def rounds_of(
     min_leaf: int,
     learning_rate: float,
 ) -> Rounds:
-    """Each depth deals its candidates from a pack of all features, shuffled whenever it runs out.
+    """The seed, the left-out rows and the candidate features of every round.
 
-    So all features get equally many turns. Drawn at random, some would get several times as many
-    as others, and with that a head start for every target.
+    Each depth takes its candidates from one permutation of all features after another, so all
+    features are tried equally often. Drawn independently, some would be tried several times as
+    often as others, and so have a head start for every target.
 
     Row r is left out whenever row original[r] is, so that a copy of it cannot flatter R².
     """
-    n_packs = -(-n_rounds * n_candidates // n_features)
+    n_permutations = -(-n_rounds * n_candidates // n_features)
     candidates = np.empty((n_rounds, DEPTH, n_candidates), np.int32)
     row_seed, *depth_seeds = tree_seeds(~seed, 0, 1 + DEPTH)
     for depth, key in enumerate(depth_seeds):
-        keys = random_bits(key, np.arange(n_packs * n_features)).reshape(n_packs, n_features)
-        dealt = keys.argsort(kind="stable").ravel()[: n_rounds * n_candidates]
-        candidates[:, depth] = dealt.reshape(n_rounds, n_candidates)
+        keys = random_bits(key, np.arange(n_permutations * n_features)).reshape(
+            n_permutations, n_features
+        )
+        taken = keys.argsort(kind="stable").ravel()[: n_rounds * n_candidates]
+        candidates[:, depth] = taken.reshape(n_rounds, n_candidates)
     seeds, row_key = tree_seeds(seed, 0, n_rounds), random_bits(row_seed, original.astype(np.int64))
     return Rounds(seeds, row_key, candidates, int(min_leaf), float(learning_rate))
 
 
 def columns_of(matrix: Source, max_bins: int, min_leaf: int, n_jobs: int | None) -> SortedColumns:
-    """Of a matrix with no missing values. The host bins it, for every backend."""
+    """Bin a matrix with no missing values, and sort each column. This is done on the host."""
     at_most(_MAX_FEATURES, matrix.n_features, "features")
     host, order = backends.host(n_jobs), RowOrder(np.ones(n_rows(matrix), bool))
     with training_on(host, matrix, order, max_bins, n_jobs=n_jobs) as trainer:
-        min_rows = min(min_leaf, _BIN_ROWS)
+        min_rows = min(min_leaf, _MIN_ROWS_PER_BIN)
         return sorted_columns(trainer.binned, n_rows(matrix), min_rows, host.threads.each)
 
 
-def job_of(matrix: Source, n_rounds: int, n_candidates: int, n_targets: int) -> costs.Job:
+def workload_of(matrix: Source, n_rounds: int, n_candidates: int, n_targets: int) -> costs.Workload:
     """What `boost` would cost, for choosing a backend."""
     n_listed, n_trees = n_rows(matrix) * density(matrix), n_rounds * n_targets
-    n_bytes = 4 * n_listed * matrix.n_features + _LANES * _ROW_BYTES * n_rows(matrix)
+    n_bytes = 4 * n_listed * matrix.n_features + _N_LANES * _ROW_BYTES * n_rows(matrix)
     seconds = n_trees * DEPTH * (n_candidates * n_listed + 2 * n_rows(matrix)) * _ENTRY_SECONDS
-    return costs.Job(int(n_bytes), seconds, n_rounds * -(-n_targets // _MOST_TARGETS))
+    return costs.Workload(int(n_bytes), seconds, n_rounds * -(-n_targets // _MAX_TARGETS_PER_BATCH))
 
 
 def boost(
     backend: Backend,
     columns: SortedColumns,
     rounds: Rounds,
-    targets: Iterator[Target],
+    targets: Iterator[SparseTarget],
     n_targets: int,
     advance: Advance = int,
-) -> Generator[Fit, None, None]:
+) -> Generator[TargetImportances, None, None]:
     """Each target's fit, in order, as soon as it is known. `advance` counts trees."""
     target_bytes = 16 * len(rounds.row_key) + 8 * len(columns.side_start)
     target_bytes += _TREE_BYTES * len(rounds.seed)
-    most = max(min(_BATCH_BYTES // target_bytes, _MOST_TARGETS) // _LANES, 1)
+    max_groups = max(min(_MAX_BATCH_BYTES // target_bytes, _MAX_TARGETS_PER_BATCH) // _N_LANES, 1)
     with backends.releasing(backend):
         if isinstance(backend, Cluster):
-            ranges = backend.ranges(-(-n_targets // _LANES), most)
-            batches = (list(islice(targets, _LANES * (stop - first))) for first, stop in ranges)
-            for fits in backend.deal(_fit_batch, columns, rounds, batches):
+            ranges = backend.ranges(-(-n_targets // _N_LANES), max_groups)
+            batches = (list(islice(targets, _N_LANES * (stop - first))) for first, stop in ranges)
+            for fits in backend.map_on_workers(_fit_batch, columns, rounds, batches):
                 advance(len(fits) * len(rounds.seed))
                 yield from fits
         elif isinstance(backend, CpuBackend):
             yield from _on_threads(backend, columns, rounds, _batches(targets, ROW_LANES), advance)
         else:
-            batches = _batches(targets, _LANES * most)
+            batches = _batches(targets, _N_LANES * max_groups)
             yield from _on_device(backend, columns, rounds, batches, advance)
 
 
-def _batches(targets: Iterator[Target], size: int) -> Generator[list[Target], None, None]:
+def _batches(
+    targets: Iterator[SparseTarget], size: int
+) -> Generator[list[SparseTarget], None, None]:
     while batch := list(islice(targets, size)):
         yield batch
 
@@ -142,22 +147,22 @@ def _fit_batch(
     backend: Backend,
     columns: Any,
     rounds: Rounds,
-    targets: list[Target],
+    targets: list[SparseTarget],
     advance: Advance = int,
-) -> list[Fit]:
+) -> list[TargetImportances]:
     residuals, squares = residuals_of(targets, len(rounds.row_key))
     boosted = backend.boost(columns, rounds, residuals, advance)
-    return fits_of(boosted, squares, len(columns.side_start) // 2, rounds.learning_rate)
+    return importances_of(boosted, squares, len(columns.side_start) // 2, rounds.learning_rate)
 
 
 def _on_threads(
     backend: CpuBackend,
     columns: SortedColumns,
     rounds: Rounds,
-    batches: Iterable[list[Target]],
+    batches: Iterable[list[SparseTarget]],
     advance: Advance,
-) -> Iterator[Fit]:
-    """A thread takes a batch from start to finish, and as many do so as there is memory for."""
+) -> Iterator[TargetImportances]:
+    """Fit each batch on one thread, with as many batches at once as there is memory for."""
     lock, is_stopped = threading.Lock(), threading.Event()
 
     def advance_or_stop(n_trees: int) -> None:
@@ -166,12 +171,12 @@ def _on_threads(
         with lock:
             advance(n_trees)
 
-    def fit(targets: list[Target]) -> list[Fit]:
+    def fit(targets: list[SparseTarget]) -> list[TargetImportances]:
         return _fit_batch(backend, columns, rounds, targets, advance_or_stop)
 
     batch_bytes = ROW_LANES * _ROW_BYTES * len(rounds.row_key)
-    most = min(trees_that_fit(batch_bytes, backend.free_bytes()), backend.n_threads)
-    for fits in backend.threads.map(fit, batches, is_stopped.set, most, _BATCHES_AHEAD):
+    n_threads = min(trees_that_fit(batch_bytes, backend.free_bytes()), backend.n_threads)
+    for fits in backend.threads.map(fit, batches, is_stopped.set, n_threads, _N_BATCHES_AHEAD):
         yield from fits
 
 
@@ -179,20 +184,22 @@ def _on_device(
     backend: Backend,
     columns: SortedColumns,
     rounds: Rounds,
-    batches: Iterable[list[Target]],
+    batches: Iterable[list[SparseTarget]],
     advance: Advance,
-) -> Iterator[Fit]:
+) -> Iterator[TargetImportances]:
     """Another thread gets the next batch ready, while this one drives the device."""
     adopted = backend.adopt(columns)
     with closing(Threads(1)) as helper:
         ready = helper.map(lambda batch: residuals_of(batch, len(rounds.row_key)), batches, ahead=1)
         for residuals, squares in ready:
             boosted = backend.boost(adopted, rounds, residuals, advance)
-            yield from fits_of(boosted, squares, len(columns.side_start) // 2, rounds.learning_rate)
+            yield from importances_of(
+                boosted, squares, len(columns.side_start) // 2, rounds.learning_rate
+            )
 
 
-def residuals_of(targets: Sequence[Target], n_rows: int) -> tuple[Residuals, np.ndarray]:
-    """Also returns each target's sum of squared residuals, in the units of their values.
+def residuals_of(targets: Sequence[SparseTarget], n_rows: int) -> tuple[Residuals, np.ndarray]:
+    """The targets as centred integers, and each one's sum of squares in the units of a value.
 
     A target's range is divided into 2^18 steps. That is too few if a tenth of its listed values
     are over `_HEAVY_TAIL` times smaller than the range. Such a target takes 64 bits, and is slower.
@@ -225,9 +232,9 @@ def residuals_of(targets: Sequence[Target], n_rows: int) -> tuple[Residuals, np.
     return residuals, squares / 4**STEP_BITS
 
 
-def fits_of(
+def importances_of(
     boosted: Boosted, squares: np.ndarray, n_features: int, learning_rate: float
-) -> list[Fit]:
+) -> list[TargetImportances]:
     """Sum up the trees, in an order that does not depend on how many targets there are.
 
     A step s lowers the squares of n residuals with the total t by s * (2t - ns). R² adds that up
@@ -251,4 +258,10 @@ def fits_of(
     trend *= (1 - 2 * (boosted.side & 1)) / squares  # an odd side sets the lower values apart
     pair = (np.maximum(boosted.side >> 1, 0) + n_features * np.arange(n_targets)).ravel()
     sums = (np.bincount(pair, own.ravel(), n_targets * n_features) for own in (abs(trend), trend))
-    return list(map(Fit, *(table.reshape(n_targets, n_features) for table in sums), r2.tolist()))
+    return list(
+        map(
+            TargetImportances,
+            *(table.reshape(n_targets, n_features) for table in sums),
+            r2.tolist(),
+        )
+    )

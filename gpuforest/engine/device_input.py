@@ -10,7 +10,7 @@ from gpuforest_kernels.tables import Array, Matrix, Processor
 
 
 def count_faults(processor: Processor, matrix: Matrix) -> np.ndarray:
-    """For a matrix whose `indptr` is valid, a count for each kind of fault that is 0 without it."""
+    """Counts by `INFINITE`, `OUT_OF_RANGE` and `UNSORTED`. The matrix's `indptr` must be valid."""
     faults, n_rows = processor.xp.zeros(3, np.int64), len(matrix.indptr) - 1
     cost = len(matrix.data) // (2 * n_rows) + 1
     processor.for_each(find_faults, n_rows, processor.upload(matrix), faults, cost=cost)

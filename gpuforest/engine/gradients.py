@@ -11,12 +11,12 @@ from gpuforest.model.forest import Forest
 from gpuforest_kernels.rules import losses
 from gpuforest_kernels.tables import Array, Processor
 
-_RUN = 1024  # losses that the processor adds up, before the host adds up those sums
+_N_LOSSES_PER_SUM = 1024  # on the processor. The host then adds up those sums
 _ROUTE_COST = 100  # nanoseconds for a row in a shallow tree
 
 
 class Loss(NamedTuple):
-    """Two of `rules.losses`."""
+    """The rules in `rules.losses` for a loss's Newton steps, and for its value in each row."""
 
     steps: Callable[..., None]
     of_rows: Callable[..., None]
@@ -26,8 +26,8 @@ LOG_LOSS = Loss(losses.log_loss_steps, losses.log_losses)
 SQUARED_LOSS = Loss(losses.squared_error_steps, losses.squared_errors)
 
 
-class Scores:
-    """Of some rows, given their targets or classes and their weights. They start at `baseline`."""
+class RawScores:
+    """A booster's scores of the rows with the targets or classes `y`, starting at `baseline`."""
 
     def __init__(
         self,
@@ -60,21 +60,23 @@ class Scores:
 
     def mean_loss(self) -> float:
         n_rows, xp = len(self.rows.truth), self.processor.xp
-        of_rows, sums = xp.empty(n_rows), xp.empty(-(-n_rows // _RUN))
+        of_rows, sums = xp.empty(n_rows), xp.empty(-(-n_rows // _N_LOSSES_PER_SUM))
         self._for_each_row(self.loss.of_rows, 10, self.rows, of_rows)
-        self.processor.for_each(losses.add_up, len(sums), of_rows, _RUN, sums, cost=_RUN)
+        self.processor.for_each(
+            losses.add_up, len(sums), of_rows, _N_LOSSES_PER_SUM, sums, cost=_N_LOSSES_PER_SUM
+        )
         return math.fsum(self.processor.download(sums)) / self.total_weight
 
     def _for_each_row(self, rule: Callable[..., None], cost: int, *arguments: object) -> None:
-        """`cost` is for one column."""
+        """Run a rule on all rows. It takes `cost` nanoseconds for a row and column."""
         n_columns, n_rows = self.rows.scores.shape
         self.processor.for_each(rule, n_rows, *arguments, cost=cost * n_columns, together=64)
 
 
-class Validation:
+class ValidationSet:
     """The rows of a matrix that a mask holds out, and their `scores`."""
 
-    def __init__(self, scores: Scores, matrix: Source, held_out: np.ndarray) -> None:
+    def __init__(self, scores: RawScores, matrix: Source, held_out: np.ndarray) -> None:
         rows = np.flatnonzero(held_out)
         if not is_on_gpu(matrix):
             matrix, rows = taken_rows(matrix, held_out), np.arange(len(rows))

@@ -85,7 +85,7 @@ def is_on_gpu(matrix: Source) -> bool:
 
 
 def binned_size(matrix: Source) -> int:
-    """About the bytes of its binned form. One on disk is judged by its first rows."""
+    """Estimate the bytes of the binned matrix. A matrix on disk is judged by its first rows."""
     if not isinstance(matrix, Streamed):
         return binned_bytes(matrix)
     if matrix.read_columns:
@@ -96,25 +96,25 @@ def binned_size(matrix: Source) -> int:
 
 
 def density(matrix: Source) -> float:
-    """The share of entries that are stored. One on disk is taken to be as sparse as most cells."""
+    """The share of entries that are stored. For a matrix on disk, that of typical cells."""
     if isinstance(matrix, Streamed):
         return 0.1
     return len(matrix.data) / (n_rows(matrix) * matrix.n_features)
 
 
-def row_blocks(matrix: Source, most_rows: int, most_entries: int) -> Iterator[tuple[slice, Matrix]]:
-    """Consecutive rows, as views. A block passes `most_entries` by less than a row."""
+def row_blocks(matrix: Source, max_rows: int, max_entries: int) -> Iterator[tuple[slice, Matrix]]:
+    """Consecutive rows, as views. A block passes `max_entries` by less than a row."""
     if isinstance(matrix, Streamed):
         for first, block in matrix.blocks():
-            for rows, part in row_blocks(as_matrix(block, 1, first), most_rows, most_entries):
+            for rows, part in row_blocks(as_matrix(block, 1, first), max_rows, max_entries):
                 yield slice(first + rows.start, first + rows.stop), part
         return
-    if n_rows(matrix) <= most_rows and len(matrix.data) <= most_entries:
+    if n_rows(matrix) <= max_rows and len(matrix.data) <= max_entries:
         yield slice(0, n_rows(matrix)), matrix
         return
-    firsts = module_of(matrix.indptr).arange(0, len(matrix.data), most_entries)
+    firsts = module_of(matrix.indptr).arange(0, len(matrix.data), max_entries)
     by_entries = np.array(matrix.indptr.searchsorted(firsts).tolist(), np.int64)
-    edges = np.union1d(by_entries, [*range(0, n_rows(matrix), most_rows), n_rows(matrix)])
+    edges = np.union1d(by_entries, [*range(0, n_rows(matrix), max_rows), n_rows(matrix)])
     for first, stop in pairwise(edges.tolist()):
         yield slice(first, stop), some_rows(matrix, first, stop)
 

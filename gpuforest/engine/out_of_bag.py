@@ -36,7 +36,7 @@ class OutOfBag:
             yield trees
 
     def r2(self, target: int) -> float:
-        """What a forest of very many such trees would score. NaN if there are too few to tell.
+        """The R² of a forest of very many such trees. NaN if there are too few to tell.
 
         The square of a row's mean error overstates that forest's by the variance of the mean. The
         mean product of two different trees' errors does not: from the errors 1, 2 and 6 it is

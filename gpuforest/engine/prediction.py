@@ -11,10 +11,10 @@ from gpuforest.model.forest import Forest
 from gpuforest_kernels.host import module_of, to_host, unless_out_of_memory
 from gpuforest_kernels.tables import Backend, Matrix
 
-_LEAF_VALUES = 1 << 22  # held at once, where each tree's is needed
-_FEWEST_ROWS = 256  # in a block on a GPU. If so few do not fit, the host takes over
+_MAX_LEAF_VALUES = 1 << 22  # held at once, where each tree's is needed
+_MIN_BLOCK_ROWS = 256  # on a GPU. If so few do not fit, the host takes over
 
-Step = Callable[[Backend, slice, Any], np.ndarray]  # of some rows, and their loaded block
+BlockPredictor = Callable[[Backend, slice, Any], np.ndarray]  # from rows and their block
 
 
 def apply(backend: Backend, forest: Forest, matrix: Source) -> np.ndarray:
@@ -66,15 +66,17 @@ def combined(
             values[bits == 1] = np.nan
         return combine(values)
 
-    most_rows = max(_LEAF_VALUES // (forest.n_trees * forest.n_columns), 1)
-    return _by_blocks(backend, matrix, predict, most_rows)
+    max_rows = max(_MAX_LEAF_VALUES // (forest.n_trees * forest.n_columns), 1)
+    return _by_blocks(backend, matrix, predict, max_rows)
 
 
-def _by_blocks(backend: Backend, matrix: Source, step: Step, most_rows: int = 2**31) -> np.ndarray:
+def _by_blocks(
+    backend: Backend, matrix: Source, step: BlockPredictor, max_rows: int = 2**31
+) -> np.ndarray:
     """Load as many rows at a time as leave the backend room to work."""
-    most_entries = max(backend.free_bytes() // 64, 1 << 16) if backend.name != "cpu" else 2**62
+    max_entries = max(backend.free_bytes() // 64, 1 << 16) if backend.name != "cpu" else 2**62
     result = None
-    for block in row_blocks(matrix, most_rows, most_entries):
+    for block in row_blocks(matrix, max_rows, max_entries):
         for rows, part in _within_memory(backend, step, *block):
             if len(part) == n_rows(matrix):
                 return part
@@ -86,7 +88,7 @@ def _by_blocks(backend: Backend, matrix: Source, step: Step, most_rows: int = 2*
 
 
 def _within_memory(
-    backend: Backend, step: Step, rows: slice, block: Matrix
+    backend: Backend, step: BlockPredictor, rows: slice, block: Matrix
 ) -> Iterator[tuple[slice, np.ndarray]]:
     """Where a GPU runs out of memory, go on in smaller blocks, and at last on the host."""
     size, done = n_rows(block), 0
@@ -99,7 +101,7 @@ def _within_memory(
                 done += size
             return
         size //= 4
-        if size < _FEWEST_ROWS:
+        if size < _MIN_BLOCK_ROWS:
             backend.release()
             backend = backends.host()
     rest = slice(rows.start + done, rows.stop)

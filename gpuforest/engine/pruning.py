@@ -18,12 +18,12 @@ def prune(forest: Forest, max_leaves: int | None, ccp_alpha: float) -> tuple[Tre
     """The pruned trees, and the node that takes each old node's rows, counted from its root."""
     splits = _best_first(forest, max_leaves) if max_leaves else ~forest.is_leaf
     if ccp_alpha:
-        splits = _worth_their_cost(forest, splits, ccp_alpha)
+        splits = _cost_complexity(forest, splits, ccp_alpha)
     return _keep_splits(forest, splits)
 
 
 def _best_first(forest: Forest, max_leaves: int) -> np.ndarray:
-    """The splits that are made by always splitting the leaf that gains most."""
+    """A mask of the nodes that split, if the leaf that gains most is always split next."""
     decrease, left, is_leaf = forest.impurity_decrease(), forest.left, forest.is_leaf
     chosen = np.zeros(forest.n_nodes, bool)
     for root in forest.start[:-1]:
@@ -39,7 +39,7 @@ def _best_first(forest: Forest, max_leaves: int) -> np.ndarray:
     return chosen
 
 
-def _worth_their_cost(forest: Forest, splits: np.ndarray, alpha: float) -> np.ndarray:
+def _cost_complexity(forest: Forest, splits: np.ndarray, alpha: float) -> np.ndarray:
     """The smallest subtree that minimises weighted impurity plus `alpha` for each leaf."""
     weight, left, splits = forest.weight, forest.left, splits.copy()
     cost = forest.impurity * weight / weight[forest.start[:-1]][forest.tree_of_node] + alpha

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuforest.budget import slices
 from gpuforest.engine import backends
-from gpuforest.engine.groups import Groups
+from gpuforest.engine.group_sampling import GroupSampler
 from gpuforest.limits import MAX_ROWS, at_most
 from gpuforest_kernels.host import starts
 from gpuforest_kernels.rules.random import random_bits
@@ -53,7 +53,7 @@ class RowOrder:
         self.position = np.full(len(included), -1, np.int64)
         self.position[self.rows] = np.arange(len(rows))
         self.is_identity = np.array_equal(self.rows, np.arange(len(included)))
-        self.groups = None if groups is None else Groups(groups, self.rows, self.labels())
+        self.groups = None if groups is None else GroupSampler(groups, self.rows, self.labels())
 
     def ordered(self, columns: np.ndarray) -> np.ndarray:
         """From (columns, original rows) to (columns, ordered rows). It may be no copy."""
@@ -126,7 +126,7 @@ class RowOrder:
                 yield from processor.bootstrap_counts(sampling, seeds, len(self.rows))
 
 
-def _group_counts(groups: Groups, all_bags: Sequence[Bags]) -> Iterator[np.ndarray]:
+def _group_counts(groups: GroupSampler, all_bags: Sequence[Bags]) -> Iterator[np.ndarray]:
     for seeds, sizes, replace in all_bags:
         for some in slices(len(seeds), groups.n_groups, 1 / 8):
             yield from groups.draws(seeds[some], int(sizes.sum()), replace)

@@ -9,42 +9,44 @@ from operator import itemgetter
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from gpuforest.engine.plan import CRITERIA, Plan
-from gpuforest.engine.tasks import Layout
+from gpuforest.engine.tasks import BinnedLayout
 from gpuforest.engine.training import Trainer
 from gpuforest.model.forest import Forest
 from gpuforest_kernels.tables import Backend, Trees
 
-_BATCH_ROWS = 1 << 26  # summed over the trees of a batch, unless one forest has more
-_BATCH_FORESTS = 64
-_PART_SPLITS = 1 << 15  # summarized at a time: enough to make NumPy's calls worth their cost
+_MAX_ROWS_PER_BATCH = 1 << 26  # summed over its trees, unless one forest has more
+_MAX_FORESTS_PER_BATCH = 64
+_MIN_SPLITS_PER_PART = (
+    1 << 15
+)  # summarized at a time: enough to make NumPy's calls worth their cost
 
 Advance = Callable[[int], object]  # is told how many more trees have been grown
 
 
-class Design(Protocol):
+class ForestDesign(Protocol):
     """One forest for each *item*, such as a target gene. On a cluster it is pickled."""
 
     @property
     def n_trees(self) -> int:
-        """Of each forest."""
+        """The number of trees in each forest."""
 
     @property
     def n_columns(self) -> int:
-        """Of each forest's prediction."""
+        """The number of columns in each forest's prediction."""
 
     def plan(self, items: list[Any]) -> Plan:
         """The trees of these items' forests, forest by forest."""
 
     def summarize(self, item: Any, parts: Iterator[Forest]) -> Any:
-        """From the item's trees, in order. How they are grouped must not change the result."""
+        """Summarize an item's trees, to the same result however they are grouped into `parts`."""
 
 
-class Work(Protocol):
-    """For items that need more than one plan or its trees. It is pickled too."""
+class BatchedWork(Protocol):
+    """What to do with a batch of items, where one plan is not enough. It is pickled too."""
 
     @property
     def n_trees(self) -> int:
-        """For each item."""
+        """The number of trees that each item grows."""
 
     def batch_size(self, trainer: Trainer) -> int:
         """The most items to `run` together."""
@@ -57,56 +59,62 @@ class Work(Protocol):
 class Cluster(Protocol):
     """A backend whose workers can each take some items: see `gpuforest.distributed`."""
 
-    def ranges(self, count: int, most: int) -> Iterator[tuple[int, int]]: ...
+    def ranges(self, count: int, max_size: int) -> Iterator[tuple[int, int]]: ...
 
-    def deal(self, work: Any, binned: Any, common: Any, items: Iterable[Any]) -> Iterator[Any]: ...
+    def map_on_workers(
+        self, work: Any, binned: Any, common: Any, items: Iterable[Any]
+    ) -> Iterator[Any]: ...
 
 
 def summarize_forests(
     trainer: Trainer,
-    design: Design,
+    design: ForestDesign,
     items: Iterator[Any],
     n_items: int,
     advance: Advance = int,
 ) -> Iterator[Any]:
     """Each item's summary, in order, as soon as it is known. `advance` counts trees."""
-    return in_batches(trainer, Forests(design), items, n_items, advance)
+    return run_in_batches(trainer, DesignWork(design), items, n_items, advance)
 
 
-def in_batches(
-    trainer: Trainer, work: Work, items: Iterator[Any], n_items: int, advance: Advance = int
+def run_in_batches(
+    trainer: Trainer, work: BatchedWork, items: Iterator[Any], n_items: int, advance: Advance = int
 ) -> Iterator[Any]:
     """Each item's result, in order, as soon as it is known. `advance` counts trees."""
-    most, cluster = work.batch_size(trainer), trainer.backend
+    max_size, cluster = work.batch_size(trainer), trainer.backend
     if not isinstance(cluster, Cluster):
-        for _ in range(0, n_items, most):
-            yield from work.run(trainer, list(islice(items, most)), advance)
+        for _ in range(0, n_items, max_size):
+            yield from work.run(trainer, list(islice(items, max_size)), advance)
         return
 
-    batches = (list(islice(items, stop - first)) for first, stop in cluster.ranges(n_items, most))
-    for results in cluster.deal(_on_worker, trainer.binned, (trainer.layout, work), batches):
+    batches = (
+        list(islice(items, stop - first)) for first, stop in cluster.ranges(n_items, max_size)
+    )
+    for results in cluster.map_on_workers(
+        _on_worker, trainer.binned, (trainer.layout, work), batches
+    ):
         advance(len(results) * work.n_trees)
         yield from results
 
 
 def _on_worker(
-    backend: Backend, binned: Any, common: tuple[Layout, Work], items: list[Any]
+    backend: Backend, binned: Any, common: tuple[BinnedLayout, BatchedWork], items: list[Any]
 ) -> list[Any]:
     layout, work = common
     return list(work.run(Trainer(backend, binned, layout), items, int))
 
 
-class Forests(NamedTuple):
-    """The `Work` of a `Design`."""
+class DesignWork(NamedTuple):
+    """The `BatchedWork` of a `ForestDesign`."""
 
-    design: Design
+    design: ForestDesign
 
     @property
     def n_trees(self) -> int:
         return self.design.n_trees
 
     def batch_size(self, trainer: Trainer) -> int:
-        return forests_in_a_batch(trainer, self.n_trees)
+        return forests_per_batch(trainer, self.n_trees)
 
     def run(self, trainer: Trainer, items: list[Any], advance: Advance) -> Iterator[Any]:
         plan = self.design.plan(items)
@@ -114,13 +122,13 @@ class Forests(NamedTuple):
         return summaries_of(self.design, items, plan, parts, trainer.n_features, advance)
 
 
-def forests_in_a_batch(trainer: Trainer, n_trees: int) -> int:
+def forests_per_batch(trainer: Trainer, n_trees: int) -> int:
     forest_rows = len(trainer.order.rows) * max(n_trees, 8)
-    return min(max(_BATCH_ROWS // forest_rows, 1), _BATCH_FORESTS)
+    return min(max(_MAX_ROWS_PER_BATCH // forest_rows, 1), _MAX_FORESTS_PER_BATCH)
 
 
 def summaries_of(
-    design: Design,
+    design: ForestDesign,
     items: list[Any],
     plan: Plan,
     parts: Iterable[Trees],
@@ -132,7 +140,7 @@ def summaries_of(
     def pieces() -> Iterator[tuple[int, Forest]]:
         """Runs of trees that belong to one item, with its number."""
         n_grown = 0
-        for group in _gathered(parts):
+        for group in _grouped(parts):
             forest = Forest.of(group, n_features, design.n_columns, CRITERIA[plan.criterion])
             advance(forest.n_trees)
             for first in range(-(n_grown % design.n_trees), forest.n_trees, design.n_trees):
@@ -144,12 +152,12 @@ def summaries_of(
         yield design.summarize(items[number], map(itemgetter(1), own))
 
 
-def _gathered(parts: Iterable[Trees]) -> Iterator[list[Trees]]:
+def _grouped(parts: Iterable[Trees]) -> Iterator[list[Trees]]:
     group, n_splits = [], 0
     for trees in parts:
         group.append(trees)
         n_splits += len(trees.splits)
-        if n_splits >= _PART_SPLITS:
+        if n_splits >= _MIN_SPLITS_PER_PART:
             yield group
             group, n_splits = [], 0
     if group:

@@ -14,7 +14,7 @@ from gpuforest_kernels.rules.weights import SIGNIFICANT_BITS, round_weights
 from gpuforest_kernels.tables import Array, Batch, Processor, Task
 
 
-class Layout(NamedTuple):
+class BinnedLayout(NamedTuple):
     """What a plan must know of a binned matrix."""
 
     order: RowOrder
@@ -23,16 +23,16 @@ class Layout(NamedTuple):
 
 
 def tables_of(
-    plan: Plan, layout: Layout, processor: Processor, return_leaves: bool
+    plan: Plan, layout: BinnedLayout, processor: Processor, return_leaves: bool
 ) -> tuple[Task, Batch]:
-    """The plan's targets and weights may be on the processor, if all rows stand in their order."""
+    """The plan as tables. Its arrays may be on the processor if no row is reordered."""
     order, rows = layout.order, layout.order.rows
     at_most(MAX_TREE_VALUES, len(rows) * plan.n_outputs, "rows times outputs")
     sampling = order.sampling(plan.bags, plan.subsets, processor.xp)
     weights, units = np.empty((0, len(rows)), np.int64), np.ones(1)
     if plan.weights is not None:
-        most_draws = np.diff(sampling.draw_start[sampling.stratum_start]).max()
-        weights, units = integer_weights(processor, order.ordered(plan.weights), most_draws)
+        max_draws = np.diff(sampling.draw_start[sampling.stratum_start]).max()
+        weights, units = integer_weights(processor, order.ordered(plan.weights), max_draws)
 
     labels, targets = np.empty((0, len(rows)), np.int32), np.empty((0, len(rows)))
     if plan.targets is not None:

@@ -13,14 +13,14 @@ from gpuforest.engine import backends, pruning
 from gpuforest.engine.matrices import Source, as_matrix
 from gpuforest.engine.plan import CRITERIA, Plan
 from gpuforest.engine.sampling import RowOrder
-from gpuforest.engine.tasks import Layout, tables_of
+from gpuforest.engine.tasks import BinnedLayout, tables_of
 from gpuforest.model.forest import Forest
 from gpuforest_kernels import timing
 from gpuforest_kernels.cpu import CpuBackend
 from gpuforest_kernels.host import free_host_bytes, n_bytes_of, unless_out_of_memory
 from gpuforest_kernels.tables import MISSING, Array, Backend, Grown, Matrix, Processor, Trees
 
-_PASSES = 8  # over a matrix on disk, each of which holds the values of an eighth of it
+_N_PASSES = 8  # over a matrix on disk, each of which holds the values of an eighth of it
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Trainer:
 
     backend: Backend
     binned: Any
-    layout: Layout
+    layout: BinnedLayout
     # For a fit that goes on to predict its own rows: the matrix, which is the GPU's copy if there
     # is room to keep that, and the trees that were grown there, for as long as there is room.
     matrix: Source | None = None
@@ -90,7 +90,7 @@ class Trainer:
 
 
 def _has_room_for(backend: Backend, tables: tuple[Any, ...]) -> bool:
-    """Whether what is on a GPU may stay there while trees are grown."""
+    """Whether these arrays may stay on the GPU while trees are grown."""
     return n_bytes_of(tables) <= backend.free_bytes() // 3
 
 
@@ -112,7 +112,7 @@ def training_on(
     """
     n_categories = np.zeros(matrix.n_features, int) if n_categories is None else n_categories
     limits = np.where(n_categories > 0, MISSING, max_bins).astype(np.int64)
-    layout = Layout(order, matrix.n_features, -(-int(n_categories.max()) // 64))
+    layout = BinnedLayout(order, matrix.n_features, -(-int(n_categories.max()) // 64))
     trainer = Trainer(backend, None, layout, matrix)
     if then_predict and backend.name == "cuda":
         trainer.kept_trees = []
@@ -139,25 +139,25 @@ def _bin(trainer: Trainer, matrix: Source, bins: tuple[Array, Array], n_jobs: in
             for row, tile in matrix.tiles(first, stop):
                 yield row, host.load(as_matrix(tile, n_jobs, row))
 
-        binned = host.bin_tiles(tiles, *settings, _PASSES)
+        binned = host.bin_tiles(tiles, *settings, _N_PASSES)
     else:
         if backend is not host and backend.binning_bytes(matrix) <= backend.free_bytes():
             with unless_out_of_memory():
-                return _bin_there(trainer, backend.load(matrix), settings)
+                return _bin_on_backend(trainer, backend.load(matrix), settings)
         binned = host.bin(host.load(matrix), *settings)
     with unless_out_of_memory():  # the error's traceback would hold on to what was allocated
         return backend.adopt(binned)
     raise MemoryError(backends.no_room(backend, n_bytes_of(binned)))
 
 
-def _bin_there(trainer: Trainer, loaded: Any, settings: tuple[Array, Array, Array]) -> Any:
+def _bin_on_backend(trainer: Trainer, loaded: Any, settings: tuple[Array, Array, Array]) -> Any:
     binned = trainer.backend.bin(loaded, *settings)
     if trainer.kept_trees is not None and _has_room_for(trainer.backend, loaded):
         trainer.matrix = loaded
     return binned
 
 
-def watched(
+def with_progress(
     parts: Iterator[Trees], n_trees: int, advance: Callable[[int], object]
 ) -> Iterator[Trees]:
     """Report progress, and stop early if the first trees show that all of them cannot be held."""

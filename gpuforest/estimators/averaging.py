@@ -19,7 +19,7 @@ from gpuforest.engine.matrices import Source
 from gpuforest.engine.plan import CRITERIA, Plan
 from gpuforest.engine.sampling import Bags, RowOrder, tree_seeds
 from gpuforest.engine.sklearn_private import Interval, RealNotInt, StrOptions
-from gpuforest.engine.training import Trainer, watched
+from gpuforest.engine.training import Trainer, with_progress
 from gpuforest.estimators import targets
 from gpuforest.estimators.bagging import Bagging
 from gpuforest.estimators.base import TreeModel
@@ -210,7 +210,7 @@ class Averaging(TreeModel):
             progress(stop - first, "Growing", "tree", self.verbose) as bar,
             self._trainer(matrix, order, shape, stop - first, 1, bool(self.oob_score)) as trainer,
         ):
-            parts = watched(self._grow(trainer, plan, y, weights), stop - first, bar.update)
+            parts = with_progress(self._grow(trainer, plan, y, weights), stop - first, bar.update)
             new = Forest.of(parts, matrix.n_features, self._n_columns(), CRITERIA[self.criterion])
             self.forest_ = self.forest_.followed_by(new) if self._bags_ else new
             self._bags_ = [*self._bags_, bags]

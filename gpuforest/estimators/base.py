@@ -32,7 +32,7 @@ from gpuforest_kernels import timing
 from gpuforest_kernels.tables import Backend
 
 # What gives a fit its backend. `gpuforest.distributed` puts a cluster here.
-training_backend: ContextVar[Callable[[str, int | None, costs.Job], Backend]] = ContextVar(
+training_backend: ContextVar[Callable[[str, int | None, costs.Workload], Backend]] = ContextVar(
     "training_backend", default=backends.for_training
 )
 
@@ -240,9 +240,9 @@ class TreeModel(Estimator):
     ) -> AbstractContextManager[Trainer]:
         """For `n_trees` in each round, of a shape as from `shape_of_trees`."""
         trees = np.mean(shape["max_features"]), np.max(shape["max_depth"]), n_trees, n_rounds
-        job = costs.of_growing(binned_size(matrix), len(order.rows), density(matrix), *trees)
-        job = job._replace(is_on_gpu=is_on_gpu(matrix))
-        backend = training_backend.get()(self.backend, self.n_jobs, job)
+        workload = costs.of_growing(binned_size(matrix), len(order.rows), density(matrix), *trees)
+        workload = workload._replace(is_on_gpu=is_on_gpu(matrix))
+        backend = training_backend.get()(self.backend, self.n_jobs, workload)
         self.backend_ = backend.name
         n_categories = categories.counts(self.categories_, matrix.n_features)
         settings = self.max_bins, n_categories, self.n_jobs, then_predict
@@ -263,9 +263,9 @@ class TreeModel(Estimator):
         return prediction.apply(self._predictor(matrix), self.forest_, matrix)
 
     def _predictor(self, matrix: Source, effort: float = 1) -> Backend:
-        job = costs.of_predicting(n_rows(matrix), self.forest_.n_trees, effort)
-        job = job._replace(is_on_gpu=is_on_gpu(matrix))
-        return backends.for_prediction(self.backend, self.n_jobs, job)
+        workload = costs.of_predicting(n_rows(matrix), self.forest_.n_trees, effort)
+        workload = workload._replace(is_on_gpu=is_on_gpu(matrix))
+        return backends.for_prediction(self.backend, self.n_jobs, workload)
 
     def _source(self, X: Any) -> Source:
         """X, checked against the training columns, as the engine takes it."""

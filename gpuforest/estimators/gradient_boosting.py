@@ -13,7 +13,7 @@ import numpy as np
 
 from gpuforest.data.columns import targets_of
 from gpuforest.engine.combination import Combination
-from gpuforest.engine.gradients import LOG_LOSS, SQUARED_LOSS, Loss, Scores, Validation
+from gpuforest.engine.gradients import LOG_LOSS, SQUARED_LOSS, Loss, RawScores, ValidationSet
 from gpuforest.engine.matrices import Source
 from gpuforest.engine.plan import Plan
 from gpuforest.engine.sampling import Bags, RowOrder, tree_seeds
@@ -151,11 +151,13 @@ class GradientBoosting(TreeModel):
         sizes = np.array([max(int(self.subsample * len(rows)), 1)])
         is_weighted = self._classifies or (weights[rows] != 1).any()
 
-        def scores_of(rows: np.ndarray) -> Scores:
-            return Scores(trainer.processor, self._loss, y[rows], weights[rows], self.baseline_)
+        def scores_of(rows: np.ndarray) -> RawScores:
+            return RawScores(trainer.processor, self._loss, y[rows], weights[rows], self.baseline_)
 
         scores, losses, best, stale = scores_of(rows), [], np.inf, 0
-        validation = Validation(scores_of(held_out), matrix, held_out) if held_out.any() else None
+        validation = (
+            ValidationSet(scores_of(held_out), matrix, held_out) if held_out.any() else None
+        )
         # From here on, the rows are only those that were binned.
         trainer.layout = trainer.layout._replace(order=RowOrder(np.ones(len(rows), bool)))
         with progress(self.n_estimators, "Boosting", "round", self.verbose) as bar:

@@ -10,7 +10,7 @@ import numpy as np
 from gpuforest.distributed import growing_on
 from gpuforest.engine import costs
 from gpuforest.engine.sampling import RowOrder
-from gpuforest.engine.summaries import Design, summarize_forests
+from gpuforest.engine.summaries import ForestDesign, summarize_forests
 from gpuforest.engine.training import training_on
 from gpuforest.estimators.base import training_backend
 from gpuforest.model.forest import Forest
@@ -29,7 +29,7 @@ class ForestRunner(NamedTuple):
 
     @contextmanager
     def on(
-        self, matrix: Matrix, labels: np.ndarray, design: Design
+        self, matrix: Matrix, labels: np.ndarray, design: ForestDesign
     ) -> Iterator[Callable[[Sequence[Any]], list[Any]]]:
         """Bin a matrix, and yield a function from some of the design's items to their summaries."""
         order = RowOrder(np.ones(len(labels), bool), labels)
@@ -40,8 +40,8 @@ class ForestRunner(NamedTuple):
 
 
 @contextmanager
-def growing(
-    job: costs.Job,
+def forest_runner(
+    workload: costs.Workload,
     n_trees: int,
     task: str,
     backend: str,
@@ -49,11 +49,12 @@ def growing(
     client: "Client | str | None",
     verbose: int,
 ) -> Iterator[ForestRunner]:
+    """Choose the backend for `n_trees` in all, and show a progress bar with the title `task`."""
     with (
         growing_on(client),
         progress(n_trees, task, "tree", verbose) as bar,
     ):
-        yield ForestRunner(training_backend.get()(backend, n_jobs, job), bar.update)
+        yield ForestRunner(training_backend.get()(backend, n_jobs, workload), bar.update)
 
 
 def seed_of(*names: object) -> int:
@@ -62,8 +63,8 @@ def seed_of(*names: object) -> int:
     return int.from_bytes(digest[:8]) >> 1
 
 
-def whole(parts: Iterator[Forest]) -> Forest:
-    """All of an item's trees, so that how they were grouped cannot change a sum."""
+def joined_forest(parts: Iterator[Forest]) -> Forest:
+    """Join an item's trees into one forest, so that their grouping cannot change a sum."""
     first, *others = parts
     trees = [first.trees, *(part.trees for part in others)]
     return Forest.of(trees, first.n_features, first.n_columns, first.criterion)

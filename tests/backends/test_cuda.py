@@ -227,7 +227,7 @@ def test_splits_that_float32_cannot_tell_apart_are_told_apart():
 
 def test_auto_counts_compiling_only_until_a_tree_has_been_grown(monkeypatch, tmp_path):
     assert_equals_cpu(CudaBackend(EmulatedDevice()), *cases.gini(1))
-    seconds = costs.Job(n_bytes=0, thread_seconds=10, n_steps=50)
+    seconds = costs.Workload(n_bytes=0, thread_seconds=10, n_steps=50)
     minutes = seconds._replace(thread_seconds=100)
     assert backends.for_training("auto", 1, seconds).name == "cuda"
     monkeypatch.setattr(search(Case(GINI, False, False))._cache._cache_file, "folders", [tmp_path])

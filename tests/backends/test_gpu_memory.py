@@ -8,7 +8,7 @@ import pytest
 
 import gpuforest as gf
 from gpuforest.engine import backends
-from gpuforest.engine.costs import Job
+from gpuforest.engine.costs import Workload
 from tests.backends.cases import counts
 from tests.backends.emulated_device import EmulatedDevice
 
@@ -178,7 +178,7 @@ def test_a_job_that_fits_runs_under_any_allocator(name, kind):
         model = forest(name).set_params(oob_score=True).fit(X, y)
         np.testing.assert_array_equal(model.predict_proba(X), expected.predict_proba(X))
         assert (model.forest_, model.oob_score_) == (expected.forest_, expected.oob_score_)
-        assert backends.for_training("auto", 1, Job(10**6, 1e6, 1)).name == "cuda"
+        assert backends.for_training("auto", 1, Workload(10**6, 1e6, 1)).name == "cuda"
     del others
 
 
@@ -191,5 +191,5 @@ def test_a_job_that_does_not_fit_is_named_under_any_allocator(name, kind):
         with pytest.raises(MemoryError, match=CLEAR_ERROR):
             forest(name).fit(X, y)
         with pytest.warns(RuntimeWarning, match="Using the cpu backend"):
-            assert backends.for_training("auto", 1, Job(10**5, 1e6, 1)).name == "cpu"
+            assert backends.for_training("auto", 1, Workload(10**5, 1e6, 1)).name == "cpu"
     del others

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuforest.engine import backends, boosting
-from gpuforest.engine.boosting import Target
+from gpuforest.engine.boosting import SparseTarget
 from gpuforest.engine.matrices import as_matrix
 from gpuforest.limits import MAX_ROWS
 from gpuforest_kernels.rules import many_targets as rules
@@ -26,7 +26,7 @@ def problem(n_rows, seed, n_targets=4):
 
 
 def targets_of(Y):
-    return [Target(np.flatnonzero(y), y[y != 0], -(i != 1)) for i, y in enumerate(Y)]
+    return [SparseTarget(np.flatnonzero(y), y[y != 0], -(i != 1)) for i, y in enumerate(Y)]
 
 
 def rounds_of(X, n_rounds=4, n_candidates=4, min_leaf=8, rate=0.3):
@@ -82,7 +82,7 @@ def naively(X, y, barred, rounds, new_X=None):
 
 @pytest.fixture
 def every_threshold(monkeypatch):
-    monkeypatch.setattr(boosting, "_BIN_ROWS", 1)
+    monkeypatch.setattr(boosting, "_MIN_ROWS_PER_BIN", 1)
 
 
 @pytest.mark.parametrize(("n_rows", "rate"), [(15, 0.3), (203, 0.03), (400, 1.0)])

@@ -46,8 +46,8 @@ def trainer(request):
 @pytest.mark.parametrize("batch_forests", [1, 2, 64])
 @pytest.mark.parametrize("part_splits", [1, 100, 10**6])
 def test_each_summary_sees_its_own_forest(trainer, monkeypatch, batch_forests, part_splits):
-    monkeypatch.setattr(summaries, "_BATCH_FORESTS", batch_forests)
-    monkeypatch.setattr(summaries, "_PART_SPLITS", part_splits)
+    monkeypatch.setattr(summaries, "_MAX_FORESTS_PER_BATCH", batch_forests)
+    monkeypatch.setattr(summaries, "_MIN_SPLITS_PER_PART", part_splits)
     design, counted = OneAgainstRest(), []
     found = list(summarize_forests(trainer, design, iter(range(5)), 5, counted.append))
     assert found == [(label, trainer.grow(design.plan([label]), 2)[0]) for label in range(5)]
@@ -55,7 +55,7 @@ def test_each_summary_sees_its_own_forest(trainer, monkeypatch, batch_forests, p
 
 
 def test_items_are_taken_a_batch_at_a_time(trainer, monkeypatch):
-    monkeypatch.setattr(summaries, "_BATCH_FORESTS", 2)
+    monkeypatch.setattr(summaries, "_MAX_FORESTS_PER_BATCH", 2)
     items = iter(range(5))
     assert next(summarize_forests(trainer, OneAgainstRest(), items, 5))[0] == 0
     assert list(items) == [2, 3, 4]
@@ -66,7 +66,7 @@ def test_a_summary_need_not_read_all_of_its_trees(trainer, monkeypatch):
         def summarize(self, label, parts):
             return next(parts).select(0, 1)
 
-    monkeypatch.setattr(summaries, "_PART_SPLITS", 1)
+    monkeypatch.setattr(summaries, "_MIN_SPLITS_PER_PART", 1)
     design = FirstTree()
     expected = [trainer.grow(design.plan([label]), 2)[0].select(0, 1) for label in range(5)]
     assert list(summarize_forests(trainer, design, iter(range(5)), 5)) == expected

@@ -165,8 +165,8 @@ def test_neither_batches_nor_backend_nor_threads_change_an_edge(method, monkeypa
     edges, scores = infer(**same)
     assert not infer(random_state=1, **same)[0].equals(edges)
     others = [infer(backend="numpy", **same)]
-    monkeypatch.setattr(summaries, "_BATCH_FORESTS", 3)
-    monkeypatch.setattr(summaries, "_PART_SPLITS", 150)
+    monkeypatch.setattr(summaries, "_MAX_FORESTS_PER_BATCH", 3)
+    monkeypatch.setattr(summaries, "_MIN_SPLITS_PER_PART", 150)
     for found in [*others, infer(n_jobs=2, **same)]:
         assert_same(found[0], edges)
         assert_same(found[1], scores)

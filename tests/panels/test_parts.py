@@ -11,7 +11,7 @@ from sklearn.metrics import fbeta_score
 from sklearn.tree import DecisionTreeClassifier
 
 from gpuforest.tools.panels.candidates import binary_scores, medians
-from gpuforest.tools.panels.thresholds import Gene, best_panel, threshold_of
+from gpuforest.tools.panels.thresholds import SortedGene, best_panel, threshold_of
 
 seeds = st.integers(0, 10**6)
 
@@ -24,7 +24,7 @@ def raised(seed, n_genes):
         [1, 1.5], (60, 1)
     )
     columns = sp.csc_array(values.astype(np.float32))
-    return values, [Gene.of(columns, gene) for gene in range(n_genes)], is_member
+    return values, [SortedGene.of(columns, gene) for gene in range(n_genes)], is_member
 
 
 @given(seeds, st.integers(1, 9))

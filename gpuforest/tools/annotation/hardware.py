@@ -23,8 +23,8 @@ _IS_LIMITED = threading.Lock()
 def processor_for(n_cells: int, backend: str, n_jobs: int | None) -> Iterator[Processor]:
     """Where the rules for so many cells run. A backend that is named and cannot run is an error."""
     if backend == "auto":
-        job = costs.of_predicting(n_cells, N_TREES_PER_CELL)
-        chosen = backends.for_prediction("auto", n_jobs, job)
+        workload = costs.of_predicting(n_cells, N_TREES_PER_CELL)
+        chosen = backends.for_prediction("auto", n_jobs, workload)
     else:
         chosen = backends.choose(backend, n_jobs)
     processor = backends.processor_of(chosen, n_jobs)

@@ -12,9 +12,9 @@ from gpuforest.engine.plan import ANY_DEPTH, Plan
 from gpuforest.engine.sampling import Bags, RowOrder, tree_seeds
 from gpuforest.engine.summaries import (
     Advance,
-    Forests,
-    forests_in_a_batch,
-    in_batches,
+    DesignWork,
+    forests_per_batch,
+    run_in_batches,
     summaries_of,
 )
 from gpuforest.engine.training import Trainer, training_on
@@ -30,7 +30,7 @@ _SCORED_TREES = 50  # that give a target's R². Scoring a tree takes half as lon
 
 
 class Genie3(NamedTuple):
-    """The `Work` of `engine.summaries`."""
+    """The `BatchedWork` of `engine.summaries`."""
 
     settings: Settings
     original: np.ndarray  # for each cell, the first with the same values
@@ -45,7 +45,7 @@ class Genie3(NamedTuple):
         return self.settings.n_estimators or _N_TREES
 
     @property
-    def most_edges(self) -> int:
+    def max_edges(self) -> int:
         """Of one target."""
         return self.n_regulators
 
@@ -60,10 +60,10 @@ class Genie3(NamedTuple):
     ) -> Generator[Fit, None, None]:
         order, max_bins = RowOrder(np.ones(self.n_cells, bool)), self.settings.max_bins
         with training_on(backend, regulators, order, max_bins, n_jobs=n_jobs) as trainer:
-            yield from in_batches(trainer, self, targets, n_targets, advance)
+            yield from run_in_batches(trainer, self, targets, n_targets, advance)
 
     def batch_size(self, trainer: Trainer) -> int:
-        return forests_in_a_batch(trainer, self.n_trees)
+        return forests_per_batch(trainer, self.n_trees)
 
     def run(self, trainer: Trainer, targets: list[Target], advance: Advance) -> Iterator[Fit]:
         first = _Trees(self, 0, min(_SCORED_TREES, self.n_trees))
@@ -74,12 +74,12 @@ class Genie3(NamedTuple):
         )
         rest: Iterable[Any] = np.zeros(len(targets))
         if first.stop < self.n_trees:
-            rest = Forests(_Trees(self, first.stop, self.n_trees)).run(trainer, targets, advance)
+            rest = DesignWork(_Trees(self, first.stop, self.n_trees)).run(trainer, targets, advance)
         for number, more in enumerate(rest):
             total, trend = totals[number] + more
             yield Fit(np.copysign(total / (total.sum() or 1.0), trend), scored.r2(number))
 
-    def job(self, regulators: Source, n_targets: int) -> costs.Job:
+    def workload(self, regulators: Source, n_targets: int) -> costs.Workload:
         (max_features,) = self.shape(self.n_regulators)["max_features"]
         matrix = binned_size(regulators), self.n_cells, density(regulators)
         return costs.of_growing(*matrix, max_features, ANY_DEPTH, n_targets * self.n_trees)
@@ -96,7 +96,7 @@ class Genie3(NamedTuple):
 
 
 class _Trees(NamedTuple):
-    """The `Design` of trees first to stop of each target's forest."""
+    """The `ForestDesign` of trees first to stop of each target's forest."""
 
     method: Genie3
     first: int

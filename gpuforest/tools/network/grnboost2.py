@@ -35,12 +35,12 @@ class GrnBoost2(NamedTuple):
         return self.settings.n_estimators or _N_ROUNDS
 
     @property
-    def most_edges(self) -> int:
+    def max_edges(self) -> int:
         """Of one target."""
         return min(self.n_regulators, self.n_trees * N_SPLITS)
 
-    def job(self, regulators: Source, n_targets: int) -> costs.Job:
-        return boosting.job_of(regulators, self.n_trees, self._shape()[0], n_targets)
+    def workload(self, regulators: Source, n_targets: int) -> costs.Workload:
+        return boosting.workload_of(regulators, self.n_trees, self._shape()[0], n_targets)
 
     def fits(
         self,
@@ -61,7 +61,7 @@ class GrnBoost2(NamedTuple):
             settings.learning_rate or _LEARNING_RATE,
         )
         columns = boosting.columns_of(regulators, settings.max_bins, rounds.min_leaf, n_jobs)
-        unnamed = (boosting.Target(*target[1:]) for target in targets)
+        unnamed = (boosting.SparseTarget(*target[1:]) for target in targets)
         with closing(boosting.boost(backend, columns, rounds, unnamed, n_targets, advance)) as fits:
             for decrease, trend, r2 in fits:
                 factor = 100 * self._weight(r2) / (decrease.sum() or 1.0)

@@ -162,7 +162,7 @@ def infer_network(
         tfs = common(tfs, seen, min_cells, "regulators")
         genes = predictable(common(wanted, seen, min_cells, "targets"), tfs, seen)
         work = METHODS[method](settings, seen.original, len(tfs))
-        results, saved = Results(tfs, genes, work.most_edges), None
+        results, saved = Results(tfs, genes, work.max_edges), None
         if checkpoint is not None:
             saved = Checkpoint(checkpoint, _describe(seen.digest, tfs, genes, choices), len(tfs))
             for fit in islice(saved.read(), len(genes)):
@@ -188,7 +188,7 @@ def _fit_the_rest(
     if (left := results.targets[n_done:]).empty:
         return
     features = as_source(matrix.features(tfs, n_threads(n_jobs)), n_jobs)
-    chosen = training_backend.get()(backend, n_jobs, work.job(features, len(left)))
+    chosen = training_backend.get()(backend, n_jobs, work.workload(features, len(left)))
     targets = each_target(matrix, seen.n_values[left], tfs, n_threads(n_jobs))
     task = f"Resuming after {n_done:,} of" if n_done else "Growing trees for"
     title = f"{task} {len(results.targets):,} targets"

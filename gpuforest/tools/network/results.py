@@ -12,9 +12,9 @@ _EDGE_BYTES = 80  # at the peak, while the edges are sorted
 class Results:
     """Only the importances that are not zero are kept."""
 
-    def __init__(self, regulators: pd.Index, targets: pd.Index, most_edges: int) -> None:
-        """Refuse at once what would not fit at the end, if each target had `most_edges`."""
-        if (needed := _EDGE_BYTES * most_edges * len(targets)) > (free := free_host_bytes()):
+    def __init__(self, regulators: pd.Index, targets: pd.Index, max_edges: int) -> None:
+        """Refuse at once what would not fit at the end, if each target had `max_edges`."""
+        if (needed := _EDGE_BYTES * max_edges * len(targets)) > (free := free_host_bytes()):
             raise MemoryError(
                 f"{len(regulators):,} regulators of {len(targets):,} targets need about "
                 f"{needed:,} bytes for the result, and {free:,} are free. Give a list of "

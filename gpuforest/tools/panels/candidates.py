@@ -6,10 +6,10 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy.sparse as sp
 
-_COMMON_SHARE = 0.3
+_MIN_SHARE_OF_FULLEST = 0.3
 
 
-class Profiles(NamedTuple):
+class ClusterAverages(NamedTuple):
     """Tables of clusters by the genes that are common in some cluster."""
 
     average: str  # "median" or "mean"
@@ -20,7 +20,7 @@ class Profiles(NamedTuple):
 
     @classmethod
     def of(cls, values: sp.csr_array, members: Sequence[np.ndarray], average: str) -> Self:
-        """`members` has the rows of each cluster."""
+        """Average `values` over each cluster, whose rows are in `members`."""
         found = (AVERAGES[average](values[rows]) for rows in members)
         averages, is_common = map(np.array, zip(*found, strict=True))
         (genes,) = np.nonzero(is_common.any(axis=0))
@@ -28,13 +28,13 @@ class Profiles(NamedTuple):
         high_score = scores.mean() + 2 * scores.std(ddof=1) if len(genes) else 1.0
         return cls(average, genes, averages[:, genes], scores, float(high_score))
 
-    def candidates(self, cluster: int, fewest: int) -> np.ndarray:
-        """The columns with a high score in a cluster, or else with the `fewest` highest.
+    def candidates(self, cluster: int, min_genes: int) -> np.ndarray:
+        """The columns with a high score in a cluster, or else with the `min_genes` highest.
 
         With few clusters, two standard deviations above the mean is more than any gene can score.
         """
         scores = self.scores[cluster]
-        lowest = min([self.high_score, *np.sort(scores)[-fewest:][:1]])
+        lowest = min([self.high_score, *np.sort(scores)[-min_genes:][:1]])
         return np.flatnonzero((scores >= lowest) & (scores > 0))
 
     def on_target(self, cluster: int, genes: np.ndarray) -> float:
@@ -44,7 +44,7 @@ class Profiles(NamedTuple):
 
 
 def medians(values: sp.csr_array) -> tuple[np.ndarray, np.ndarray]:
-    """Of each column, and whether it is above zero, which takes a column at least half full."""
+    """Each column's median, and whether the gene is common: whether that median is above zero."""
     found, n_values = np.zeros(values.shape[1]), np.bincount(values.indices)
     if len(common := np.flatnonzero(2 * n_values >= values.shape[0])):
         found[common] = np.median(values[:, common].toarray(), axis=0)
@@ -52,14 +52,14 @@ def medians(values: sp.csr_array) -> tuple[np.ndarray, np.ndarray]:
 
 
 def means(values: sp.csr_array) -> tuple[np.ndarray, np.ndarray]:
-    """Of each column, and whether it has a good share of the values that the fullest one has.
+    """Each column's mean, and whether the gene is common: seen in 30% as many cells as any gene.
 
     By its mean alone, a gene that is seen in one cell would have a perfect binary score.
     """
     n_cells, n_genes = values.shape
     n_values = np.bincount(values.indices, minlength=n_genes)
     totals = np.bincount(values.indices, values.data, n_genes)
-    return totals / max(n_cells, 1), n_values > _COMMON_SHARE * n_values.max()
+    return totals / max(n_cells, 1), n_values > _MIN_SHARE_OF_FULLEST * n_values.max()
 
 
 AVERAGES = {"median": medians, "mean": means}

@@ -21,11 +21,11 @@ from gpuforest.engine.plan import ANY_DEPTH
 from gpuforest.engine.sklearn_private import Interval, StrOptions, validate_parameter_constraints
 from gpuforest.io.names import examples
 from gpuforest.tools.arguments import CONSTRAINTS, as_seed, at_least
-from gpuforest.tools.many_forests import growing, seed_of
+from gpuforest.tools.many_forests import forest_runner, seed_of
 from gpuforest.tools.panels.candidates import AVERAGES
-from gpuforest.tools.panels.ranking import N_IMPORTANT
-from gpuforest.tools.panels.shortlists import OTHERS_FOR_A_MEMBER, Shortlist, Training
-from gpuforest.tools.panels.thresholds import Gene, Panel, best_panel, f_score
+from gpuforest.tools.panels.ranking import SHORTLIST_LENGTH
+from gpuforest.tools.panels.shortlists import N_OTHERS_PER_MEMBER, GeneSelector, Shortlist
+from gpuforest.tools.panels.thresholds import Panel, SortedGene, best_panel, f_score
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -33,12 +33,12 @@ if TYPE_CHECKING:
 
 _N_BINARY_GENES = 10
 _NO_FOLD = -1  # no cell is in it, so the search that holds it out has them all
-_DENSITY, _GENES_A_SPLIT = 0.3, 8  # usual among candidates, to judge whether a GPU would repay
-_FOLD_TREES = 0.1  # the size of a fold's forests, as a share of `n_estimators`
+_DENSITY, _N_GENES_PER_SPLIT = 0.3, 8  # usual among candidates, to judge whether a GPU would repay
+_FOLD_TREE_SHARE = 0.1  # the size of a fold's forests, as a share of `n_estimators`
 _CONSTRAINTS = CONSTRAINTS | {
     "n_estimators": [at_least(1)],
     "beta": [Interval(Real, 0, None, closed="neither")],
-    "max_markers": [Interval(Integral, 1, N_IMPORTANT, closed="both")],
+    "max_markers": [Interval(Integral, 1, SHORTLIST_LENGTH, closed="both")],
     "average": [StrOptions(set(AVERAGES))],
     "n_folds": [at_least(2)],
     "max_cells": [at_least(10)],
@@ -134,20 +134,22 @@ def marker_panels(
     is_read[has_label] = in_sample
     sample = expression.cells(is_read, verbose=verbose)
 
-    fold_trees = math.ceil(n_estimators * _FOLD_TREES)
+    fold_trees = math.ceil(n_estimators * _FOLD_TREE_SHARE)
     trees = {_NO_FOLD: n_estimators} | dict.fromkeys(range(n_folds), fold_trees)
     n_trees = len(wanted) * sum(trees.values())
-    n_forest_cells = min(sample.shape[0], (1 + OTHERS_FOR_A_MEMBER) * max_cells)
-    job = costs.of_growing(0, n_forest_cells, _DENSITY, _GENES_A_SPLIT, ANY_DEPTH, n_trees)
+    n_forest_cells = min(sample.shape[0], (1 + N_OTHERS_PER_MEMBER) * max_cells)
+    workload = costs.of_growing(0, n_forest_cells, _DENSITY, _N_GENES_PER_SPLIT, ANY_DEPTH, n_trees)
     shortlists: dict[int, dict[int, Shortlist]] = {cluster: {} for cluster in wanted}
-    with growing(job, n_trees, "Ranking genes", backend, n_jobs, client, verbose) as forests:
-        for fold, most_trees in trees.items():
+    with forest_runner(
+        workload, n_trees, "Ranking genes", backend, n_jobs, client, verbose
+    ) as forests:
+        for fold, max_trees in trees.items():
             kept = np.where(folds == fold, -1, codes)[in_sample]
             members = [np.flatnonzero(kept == cluster) for cluster in range(len(names))]
-            training = Training(sample, members, average, max_cells, max_markers)
+            selector = GeneSelector(sample, members, average, max_cells, max_markers)
             for cluster, by_fold in shortlists.items():
                 seed = seed_of(random_state, names[cluster], fold)
-                by_fold[fold] = training.shortlist(forests, cluster, most_trees, seed)
+                by_fold[fold] = selector.shortlist(forests, cluster, max_trees, seed)
 
     # Thresholds and scores come from all cells, of which only the genes to be tried are read.
     lists = [own.genes[:max_markers] for by_fold in shortlists.values() for own in by_fold.values()]
@@ -162,12 +164,15 @@ def marker_panels(
         panel, held_out = _validated(values, columns, is_member, folds, beta)
         rows.append(
             {"clusterName": names[cluster], "clusterSize": is_member.sum()}
-            | _scores(panel.passes, is_member, beta)
-            | _genes(panel, by_fold[_NO_FOLD], cluster, expression.genes)
+            | _score_columns(panel.passes, is_member, beta)
+            | _gene_columns(panel, by_fold[_NO_FOLD], cluster, expression.genes)
             | held_out
         )
     table = pd.DataFrame(rows)
-    _warn(table, [by_fold[_NO_FOLD].profiles.average != average for by_fold in shortlists.values()])
+    _warn(
+        table,
+        [by_fold[_NO_FOLD].cluster_averages.average != average for by_fold in shortlists.values()],
+    )
     return table
 
 
@@ -183,7 +188,7 @@ def _validated(
     Beside that stands the score of as many cells picked at random.
     `columns` has, for each fold that was held out, the columns of `values` to try.
     """
-    genes = {column: Gene.of(values, column) for column in set().union(*columns.values())}
+    genes = {column: SortedGene.of(values, column) for column in set().union(*columns.values())}
     passes = np.zeros(len(folds), bool)
 
     def panel_without(fold: int) -> Panel:
@@ -196,12 +201,12 @@ def _validated(
         for fold in columns.keys() - {_NO_FOLD}:
             passes |= panel_without(fold).passes & (folds == fold)
         hits = n_members * passes.mean()
-        scores["f_score_held_out"] = _scores(passes, is_member, beta)["f_score"]
+        scores["f_score_held_out"] = _score_columns(passes, is_member, beta)["f_score"]
         scores["f_score_chance"] = f_score(hits, passes.sum() - hits, n_members - hits, beta)
     return panel_without(_NO_FOLD), scores
 
 
-def _scores(passes: np.ndarray, is_member: np.ndarray, beta: float) -> dict[str, Any]:
+def _score_columns(passes: np.ndarray, is_member: np.ndarray, beta: float) -> dict[str, Any]:
     tn, fp, fn, tp = np.bincount(2 * is_member + passes, minlength=4).tolist()
     return {
         "f_score": f_score(tp, fp, fn, beta),
@@ -211,13 +216,15 @@ def _scores(passes: np.ndarray, is_member: np.ndarray, beta: float) -> dict[str,
     }
 
 
-def _genes(panel: Panel, shortlist: Shortlist, cluster: int, names: pd.Index) -> dict[str, Any]:
+def _gene_columns(
+    panel: Panel, shortlist: Shortlist, cluster: int, names: pd.Index
+) -> dict[str, Any]:
     markers = shortlist.genes[panel.markers]
     return {
         "marker_count": len(markers),
         "NSForest_markers": list(names[markers]),
         "binary_genes": list(names[shortlist.genes[:_N_BINARY_GENES]]),
-        "onTarget": shortlist.profiles.on_target(cluster, markers),
+        "onTarget": shortlist.cluster_averages.on_target(cluster, markers),
         "thresholds": panel.thresholds.tolist(),
     }
 

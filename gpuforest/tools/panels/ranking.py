@@ -11,15 +11,15 @@ from gpuforest.engine.matrices import as_matrix
 from gpuforest.engine.plan import Plan
 from gpuforest.engine.sampling import Bags, tree_seeds
 from gpuforest.model.forest import Forest
-from gpuforest.tools.many_forests import ForestRunner, importance_shares, whole
+from gpuforest.tools.many_forests import ForestRunner, importance_shares, joined_forest
 
-_RUN_TREES = 50  # at most, in an item. A forest is several items, so that a cluster can share it
-_FIRST_TREES = 100
-N_IMPORTANT = 15  # genes on a shortlist
+_MAX_TREES_PER_RUN = 50  # a forest is several runs, so that Dask's workers can share it
+_MIN_TREES = 100
+SHORTLIST_LENGTH = 15
 
 
 class OneAgainstRest(NamedTuple):
-    """A `Design` whose items are runs of one forest's trees, each named by its first."""
+    """A `ForestDesign` whose items are runs of one forest's trees, each named by its first."""
 
     n_trees: int
     n_cells: int
@@ -33,7 +33,7 @@ class OneAgainstRest(NamedTuple):
         return Plan(bags=bags, criterion="gini", max_features=math.isqrt(self.n_genes))
 
     def summarize(self, first: int, parts: Iterator[Forest]) -> np.ndarray:
-        return np.bincount(*importance_shares(whole(parts)), self.n_genes)
+        return np.bincount(*importance_shares(joined_forest(parts)), self.n_genes)
 
 
 def shortlisted(
@@ -42,26 +42,28 @@ def shortlisted(
     is_member: np.ndarray,
     scores: np.ndarray,
     n_tried: int,
-    most_trees: int,
+    max_trees: int,
     seed: int,
 ) -> np.ndarray:
     """The most important columns, by falling binary score and then by falling importance.
 
     Only the first `n_tried` can be in the panel. So the forest doubles until each of its halves
-    alone would pick the same ones, or until it has `most_trees`.
+    alone would pick the same ones, or until it has `max_trees`.
     """
 
     def shortlist(runs: list[np.ndarray]) -> np.ndarray:
-        important = np.argsort(-np.sum(runs, axis=0), kind="stable")[:N_IMPORTANT]
+        important = np.argsort(-np.sum(runs, axis=0), kind="stable")[:SHORTLIST_LENGTH]
         return important[np.argsort(-scores[important], kind="stable")]
 
-    design = OneAgainstRest(math.gcd(most_trees, _RUN_TREES), len(is_member), len(scores), seed)
+    design = OneAgainstRest(
+        math.gcd(max_trees, _MAX_TREES_PER_RUN), len(is_member), len(scores), seed
+    )
     runs: list[np.ndarray] = []
     with forests.on(as_matrix(values, 1), is_member, design) as importances_of:
-        while (n_grown := len(runs) * design.n_trees) < most_trees:
+        while (n_grown := len(runs) * design.n_trees) < max_trees:
             if runs and len({frozenset(shortlist(runs[i::2])[:n_tried]) for i in (0, 1)}) == 1:
                 break
-            stop = min(max(2 * n_grown, _FIRST_TREES), most_trees)
+            stop = min(max(2 * n_grown, _MIN_TREES), max_trees)
             runs += importances_of(range(n_grown, stop, design.n_trees))
-    forests.advance(most_trees - n_grown)
+    forests.advance(max_trees - n_grown)
     return shortlist(runs)

@@ -8,55 +8,63 @@ import numpy as np
 import scipy.sparse as sp
 
 from gpuforest.tools.many_forests import ForestRunner
-from gpuforest.tools.panels.candidates import Profiles
-from gpuforest.tools.panels.ranking import N_IMPORTANT, shortlisted
+from gpuforest.tools.panels.candidates import ClusterAverages
+from gpuforest.tools.panels.ranking import SHORTLIST_LENGTH, shortlisted
 
-OTHERS_FOR_A_MEMBER = 4  # a forest sees at most this many times `max_cells` of other clusters
+N_OTHERS_PER_MEMBER = 4  # a forest sees at most this many times `max_cells` of other clusters
 
 
 class Shortlist(NamedTuple):
     genes: np.ndarray  # their numbers, by falling binary score and then by falling importance
-    profiles: Profiles  # which they were chosen from
+    cluster_averages: ClusterAverages  # by which they were chosen
 
 
 @dataclass
-class Training:
-    """The cells from which genes are chosen: a sample of every cluster, less any held-out fold."""
+class GeneSelector:
+    """Shortlists each cluster's genes, on a sample of all clusters less any held-out fold."""
 
     values: sp.csr_array  # of the whole sample
-    members: list[np.ndarray]  # each cluster's rows of those
+    members: list[np.ndarray]  # each cluster's rows in `values`
     average: str
     max_cells: int
     n_tried: int  # a shortlist has at least so many genes, if so many are raised in the cluster
 
     def shortlist(
-        self, forests: ForestRunner, cluster: int, most_trees: int, seed: int
+        self, forests: ForestRunner, cluster: int, max_trees: int, seed: int
     ) -> Shortlist:
-        profiles, genes, scores = self._candidates(cluster)
-        if len(np.unique(scores)) == len(genes) <= N_IMPORTANT:  # no forest could change the order
-            forests.advance(most_trees)
-            return Shortlist(genes[np.argsort(-scores)], profiles)
+        cluster_averages, genes, scores = self._candidates(cluster)
+        if (
+            len(np.unique(scores)) == len(genes) <= SHORTLIST_LENGTH
+        ):  # no forest could change the order
+            forests.advance(max_trees)
+            return Shortlist(genes[np.argsort(-scores)], cluster_averages)
         rows = np.concatenate([self.members[cluster], self._others(cluster, seed)])
         is_member = np.arange(len(rows)) < len(self.members[cluster])
         values = self.values[rows][:, genes]
-        order = shortlisted(forests, values, is_member, scores, self.n_tried, most_trees, seed)
-        return Shortlist(genes[order], profiles)
+        order = shortlisted(forests, values, is_member, scores, self.n_tried, max_trees, seed)
+        return Shortlist(genes[order], cluster_averages)
 
-    def _candidates(self, cluster: int) -> tuple[Profiles, np.ndarray, np.ndarray]:
-        """The profiles that a cluster is judged by, and its candidates' numbers and scores."""
-        profiles = self._profiles if self._profiles.scores[cluster].any() else self._by_means
-        columns = profiles.candidates(cluster, self.n_tried)
-        return profiles, profiles.genes[columns], profiles.scores[cluster, columns]
+    def _candidates(self, cluster: int) -> tuple[ClusterAverages, np.ndarray, np.ndarray]:
+        """The averages that a cluster is judged by, and its candidates' numbers and scores."""
+        cluster_averages = (
+            self._averages if self._averages.scores[cluster].any() else self._by_means
+        )
+        columns = cluster_averages.candidates(cluster, self.n_tried)
+        return (
+            cluster_averages,
+            cluster_averages.genes[columns],
+            cluster_averages.scores[cluster, columns],
+        )
 
     def _others(self, cluster: int, seed: int) -> np.ndarray:
         rows = np.concatenate(self.members[:cluster] + self.members[cluster + 1 :])
-        most = OTHERS_FOR_A_MEMBER * self.max_cells
-        return np.sort(np.random.default_rng(seed).permutation(rows)[:most])
+        max_others = N_OTHERS_PER_MEMBER * self.max_cells
+        return np.sort(np.random.default_rng(seed).permutation(rows)[:max_others])
 
     @cached_property
-    def _profiles(self) -> Profiles:
-        return Profiles.of(self.values, self.members, self.average)
+    def _averages(self) -> ClusterAverages:
+        return ClusterAverages.of(self.values, self.members, self.average)
 
     @cached_property
-    def _by_means(self) -> Profiles:
-        return Profiles.of(self.values, self.members, "mean")
+    def _by_means(self) -> ClusterAverages:
+        return ClusterAverages.of(self.values, self.members, "mean")

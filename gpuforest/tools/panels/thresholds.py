@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 
-class Gene(NamedTuple):
+class SortedGene(NamedTuple):
     """The cells in which a gene is seen, from its highest value down."""
 
     cells: np.ndarray
@@ -30,7 +30,7 @@ class Panel(NamedTuple):
 
 
 def best_panel(
-    genes: Sequence[Gene], is_member: np.ndarray, is_training: np.ndarray, beta: float
+    genes: Sequence[SortedGene], is_member: np.ndarray, is_training: np.ndarray, beta: float
 ) -> Panel:
     """Of all subsets of `genes`, that with the best F-score in training. Ties go to the smaller."""
     if not genes:
@@ -49,7 +49,7 @@ def best_panel(
     return Panel(markers, thresholds[markers], patterns & best == best)
 
 
-def threshold_of(gene: Gene, is_member: np.ndarray, is_training: np.ndarray) -> float:
+def threshold_of(gene: SortedGene, is_member: np.ndarray, is_training: np.ndarray) -> float:
     """Where a tree of one split would cut: midway across the gap that leaves the least impurity.
 
     Only gaps that have more than their share of the cluster above them count, since a marker must
@@ -69,7 +69,7 @@ def threshold_of(gene: Gene, is_member: np.ndarray, is_training: np.ndarray) -> 
 
 
 def f_score(true_positive: Any, false_positive: Any, false_negative: Any, beta: float) -> Any:
-    """Of counts, or of arrays of them. The cluster must have cells."""
+    """The F-beta score, from counts or arrays of counts. The cluster must have cells."""
     found = (1 + beta**2) * true_positive
     return found / (found + false_positive + beta**2 * false_negative)
 

@@ -13,26 +13,26 @@ from gpuforest.io.names import examples
 from gpuforest.tools.many_forests import seed_of
 from gpuforest.tools.prioritization.study import Study
 
-_POOL_DRAWS = 50  # of a type and condition, as many cells are read as so many draws take
-_OUTSIDE_LARGEST = 0.25  # the share of a draw that samples other than the largest must supply
-_NAMED = 5  # types in a message
+_N_DRAWS_PER_POOL = 50  # a pool is the cells that are read of one type and condition
+_MIN_SHARE_OUTSIDE_LARGEST = 0.25  # of a draw, which samples other than the largest must supply
+_MAX_NAMED = 5  # types in a message
 
 
-class Population(NamedTuple):
+class CellsOfType(NamedTuple):
     name: Any
-    cells: np.ndarray  # those that are read, in order
-    study: Study  # of those
-    n_cells: int  # of all
+    cells: np.ndarray  # the rows that are read, in order
+    study: Study  # of those rows
+    n_cells: int  # read or not
 
 
-def populations(
+def scorable_types(
     types: pd.Categorical,
     conditions: pd.Categorical,
     samples: pd.Categorical | None,
     original: np.ndarray,
     size: int,
     random_state: int,
-) -> list[Population]:
+) -> list[CellsOfType]:
     """The types from which `size` cells of each condition can be drawn. Others get a warning.
 
     `original` has the cell that each is a copy of. Copies count once in a condition, and without
@@ -53,16 +53,18 @@ def populations(
         (cells,) = np.nonzero(is_known & ~is_copy & (types.codes == number))
         own = conditions.codes[cells], (original if samples is None else samples.codes)[cells]
         study = Study.of(*own, len(names))
-        if fault := _fault(study, names, size):
+        if fault := _why_unscorable(study, names, size):
             faults[name] = fault
             continue
-        kept = _pool(study, _POOL_DRAWS * size, np.random.default_rng(seed_of(name, random_state)))
+        kept = _pool(
+            study, _N_DRAWS_PER_POOL * size, np.random.default_rng(seed_of(name, random_state))
+        )
         study = Study.of(own[0][kept], own[1][kept], len(names))
-        found.append(Population(name, cells[kept], study, len(cells)))
+        found.append(CellsOfType(name, cells[kept], study, len(cells)))
 
     if faults:
-        some = "; ".join(f"{str(name)!r} has {faults[name]}" for name in list(faults)[:_NAMED])
-        some += f"; and {len(faults) - _NAMED:,} more" if len(faults) > _NAMED else ""
+        some = "; ".join(f"{str(name)!r} has {faults[name]}" for name in list(faults)[:_MAX_NAMED])
+        some += f"; and {len(faults) - _MAX_NAMED:,} more" if len(faults) > _MAX_NAMED else ""
         need = f"Each condition needs {size} cells (subsample_size, --subsample-size)"
         need += "." if samples is None else ", from more than one sample."
         if len(names) > 2:
@@ -83,22 +85,22 @@ def _check_replicates(study: Study, names: pd.Index) -> None:
         )
 
 
-def _fault(study: Study, names: pd.Index, size: int) -> str | None:
-    """Why a type cannot be scored."""
+def _why_unscorable(study: Study, names: pd.Index, size: int) -> str | None:
+    """Why `size` cells of each condition cannot be drawn from a type, or None if they can."""
     n_cells = np.bincount(study.conditions, minlength=len(names))
     if n_cells.min() < size:
         return f"{n_cells.min():,} cells in {str(names[n_cells.argmin()])!r}"
     largest = np.zeros(len(names), np.intp)
     np.maximum.at(largest, study.unit_conditions, np.bincount(study.units))
-    if (outside := n_cells - largest).min() < _OUTSIDE_LARGEST * size:
+    if (outside := n_cells - largest).min() < _MIN_SHARE_OUTSIDE_LARGEST * size:
         worst = outside.argmin()
         share = f"{largest[worst]:,} of its {n_cells[worst]:,} cells"
         return f"{share} in {str(names[worst])!r} from one sample"
     return None
 
 
-def _pool(study: Study, most: int, rng: np.random.Generator) -> np.ndarray:
-    """At most so many cells of each condition, as evenly as can be from its samples."""
+def _pool(study: Study, max_cells: int, rng: np.random.Generator) -> np.ndarray:
+    """Pick up to `max_cells` of each condition, as evenly as can be from its samples."""
     turn = rank_within_type(study.units, rng) + rng.random(len(study.units))
     order = np.argsort(turn)
-    return np.sort(order[rank_in_group(study.conditions[order]) < most])
+    return np.sort(order[rank_in_group(study.conditions[order]) < max_cells])

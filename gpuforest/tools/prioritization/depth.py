@@ -30,9 +30,10 @@ def at_equal_depth(
 
 
 def _molecules(counts: sp.csr_array) -> sp.csr_array:
-    """Normalised values as counts again: a cell's lowest stands for one molecule.
+    """Turn normalised values back into counts: a cell's lowest value stands for one molecule.
 
-    Where the others are no multiples of that, as in corrected counts, its lowest tenth does.
+    So (2.5, 5, 2.5) becomes (1, 2, 1). If a cell's values are no multiples of its lowest, as in
+    corrected counts, its first decile stands for one molecule.
     """
     molecules = counts.astype(np.float64)
     for start, stop in pairwise(molecules.indptr):

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-_MANY_GENES = 1000
-_NEIGHBOURS = 101  # genes of similar mean, with which a gene's variance is compared
+_MIN_GENES_TO_FILTER = 1000
+_N_NEIGHBOURS = 101  # genes of similar mean, with which a gene's variance is compared
 
 
 def variable_genes(values: sp.csr_array) -> np.ndarray:
-    """Those that vary. Of 1,000 or more, the half that vary most for their mean.
+    """The columns that vary. Of 1,000 or more, the half that vary most for their mean.
 
     The conditions play no part in this, so it cannot make them seem easier to tell apart.
     """
@@ -19,11 +19,11 @@ def variable_genes(values: sp.csr_array) -> np.ndarray:
     mean = np.bincount(values.indices, values.data, n_genes) / n_cells
     squares = np.bincount(values.indices, values.data.astype(float) ** 2, n_genes) / n_cells
     (genes,) = np.nonzero(squares - mean**2 > 1e-9 * squares)
-    if len(genes) < _MANY_GENES:
+    if len(genes) < _MIN_GENES_TO_FILTER:
         return genes
     genes = genes[np.argsort(mean[genes], kind="stable")]
     dispersion = pd.Series(squares[genes] / mean[genes] - mean[genes])
-    usual = dispersion.rolling(_NEIGHBOURS, min_periods=1, center=True).median()
+    usual = dispersion.rolling(_N_NEIGHBOURS, min_periods=1, center=True).median()
     order = np.argsort(-(dispersion / usual).to_numpy(), kind="stable")
     return np.sort(genes[order[: len(genes) // 2]])
 

@@ -7,12 +7,12 @@ import scipy.sparse as sp
 
 from gpuforest.tools.many_forests import ForestRunner
 from gpuforest.tools.prioritization.study import Study
-from gpuforest.tools.prioritization.validation import Folds, cross_validate
+from gpuforest.tools.prioritization.validation import FoldForests, score_subsamples
 
-_NULL_SUBSAMPLES = 10  # at most, for each permutation
+_MAX_SUBSAMPLES_PER_PERMUTATION = 10
 
 
-class Settings(NamedTuple):
+class Resampling(NamedTuple):
     """The draws and folds of the real study, and of its permutations."""
 
     n_subsamples: int
@@ -22,7 +22,7 @@ class Settings(NamedTuple):
 
     @property
     def n_null_subsamples(self) -> int:
-        return min(self.n_subsamples, _NULL_SUBSAMPLES)
+        return min(self.n_subsamples, _MAX_SUBSAMPLES_PER_PERMUTATION)
 
     def folds_for(self, study: Study) -> int:
         return min(self.n_folds, self.subsample_size, int(study.n_samples.min()))
@@ -34,29 +34,29 @@ class Settings(NamedTuple):
 
 def permutation_test(
     forests: ForestRunner,
-    design: Folds,
+    design: FoldForests,
     values: sp.csr_array,
     study: Study,
-    settings: Settings,
+    resampling: Resampling,
     auc: float,
     rng: np.random.Generator,
 ) -> dict[str, float]:
-    """Some columns of the result, and `lowest_p` where the design allows no lower p-value.
+    """A type's columns of p-values. `lowest_p` is the least that so few samples allow, or 0.
 
     All draws of one permutation share its labels, as those of the real study do.
 
     With few samples, permutations repeat. Each way to group the samples is scored once, and the
     real one scores `auc`, so that two against two donors cannot seem significant by luck.
     """
-    shuffled = [study.shuffled(rng) for _ in range(settings.n_permutations)]
+    shuffled = [study.shuffled(rng) for _ in range(resampling.n_permutations)]
     distinct = {other.partition: other for other in shuffled}
     distinct.pop(study.partition, None)
-    shape = settings.n_null_subsamples, settings.subsample_size, settings.folds_for(study)
+    shape = resampling.n_null_subsamples, resampling.subsample_size, resampling.folds_for(study)
     draws = [draw for other in distinct.values() for draw in other.draws(*shape, rng)]
     forests.advance((len(shuffled) - len(distinct)) * shape[0] * shape[2] * design.n_trees)
     scores = {study.partition: auc}
     if draws:
-        aucs = cross_validate(forests, design._replace(ranks_genes=False), values, draws, rng)[0]
+        aucs = score_subsamples(forests, design._replace(ranks_genes=False), values, draws, rng)[0]
         scores |= zip(distinct, aucs.reshape(len(distinct), -1).mean(axis=1), strict=True)
     null = np.array([scores[other.partition] for other in shuffled])
     n_real = sum(other.partition == study.partition for other in shuffled)

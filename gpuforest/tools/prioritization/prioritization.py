@@ -18,12 +18,16 @@ from gpuforest.engine.plan import ANY_DEPTH
 from gpuforest.engine.sklearn_private import validate_parameter_constraints
 from gpuforest.io.names import examples
 from gpuforest.tools.arguments import CONSTRAINTS, as_seed, at_least
-from gpuforest.tools.many_forests import growing, seed_of
-from gpuforest.tools.prioritization.cells import populations
+from gpuforest.tools.many_forests import forest_runner, seed_of
+from gpuforest.tools.prioritization.cells import scorable_types
 from gpuforest.tools.prioritization.depth import at_equal_depth
 from gpuforest.tools.prioritization.genes import leading_genes, variable_genes
-from gpuforest.tools.prioritization.permutations import Settings, permutation_test
-from gpuforest.tools.prioritization.validation import GENES_A_SPLIT, Folds, cross_validate
+from gpuforest.tools.prioritization.permutations import Resampling, permutation_test
+from gpuforest.tools.prioritization.validation import (
+    N_GENES_PER_SPLIT,
+    FoldForests,
+    score_subsamples,
+)
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -143,17 +147,19 @@ def prioritize_cell_types(
     batches = [arms] if samples is None else [arms, samples]
     counts = study_counts(adata, layer, use_raw, gene_symbols, scale, batches)
     original = counts.surveyed.original
-    found = populations(types, arms, samples, original, subsample_size, random_state)
+    found = scorable_types(types, arms, samples, original, subsample_size, random_state)
     is_read = np.zeros(adata.n_obs, bool)
-    is_read[np.concatenate([population.cells for population in found])] = True
+    is_read[np.concatenate([each.cells for each in found])] = True
     values, row_of_cell = counts.cells(is_read, verbose=verbose), np.cumsum(is_read) - 1
 
-    settings = Settings(n_subsamples, subsample_size, n_folds, n_permutations)
-    design, rows = Folds(n_estimators, len(arms.categories)), []
-    n_trees = n_estimators * sum(settings.n_forests(population.study) for population in found)
+    resampling = Resampling(n_subsamples, subsample_size, n_folds, n_permutations)
+    design, rows = FoldForests(n_estimators, len(arms.categories)), []
+    n_trees = n_estimators * sum(resampling.n_forests(each.study) for each in found)
     n_cells = subsample_size * design.n_columns
-    job = costs.of_growing(0, n_cells, 0.1, GENES_A_SPLIT, ANY_DEPTH, n_trees)
-    with growing(job, n_trees, "Comparing conditions", backend, n_jobs, client, verbose) as forests:
+    workload = costs.of_growing(0, n_cells, 0.1, N_GENES_PER_SPLIT, ANY_DEPTH, n_trees)
+    with forest_runner(
+        workload, n_trees, "Comparing conditions", backend, n_jobs, client, verbose
+    ) as forests:
         for name, cells, study, n_all in found:
             rng = np.random.default_rng(seed_of(random_state, name))
             own = log_normalise(at_equal_depth(values[row_of_cell[cells]], study.conditions, rng))
@@ -161,14 +167,14 @@ def prioritize_cell_types(
             if not len(genes):
                 raise ValueError(f"No gene varies between the cells of the type {name!r}.")
             own = own[:, genes]
-            draws = study.draws(n_subsamples, subsample_size, settings.folds_for(study), rng)
-            aucs, importances = cross_validate(forests, design, own, draws, rng)
+            draws = study.draws(n_subsamples, subsample_size, resampling.folds_for(study), rng)
+            aucs, importances = score_subsamples(forests, design, own, draws, rng)
             row = {"cell_type": name, "auc": aucs.mean(), "auc_std": aucs.std(ddof=1)}
             row["n_cells"] = n_all
             if samples is not None:
                 row["n_samples"] = len(np.unique(study.unit_samples))
             if n_permutations:
-                row |= permutation_test(forests, design, own, study, settings, aucs.mean(), rng)
+                row |= permutation_test(forests, design, own, study, resampling, aucs.mean(), rng)
             names = counts.genes[genes], study.conditions, arms.categories
             rows.append(row | leading_genes(importances, n_genes, own, *names))
     return _ranked(pd.DataFrame(rows))

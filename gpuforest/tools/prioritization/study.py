@@ -7,7 +7,7 @@ import numpy as np
 from gpuforest.data.groups import rank_in_group
 
 
-class Draw(NamedTuple):
+class Subsample(NamedTuple):
     """A subsample of the cells, fold by fold."""
 
     cells: np.ndarray
@@ -16,7 +16,10 @@ class Draw(NamedTuple):
 
 
 class Study(NamedTuple):
-    """A *unit* is the cells of one sample in one condition. Without samples, each cell is one."""
+    """The sample and the condition of each cell of one type.
+
+    A *unit* is the cells of one sample in one condition. Without samples, each cell is a unit.
+    """
 
     units: np.ndarray  # of each cell
     unit_samples: np.ndarray  # sorted, and numbered from 0 without gaps
@@ -35,7 +38,7 @@ class Study(NamedTuple):
 
     @property
     def n_samples(self) -> np.ndarray:
-        """In each condition."""
+        """The number of samples in each condition."""
         return np.bincount(self.unit_conditions, minlength=self.n_conditions)
 
     @property
@@ -58,8 +61,10 @@ class Study(NamedTuple):
             conditions[own] = rng.permuted(by_sample, axis=1).ravel()
         return self._replace(unit_conditions=conditions)
 
-    def draws(self, count: int, size: int, n_folds: int, rng: np.random.Generator) -> list[Draw]:
-        """Each has `size` cells of every condition, as evenly as can be from folds and samples."""
+    def draws(
+        self, count: int, size: int, n_folds: int, rng: np.random.Generator
+    ) -> list[Subsample]:
+        """Subsamples of `size` cells a condition, as evenly as can be from folds and samples."""
         conditions, samples = self.conditions, self.unit_samples[self.units]
         is_in = np.zeros((self.unit_samples[-1] + 1, self.n_conditions), bool)
         is_in[self.unit_samples, self.unit_conditions] = True
@@ -67,7 +72,7 @@ class Study(NamedTuple):
         draws = []
         for _ in range(count):
             turn = rng.permutation(len(is_in))
-            folds = _dealt(kinds, kind_of_sample, np.argsort(turn), n_folds)[samples]
+            folds = _assign_folds(kinds, kind_of_sample, np.argsort(turn), n_folds)[samples]
             # One cell from each sample in turn, then a second from each, and so on. Within a
             # condition, the folds take turns in the same way.
             cells = rng.permutation(len(samples))
@@ -79,11 +84,11 @@ class Study(NamedTuple):
             cells = cells[np.lexsort((folds[cells], in_fold))]
             cells = cells[rank_in_group(conditions[cells]) < size]
             cells = cells[np.argsort(folds[cells], kind="stable")]
-            draws.append(Draw(cells, conditions[cells], folds[cells]))
+            draws.append(Subsample(cells, conditions[cells], folds[cells]))
         return draws
 
 
-def _dealt(
+def _assign_folds(
     kinds: np.ndarray, kind_of_sample: np.ndarray, order: np.ndarray, n_folds: int
 ) -> np.ndarray:
     """A fold for each sample, so that every condition's samples are spread over the folds.

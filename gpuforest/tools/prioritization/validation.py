@@ -12,13 +12,13 @@ from gpuforest.engine.matrices import as_matrix, some_rows
 from gpuforest.engine.plan import Plan
 from gpuforest.engine.sampling import Bags, tree_seeds
 from gpuforest.model.forest import Forest
-from gpuforest.tools.many_forests import ForestRunner, importance_shares, whole
-from gpuforest.tools.prioritization.study import Draw
+from gpuforest.tools.many_forests import ForestRunner, importance_shares, joined_forest
+from gpuforest.tools.prioritization.study import Subsample
 from gpuforest_kernels.tables import Matrix
 
-GENES_A_SPLIT = 2
-STACK_CELLS = 1000  # in one matrix. Each tree passes once over its matrix's rows
-_FEW_GENES = 20  # of no more, every draw takes all
+N_GENES_PER_SPLIT = 2
+MAX_STACKED_CELLS = 1000  # in one matrix. Each tree passes once over its matrix's rows
+_MIN_GENES_PER_DRAW = 20  # unless the type has fewer
 
 
 class Fold(NamedTuple):
@@ -28,14 +28,14 @@ class Fold(NamedTuple):
     truth: np.ndarray  # the conditions of the held-out cells
 
 
-class Outcome(NamedTuple):
+class FoldResult(NamedTuple):
     auc: float
     columns: np.ndarray  # of each split
     importances: np.ndarray
 
 
-class Folds(NamedTuple):
-    """A `Design` whose items are `Fold`s."""
+class FoldForests(NamedTuple):
+    """A `ForestDesign` whose items are `Fold`s."""
 
     n_trees: int
     n_columns: int  # conditions
@@ -47,23 +47,23 @@ class Folds(NamedTuple):
         return Plan(
             bags=Bags(seeds, sizes, replace=True),
             criterion="gini",
-            max_features=GENES_A_SPLIT,
+            max_features=N_GENES_PER_SPLIT,
             subsets=[fold.training for fold in folds],
             subset=np.repeat(np.arange(len(folds)), self.n_trees),
         )
 
-    def summarize(self, fold: Fold, parts: Iterator[Forest]) -> Outcome:
-        forest = whole(parts)
+    def summarize(self, fold: Fold, parts: Iterator[Forest]) -> FoldResult:
+        forest = joined_forest(parts)
         votes = prediction.total(backends.host(1), forest, fold.held_out)
         splits = importance_shares(forest) if self.ranks_genes else (np.empty(0, int), np.empty(0))
-        return Outcome(roc_auc(fold.truth, votes), *splits)
+        return FoldResult(roc_auc(fold.truth, votes), *splits)
 
 
-def cross_validate(
+def score_subsamples(
     forests: ForestRunner,
-    design: Folds,
+    design: FoldForests,
     values: sp.csr_array,
-    draws: Sequence[Draw],
+    draws: Sequence[Subsample],
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each draw's mean AUC over its folds, and each gene's summed importance.
@@ -72,8 +72,8 @@ def cross_validate(
     is the j-th gene of whichever draw a row belongs to. So the trees of many draws share a batch,
     and each sees only its own genes.
     """
-    n_genes, step = values.shape[1], max(STACK_CELLS // len(draws[0].cells), 1)
-    n_used = min(max(n_genes // 2, _FEW_GENES), n_genes)
+    n_genes, step = values.shape[1], max(MAX_STACKED_CELLS // len(draws[0].cells), 1)
+    n_used = min(max(n_genes // 2, _MIN_GENES_PER_DRAW), n_genes)
     aucs, importances = [], np.zeros(n_genes)
     for first in range(0, len(draws), step):
         stack = draws[first : first + step]
@@ -83,10 +83,10 @@ def cross_validate(
         numbers, folds = zip(*_folds(stack, matrix, rng), strict=True)
         labels = np.concatenate([draw.conditions for draw in stack])
         with forests.on(matrix, labels, design) as summaries_of:
-            outcomes = summaries_of(folds)
-        for number, outcome in zip(numbers, outcomes, strict=True):
-            np.add.at(importances, genes[number][outcome.columns], outcome.importances)
-        scores = np.array([outcome.auc for outcome in outcomes])
+            results = summaries_of(folds)
+        for number, result in zip(numbers, results, strict=True):
+            np.add.at(importances, genes[number][result.columns], result.importances)
+        scores = np.array([result.auc for result in results])
         is_scored = ~np.isnan(scores)
         totals = np.bincount(numbers, np.where(is_scored, scores, 0))
         n_scored = np.bincount(numbers, is_scored)
@@ -95,9 +95,9 @@ def cross_validate(
 
 
 def _folds(
-    stack: Sequence[Draw], matrix: Matrix, rng: np.random.Generator
+    stack: Sequence[Subsample], matrix: Matrix, rng: np.random.Generator
 ) -> Iterator[tuple[int, Fold]]:
-    """With the number of the draw that each belongs to."""
+    """Yield the folds of stacked draws, each with the number of its draw."""
     first = 0
     for number, draw in enumerate(stack):
         rows = np.arange(first, first := first + len(draw.cells))

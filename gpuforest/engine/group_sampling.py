@@ -10,7 +10,7 @@ from gpuforest_kernels.tables import Sampling
 _GROUPS = 3  # the counter of a tree's seed for its groups, after those of `rules.random`
 
 
-class Groups:
+class GroupSampler:
     """A tree draws groups, and then its usual number of rows of each class from those.
 
     Groups of one class are drawn among themselves. So of four patients and four controls, every
