@@ -16,7 +16,7 @@ import numpy as np
 from gpuforest.engine.costs import Workload, repays_a_gpu
 from gpuforest_kernels.array import ArrayBackend
 from gpuforest_kernels.cpu import CpuBackend
-from gpuforest_kernels.host import is_out_of_memory, recent, unless_out_of_memory
+from gpuforest_kernels.host import cached_for, is_out_of_memory, unless_out_of_memory
 from gpuforest_kernels.tables import Backend, Matrix, Processor
 
 NAMES = ("cuda", "cpu", "cupy", "numpy")  # the fastest first
@@ -42,7 +42,7 @@ class BackendError(RuntimeError):
     """
 
 
-_n_cores = recent(1.0)(joblib.cpu_count)
+_n_cores = cached_for(1.0)(joblib.cpu_count)
 
 
 def n_threads(n_jobs: int | None) -> int:

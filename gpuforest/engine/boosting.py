@@ -1,6 +1,6 @@
 """Least-squares boosting of many targets on one matrix, of which only importances are kept.
 
-`gpuforest_kernels.rules.many_targets` has the method. Here targets become integers, are taken out
+`gpuforest_kernels.rules.many_targets` has the method. Here targets become integers, are split
 into batches, and have their trees summed up.
 """
 

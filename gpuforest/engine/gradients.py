@@ -44,7 +44,9 @@ class RawScores:
         weights = xp.ones(len(y)) if (weights == 1).all() else processor.upload(weights).copy()
         scores, steps, hessians = xp.empty((3, *shape))
         scores[:] = processor.upload(baseline)[:, None]
-        self.rows = losses.Rows(truth, weights, scores, steps, hessians, *xp.empty((2, len(y))))
+        self.rows = losses.BoostingRows(
+            truth, weights, scores, steps, hessians, *xp.empty((2, len(y)))
+        )
 
     def newton_steps(self) -> tuple[Array, Array]:
         """-gradient / hessian, and the hessian times the weight. Both are (columns, rows)."""
@@ -63,7 +65,7 @@ class RawScores:
         of_rows, sums = xp.empty(n_rows), xp.empty(-(-n_rows // _N_LOSSES_PER_SUM))
         self._for_each_row(self.loss.of_rows, 10, self.rows, of_rows)
         self.processor.for_each(
-            losses.add_up, len(sums), of_rows, _N_LOSSES_PER_SUM, sums, cost=_N_LOSSES_PER_SUM
+            losses.sum_runs, len(sums), of_rows, _N_LOSSES_PER_SUM, sums, cost=_N_LOSSES_PER_SUM
         )
         return math.fsum(self.processor.download(sums)) / self.total_weight
 

@@ -12,9 +12,9 @@ from gpuforest.inspection.sample import Sample
 from gpuforest.model.forest import Forest
 from gpuforest_kernels.host import starts
 from gpuforest_kernels.rules.permutation import (
-    Loss,
+    IncreaseSums,
+    LossTables,
     Shuffles,
-    Sums,
     add_loss_increases,
     add_moments,
 )
@@ -86,8 +86,8 @@ def _shares(skip: np.ndarray, n_trees: int) -> tuple[np.ndarray, np.ndarray]:
     return tree_share[:n_trees], row_share
 
 
-def _loss(forest: Forest, truth: np.ndarray, tree_share: np.ndarray) -> tuple[Loss, float]:
-    """The `Loss`, on a scale at which no sum can overflow, and the mean loss that 1 stands for."""
+def _loss(forest: Forest, truth: np.ndarray, tree_share: np.ndarray) -> tuple[LossTables, float]:
+    """The tables, on a scale at which no sum can overflow, and the mean loss that 1 stands for."""
     classifies, truth = truth.ndim == 1, truth.reshape(len(truth), -1).astype(np.float64)
     predicted = forest.majority() * 1.0 if classifies else forest.trees.value
     predicted, largest = predicted.reshape(-1, truth.shape[1]), 1.0
@@ -95,18 +95,18 @@ def _loss(forest: Forest, truth: np.ndarray, tree_share: np.ndarray) -> tuple[Lo
         errors = np.maximum(predicted.max(0) - truth.min(0), truth.max(0) - predicted.min(0))
         largest = max(np.square(errors).sum(), 1e-280)
     step = float(np.ldexp(1.0, np.frexp(largest)[1] - 62))
-    return Loss(predicted, truth, int(classifies), tree_share / step), step / truth.shape[1]
+    return LossTables(predicted, truth, int(classifies), tree_share / step), step / truth.shape[1]
 
 
 def _add_up(
     processor: Processor,
-    inputs: tuple[Matrix, Trees, Shuffles, Loss],
+    inputs: tuple[Matrix, Trees, Shuffles, LossTables],
     features: np.ndarray,
     units: np.ndarray,
     shares: np.ndarray,
     advance: Callable[[int], object],
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`Sums.by_split` and the moments of `add_moments`, from a block of units at a time."""
+    """`IncreaseSums.by_split` and the moments of `add_moments`, from a block of units at a time."""
     xp, (matrix, trees, shuffles, _) = processor.xp, inputs
     column = np.zeros(matrix.n_features, np.int64)
     column[features] = np.arange(len(features))
@@ -115,7 +115,7 @@ def _add_up(
         step = max(processor.free_bytes() // (32 * len(features) + 1), 1)
     step = min(step, _MOST_UNITS, len(shares))
     by_unit, moments = xp.zeros((step, len(features)), np.int64), xp.zeros((2, len(features)))
-    sums = Sums(processor.upload(column), xp.zeros(len(trees.splits), np.int64), by_unit)
+    sums = IncreaseSums(processor.upload(column), xp.zeros(len(trees.splits), np.int64), by_unit)
 
     inputs, order = processor.upload(inputs), np.argsort(units, kind="stable")
     unit_start = starts(np, np.bincount(units))

@@ -16,7 +16,14 @@ from gpuforest.model.forest import Forest
 from gpuforest_kernels.cpu import CpuBackend
 from gpuforest_kernels.cpu.jit import kernel
 from gpuforest_kernels.host import free_host_bytes
-from gpuforest_kernels.rules.shapley import FOLLOWS, Branches, Paths, Quadrature, Walk, add_credits
+from gpuforest_kernels.rules.shapley import (
+    FOLLOWS,
+    Branches,
+    PathScratch,
+    Quadrature,
+    Traversal,
+    add_credits,
+)
 from gpuforest_kernels.tables import Matrix, Processor
 
 _GROUP_ROWS = 128  # that walk together
@@ -95,7 +102,7 @@ def _join_branches(branches: Branches) -> None:
 
 def _walks(
     forest: Forest, depth: np.ndarray, node_values: sp.csc_array, n_features: int
-) -> list[Walk]:
+) -> list[Traversal]:
     """Most branches hold few of the classes, so a walk for each class skips most of a tree."""
     place, is_leaf, walks = node_statistics.depth_first_places(forest.trees), forest.is_leaf, []
     for column in range(node_values.shape[1]):
@@ -107,16 +114,21 @@ def _walks(
         value = node_values.data[entries][order] * is_leaf[nodes]
         n_points = _n_points(longest)[np.cumsum(is_root) - 1]
         next_depth = np.roll(depth[nodes], -1).clip(1)
-        walks.append(Walk(*(field[~is_root] for field in (nodes, value, n_points, next_depth))))
+        walks.append(
+            Traversal(*(field[~is_root] for field in (nodes, value, n_points, next_depth)))
+        )
     return walks
 
 
-def _stretches(processor: Processor, walk: Walk) -> Iterator[tuple[Walk, int]]:
+def _stretches(processor: Processor, walk: Traversal) -> Iterator[tuple[Traversal, int]]:
     """The walk in pieces on the processor, each with its cost for one row."""
     work, walk = np.cumsum(walk.n_points), processor.upload(walk)
     edges = np.flatnonzero(np.diff(work // _STRETCH, prepend=-1, append=-2))
     for first, stop in pairwise(edges):
-        yield Walk(*(field[first:stop] for field in walk)), int(work[stop - 1] - work[first]) + 1
+        yield (
+            Traversal(*(field[first:stop] for field in walk)),
+            int(work[stop - 1] - work[first]) + 1,
+        )
 
 
 def _n_points(n_features: np.ndarray) -> np.ndarray:
@@ -152,7 +164,7 @@ def _require_room(n_rows: int, n_entries_a_row: int) -> None:
 
 def _new_paths(
     processor: Processor, n_rows: int, n_depths: int, n_points: int, n_features: int
-) -> Paths:
+) -> PathScratch:
     """A group for each CPU thread, or as many as a quarter of a GPU's free memory holds."""
     xp, width = processor.xp, min(_GROUP_ROWS, lines_within(n_depths * n_points, 1 / 4))
     if isinstance(processor, CpuBackend):
@@ -161,7 +173,7 @@ def _new_paths(
         group_bytes = 8 * width * (n_depths * (2 * n_points + 1) + 4 * n_features)
         n_groups = max(processor.free_bytes() // (4 * group_bytes), 1)
     n_groups = min(n_groups, -(-n_rows // width))
-    return Paths(
+    return PathScratch(
         width=width,
         state=xp.full((n_groups, n_depths * width), FOLLOWS, np.int64),
         reach=xp.ones((n_groups, n_depths * n_points * width)),

@@ -40,14 +40,14 @@ def _bitmap_bytes(n_rows: int) -> int:
     return 12 * -(-n_rows // 64)
 
 
-def locate_features(n_non_zero: Array, n_rows: int, fewest: int = 1) -> tuple[Array, int, int]:
+def locate_features(n_non_zero: Array, n_rows: int, min_values: int = 1) -> tuple[Array, int, int]:
     """`Binned.location`, and the lengths of `Binned.bitmap` and `Binned.rows`. On the host.
 
     Bitmaps are the faster form, so the commonest features get one, as far as the budget goes. In
-    an ordinary expression matrix that is every feature that has the `fewest` values.
+    an ordinary expression matrix that is every feature that has `min_values` values.
     """
     affordable = _BITMAP_BUDGET * int(n_non_zero.sum()) // _bitmap_bytes(n_rows)
-    has_bitmap = n_non_zero >= fewest
+    has_bitmap = n_non_zero >= min_values
     if np.count_nonzero(has_bitmap) > affordable:
         has_bitmap[np.argsort(-n_non_zero, kind="stable")[affordable:]] = False
     bitmaps_before, rows_before = starts(np, has_bitmap), starts(np, n_non_zero * ~has_bitmap)
@@ -81,7 +81,7 @@ def _no_room(tree_bytes: int, free_bytes: int) -> MemoryError:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Pools raise `MemoryError`. Without one, CuPy passes on the status of CUDA's runtime."""
+    """CuPy's pools raise `MemoryError`. Without a pool, it passes on CUDA's status."""
     return isinstance(error, MemoryError) or getattr(error, "status", 0) == _ALLOCATION_FAILED
 
 
@@ -96,14 +96,14 @@ def unless_out_of_memory() -> Iterator[None]:
 
 
 def in_batches(
-    batch: Batch, grow: Callable[[Batch], Grown], tree_bytes: int, free_bytes: int, most: int
+    batch: Batch, grow: Callable[[Batch], Grown], tree_bytes: int, free_bytes: int, max_size: int
 ) -> Iterator[Grown]:
     """Grow as many trees at once as are sure to fit, and half as many from then on if they did not.
 
     `tree_bytes` is an upper bound, so one tree is tried even if that much is not free.
     """
     n_trees, done = len(batch.seed), 0
-    size = max(min(free_bytes // tree_bytes, most, n_trees), 1)
+    size = max(min(free_bytes // tree_bytes, max_size, n_trees), 1)
     while done < n_trees:
         grown = []  # a list, so that this frame need not hold a batch while the next one grows
         with unless_out_of_memory():
@@ -125,7 +125,7 @@ def mapped(function: Callable[[Array], Array], table: Any) -> Any:
 
 
 def is_on_device(array: Array) -> bool:
-    """Whether it is a CuPy array."""
+    """Whether an array is CuPy's."""
     return not isinstance(array, np.ndarray)
 
 
@@ -135,7 +135,7 @@ def module_of(array: Array) -> Any:
 
 
 def n_bytes_of(table: Any) -> int:
-    """Of all the arrays in a nest of tuples."""
+    """The bytes of all the arrays in a nest of tuples."""
     return sum(map(n_bytes_of, table)) if isinstance(table, tuple) else getattr(table, "nbytes", 0)
 
 
@@ -144,8 +144,8 @@ def to_host(table: Any) -> Any:
     return mapped(lambda array: array.get() if is_on_device(array) else array, table)
 
 
-def recent(seconds: float) -> Callable[[Callable[[], int]], Callable[[], int]]:
-    """Keep the answer of the system so long, since asking takes longer than a small job."""
+def cached_for(seconds: float) -> Callable[[Callable[[], int]], Callable[[], int]]:
+    """Cache a question to the operating system, which takes longer to ask than a small job."""
 
     def decorate(ask: Callable[[], int]) -> Callable[[], int]:
         answer = lru_cache(1)(lambda period: ask())
@@ -154,7 +154,7 @@ def recent(seconds: float) -> Callable[[Callable[[], int]], Callable[[], int]]:
     return decorate
 
 
-@recent(0.01)
+@cached_for(0.01)
 def free_host_bytes() -> int:
     """What the machine has free, or what is left to the job under Slurm or in a container."""
     free = psutil.virtual_memory().available

@@ -57,7 +57,7 @@ def by_tree(xp: Any, depths: list[Nodes]) -> Nodes:
 
 
 def pack(xp: Any, nodes: Nodes, n_trees: int, criterion: int) -> Trees:
-    """From nodes that stand tree by tree."""
+    """Pack nodes, which stand tree by tree, into `Trees`."""
     is_leaf = nodes.feature == LEAF
     at_split, at_leaf = xp.flatnonzero(~is_leaf), xp.flatnonzero(is_leaf)
     splits_before = starts(xp, ~is_leaf)

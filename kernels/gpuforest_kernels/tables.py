@@ -96,7 +96,7 @@ class Task(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """A row for each tree."""
+    """What differs between the trees that are grown together, with a row for each tree."""
 
     seed: Array  # int64
     barred_feature: Array  # int64: one that the tree may not use, or -1
@@ -216,10 +216,10 @@ class Backend(Protocol):
     xp: Any  # NumPy or CuPy
 
     def free_bytes(self) -> int:
-        """In the memory that this backend computes in."""
+        """What is free of the memory that this backend computes in."""
 
     def binning_bytes(self, matrix: Matrix) -> int:
-        """About what `load` and `bin` need of it."""
+        """About how much memory `load` and `bin` need for a matrix."""
 
     def release(self) -> None:
         """Give back the memory that was kept for reuse."""
@@ -239,7 +239,7 @@ class Backend(Protocol):
     def boost(
         self, columns: Any, rounds: Rounds, residuals: Residuals, advance: Callable[[int], object]
     ) -> Boosted:
-        """Boost targets on adopted `SortedColumns`. `advance` is told of each few more trees."""
+        """Boost targets on adopted `SortedColumns`. `advance` counts finished trees."""
 
     def apply(self, matrix: Any, trees: Trees) -> Array:
         """The leaf that each row reaches, as a node counted from the root: int32 (rows, trees)."""
@@ -259,7 +259,7 @@ class Processor(Protocol):
     xp: Any  # NumPy or CuPy, which makes the arrays that rules write to
 
     def free_bytes(self) -> int:
-        """In the memory that this processor computes in."""
+        """What is free of the memory that this processor computes in."""
 
     def release(self) -> None:
         """Give back the memory and the threads that were kept for reuse."""
@@ -268,7 +268,7 @@ class Processor(Protocol):
         """An array, or a named tuple of arrays, where rules can read it. It may be no copy."""
 
     def download(self, table: Any) -> Any:
-        """The same on the host. It may be no copy."""
+        """An array, or a named tuple of arrays, on the host. It may be no copy."""
 
     def bootstrap_counts(self, sampling: Sampling, seeds: Array, n_rows: int) -> Iterator[Array]:
         """For each tree's seed, how often it draws each row of the first population: int32."""

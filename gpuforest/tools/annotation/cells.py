@@ -12,7 +12,7 @@ from gpuforest.data.matrix import GeneMatrix
 from gpuforest.data.scale import NAMES
 from gpuforest_kernels.host import starts
 from gpuforest_kernels.rules import cell_types, molecules
-from gpuforest_kernels.rules.molecules import Decoding, Molecules
+from gpuforest_kernels.rules.molecules import Molecules, ScaleTables
 from gpuforest_kernels.tables import Array, Matrix, Processor
 
 Tables = TypeVar("Tables")
@@ -144,8 +144,8 @@ class CellReader:
         lacking = 0 if abundance is None else np.delete(abundance, self.genes).sum()
         n_logarithms, bases = np.transpose([_LOGARITHMS.get(name, (0, 1)) for name in NAMES])
         scales = n_logarithms.astype(np.int64), np.log(bases), np.array(NAMES) == "sqrt"
-        self.decoding = processor.upload(
-            Decoding(number.astype(np.int32), float(max(1 - lacking, 1e-4)), *scales)
+        self.scale_tables = processor.upload(
+            ScaleTables(number.astype(np.int32), float(max(1 - lacking, 1e-4)), *scales)
         )
 
     def read(self, rows: np.ndarray, block: sp.csr_array) -> Cells:
@@ -160,7 +160,7 @@ class CellReader:
         found = Molecules(*bounds, *entries, xp.empty(len(rows)))
         cells = Cells(self.processor, found, self.genes, self.tables)
         cells.run(
-            molecules.count_molecules, len(rows), stored, scales, self.decoding, found, passes=8
+            molecules.count_molecules, len(rows), stored, scales, self.scale_tables, found, passes=8
         )
         if not np.isfinite(cells.depth).all():
             raise self.matrix.too_high()

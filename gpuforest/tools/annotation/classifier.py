@@ -190,9 +190,11 @@ class Classifier(Record, tag="TypeClassifier"):
         processor, blend, cost = cells.processor, self.blend, 10 * len(self.types)
         votes = member_votes(self.forest, self.linear, self.markers, cells, rows)
         arrays = (array.astype(float) for array in (blend.weights, blend.floors, blend.offsets))
-        pooling = cells.once(blend, lambda: processor.upload(cell_types.Pooling(*arrays)))
+        pooling = cells.once(blend, lambda: processor.upload(cell_types.BlendTables(*arrays)))
         proba = processor.xp.empty((len(rows), len(self.types)))
-        processor.for_each(cell_types.pool, len(rows), *votes, pooling, proba, cost=3 * cost)
+        processor.for_each(
+            cell_types.blend_log_odds, len(rows), *votes, pooling, proba, cost=3 * cost
+        )
         processor.for_each(cell_types.softmax, len(rows), proba, cost=cost)
         return processor.download(proba)
 

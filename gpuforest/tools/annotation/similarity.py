@@ -13,7 +13,7 @@ import numpy as np
 from gpuforest.model.archive import require
 from gpuforest.tools.annotation.cells import Cells
 from gpuforest.tools.annotation.records import Record, indices, numbers
-from gpuforest_kernels.rules.cell_types import Expectations, weigh_markers
+from gpuforest_kernels.rules.cell_types import MarkerTables, weigh_markers
 
 FOREIGN_LEVEL = 0.15  # a marker is foreign to a type that has under this share of its top level
 FOREIGN_PENALTY = 0.2  # of similarity, for each standard deviation of foreign markers
@@ -73,7 +73,7 @@ class MarkerEvidence(Record, tag="MarkerEvidence"):
         own = proportions(self.shares)
         return own < FOREIGN_LEVEL * own.max(axis=0)
 
-    def _expected(self, marker_of_gene: np.ndarray, group: tuple[int, ...]) -> Expectations:
+    def _expected(self, marker_of_gene: np.ndarray, group: tuple[int, ...]) -> MarkerTables:
         shares, is_foreign = self.shares.astype(float), self.foreign_genes()
         is_foreign[list(group)] = is_foreign[list(group)].all(axis=0)
         counted = ~np.isin(self.rivals, group)
@@ -86,7 +86,7 @@ class MarkerEvidence(Record, tag="MarkerEvidence"):
         np.add.at(weights, (np.c_[: len(shares)], self.own_genes), pair_weights)
         traces = np.where(is_foreign, FOREIGN_LEVEL * shares.max(axis=0), -1.0)
         tables = marker_of_gene, shares, weights, traces, own, rival, pair_weights
-        return Expectations._make([*map(np.ascontiguousarray, tables), self.depth])
+        return MarkerTables._make([*map(np.ascontiguousarray, tables), self.depth])
 
     def _check(self) -> None:
         (n_types, n_markers), n_pairs = self.shares.shape, self.rivals.shape[1]

@@ -31,8 +31,8 @@ from gpuforest_kernels.rules.primitives import (
 from gpuforest_kernels.tables import MISSING, Array, Binned, Bins
 
 _BINS_PER_DOUBLING = 8
-_MOST_DOUBLINGS = 12
-_FEWEST_BINS = 12  # for there to be tails
+_MAX_DOUBLINGS = 12
+_MIN_BINS_WITH_TAILS = 12
 
 
 class Tails(NamedTuple):
@@ -58,10 +58,10 @@ def value_of_key(key: Int) -> Float:
 @rule
 def plan_tails(n_values: Int, n_bins: Int) -> Tails:
     """Tails that narrow to about one value a bin, in at most a third of the bins each."""
-    most = quotient(maximum(n_bins - _FEWEST_BINS, 0), 3)
+    max_length = quotient(maximum(n_bins - _MIN_BINS_WITH_TAILS, 0), 3)
     doublings = bit_length(maximum(quotient(2 * n_values, n_bins), 1))
-    doublings = minimum(doublings, minimum(most, _MOST_DOUBLINGS))
-    return Tails(n_bins, minimum(_BINS_PER_DOUBLING * doublings, most), doublings)
+    doublings = minimum(doublings, minimum(max_length, _MAX_DOUBLINGS))
+    return Tails(n_bins, minimum(_BINS_PER_DOUBLING * doublings, max_length), doublings)
 
 
 @rule
@@ -117,9 +117,10 @@ def _run_end(values: Array, at: int, stop: int) -> int:
 
 
 @rule
-def _count_distinct(values: Array, start: int, stop: int, most: int) -> int:
+def _count_distinct(values: Array, start: int, stop: int, limit: int) -> int:
+    """The distinct ones of the sorted values[start:stop], counted up to `limit` + 1."""
     distinct = 0
-    while start < stop and distinct <= most:
+    while start < stop and distinct <= limit:
         start = _run_end(values, start, stop)
         distinct += 1
     return distinct

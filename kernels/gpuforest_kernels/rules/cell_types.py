@@ -1,4 +1,4 @@
-"""From a cell's features to the probability of each type, its likeness to one, and its group.
+"""From a cell's features to the probability of each type, its similarity to one, and its group.
 
 Every rule here takes scalars only, and an item is a cell. `gpuforest.tools.annotation` explains the
 method and makes the tables.
@@ -8,12 +8,12 @@ import math
 from typing import NamedTuple
 
 from gpuforest_kernels.rules.elementary import exp, log
-from gpuforest_kernels.rules.molecules import Molecules, u
-from gpuforest_kernels.rules.primitives import as_float64, div, mul, rule
+from gpuforest_kernels.rules.molecules import Molecules
+from gpuforest_kernels.rules.primitives import as_float64, div, mul, rule, u
 from gpuforest_kernels.tables import Array, Matrix
 
 
-class Pooling(NamedTuple):
+class BlendTables(NamedTuple):
     """The arrays of a `Blend`."""
 
     weights: Array  # (members,)
@@ -21,28 +21,29 @@ class Pooling(NamedTuple):
     offsets: Array  # (types,)
 
 
-class Expectations(NamedTuple):
+class MarkerTables(NamedTuple):
     """What the cells of each type should show. A *pair* is a marker and a rival that lacks it."""
 
     marker_of_gene: Array  # int32, or -1
     shares: Array  # (types, markers) of a cell's molecules
     weights: Array  # (types, markers): of all the pairs that have the marker
-    traces: (
-        Array  # (types, markers): the share that is only a trace. -1 if the marker is the type's
-    )
+    traces: Array  # (types, markers): the share that is only a trace, or -1 for a type's own
     pair_shares: Array  # (types, pairs) in the type
     rival_shares: Array  # (types, pairs)
     pair_weights: Array  # (types, pairs)
     depth: float  # of the reference's median cell
 
 
-class Centres(NamedTuple):
-    """A cell is the weighted roots of its counts, scaled to length 1 and projected on some axes."""
+class CentroidTables(NamedTuple):
+    """The centres of k-means, and how a cell is placed among them.
+
+    The weighted roots of its counts are scaled to length 1, and projected on the axes.
+    """
 
     weights: Array  # (genes,) 0 for a gene that is not used
     axes: Array  # (genes, axes)
     points: Array  # (axes, centres)
-    offsets: Array  # (centres,) less half of the square of each one's length
+    offsets: Array  # (centres,) minus half of each one's squared length
 
 
 @rule
@@ -61,7 +62,7 @@ def multiply(
 
 @rule
 def softmax(first: int, stop: int, scores: Array) -> None:
-    """Of each row, in place."""
+    """Replace each row of `scores` by its softmax."""
     for row in range(first, stop):
         highest, total = -math.inf, 0.0
         for column in range(scores.shape[1]):
@@ -75,8 +76,14 @@ def softmax(first: int, stop: int, scores: Array) -> None:
 
 
 @rule
-def pool(
-    first: int, stop: int, votes: Array, n_votes: float, linear: Array, blend: Pooling, odds: Array
+def blend_log_odds(
+    first: int,
+    stop: int,
+    votes: Array,
+    n_votes: float,
+    linear: Array,
+    blend: BlendTables,
+    odds: Array,
 ) -> None:
     """The blend's log odds. The first member has `votes`, and the others stand side by side."""
     n_types = len(blend.offsets)
@@ -99,7 +106,7 @@ def weigh_markers(
     cells: Molecules,
     rows: Array,
     codes: Array,
-    expected: Expectations,
+    expected: MarkerTables,
     evidence: Array,
 ) -> None:
     """Compare cell rows[i] with type codes[i]. evidence[:, i] becomes its `MarkerEvidence.of`.
@@ -140,9 +147,9 @@ def weigh_markers(
 
 @rule
 def find_nearest(
-    first: int, stop: int, cells: Molecules, centres: Centres, scratch: Array, nearest: Array
+    first: int, stop: int, cells: Molecules, centres: CentroidTables, scratch: Array, nearest: Array
 ) -> None:
-    """Each cell's nearest centre. A row of `scratch` has room for a point and its closenesses."""
+    """Each cell's nearest centre. A row of `scratch` holds a point and a score for each centre."""
     (n_axes, n_centres), own = centres.points.shape, u(first)
     for cell in range(first, stop):
         squares = 0.0

@@ -19,12 +19,12 @@ _LN_2 = 0.6931471805599453
 _LN_2_HIGH = 2977044472 / 2**32  # short, so that its product with an exponent is exact
 _LN_2_LOW = -4.2009150726810846e-11
 _ROUNDER = 1.5 * 2**52  # adding this rounds to a whole number, which is left in the lowest bits
-_ROOT_OF_A_HALF = 0x3FE6A09E667F3BCD  # as bits
+_SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 
 
 @rule
 def exp(x: Float) -> Float:
-    """Of a float64, which is first clipped to [-708, 709] so that the result is a normal number.
+    """e to the power x, which is first clipped to [-708, 709] so that the result is normal.
 
     With x = k ln 2 + r, it is 2^k times the Padé approximant of order 6 to exp(r).
     """
@@ -41,11 +41,11 @@ def exp(x: Float) -> Float:
 
 @rule
 def log(x: Float) -> Float:
-    """Of a positive, normal float64.
+    """The natural logarithm of a positive, normal float64.
 
     With x = 2^k m and m near 1, it is k ln 2 plus the series of 2 atanh((m - 1) / (m + 1)).
     """
-    k = (bits_of_float64(x) - _ROOT_OF_A_HALF) >> 52
+    k = (bits_of_float64(x) - _SQRT_HALF_BITS) >> 52
     m = float64_of_bits(bits_of_float64(x) - (k << 52))
     z = div(m - 1, m + 1)
     square, series = mul(z, z), mul(z, 0.0)

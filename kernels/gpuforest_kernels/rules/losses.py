@@ -13,10 +13,10 @@ from gpuforest_kernels.rules.primitives import div, maximum, mul, rule, u
 from gpuforest_kernels.rules.routing import leaf_of_row
 from gpuforest_kernels.tables import Array, Matrix, Trees
 
-_LARGEST_STEP = 1e6  # that a single row may ask for
+_MAX_STEP = 1e6  # that a single row may ask for
 
 
-class Rows(NamedTuple):
+class BoostingRows(NamedTuple):
     """The training rows of a boosted model, or those that it holds out."""
 
     truth: Array  # float64 (rows): a target, or the number of a class
@@ -29,7 +29,7 @@ class Rows(NamedTuple):
 
 
 @rule
-def _exponentiate(first: int, stop: int, rows: Rows) -> None:
+def _exponentiate(first: int, stop: int, rows: BoostingRows) -> None:
     """Fill in `highest` and `total`, and put each class's part of the total in `steps`."""
     has_two_classes, highest, total = len(rows.scores) == 1, rows.highest, rows.total
     for row in range(first, stop):
@@ -48,7 +48,7 @@ def _exponentiate(first: int, stop: int, rows: Rows) -> None:
 
 
 @rule
-def log_loss_steps(first: int, stop: int, rows: Rows) -> None:
+def log_loss_steps(first: int, stop: int, rows: BoostingRows) -> None:
     """Fill in `steps` and `hessians`.
 
     With K > 2 classes all step at once, but only K - 1 scores are free. So the hessian is
@@ -58,22 +58,19 @@ def log_loss_steps(first: int, stop: int, rows: Rows) -> None:
     n_columns = len(rows.scores)
     factor = div(n_columns, max(n_columns - 1, 1))
     for column in range(n_columns):
-        steps, hessians, label = (
-            rows.steps[column],
-            rows.hessians[column],
-            column + (n_columns == 1),
-        )
+        steps, hessians = rows.steps[column], rows.hessians[column]
+        label = column + (n_columns == 1)
         for row in range(first, stop):
             p = div(steps[u(row)], rows.total[u(row)])
             residual = (1.0 if rows.truth[u(row)] == label else 0.0) - p
-            least = maximum(mul(abs(residual), 1 / _LARGEST_STEP), 1e-12)
-            hessian = maximum(mul(mul(factor, p), 1 - p), least)
+            floor = maximum(mul(abs(residual), 1 / _MAX_STEP), 1e-12)
+            hessian = maximum(mul(mul(factor, p), 1 - p), floor)
             steps[u(row)] = div(residual, hessian)
             hessians[u(row)] = mul(hessian, rows.weights[u(row)])
 
 
 @rule
-def log_losses(first: int, stop: int, rows: Rows, losses: Array) -> None:
+def log_losses(first: int, stop: int, rows: BoostingRows, losses: Array) -> None:
     """Each row's loss, times its weight."""
     _exponentiate(first, stop, rows)
     for row in range(first, stop):
@@ -83,7 +80,7 @@ def log_losses(first: int, stop: int, rows: Rows, losses: Array) -> None:
 
 
 @rule
-def squared_error_steps(first: int, stop: int, rows: Rows) -> None:
+def squared_error_steps(first: int, stop: int, rows: BoostingRows) -> None:
     """Fill in `steps` and `hessians`."""
     for row in range(first, stop):
         rows.steps[0, u(row)] = rows.truth[u(row)] - rows.scores[0, u(row)]
@@ -91,7 +88,7 @@ def squared_error_steps(first: int, stop: int, rows: Rows) -> None:
 
 
 @rule
-def squared_errors(first: int, stop: int, rows: Rows, losses: Array) -> None:
+def squared_errors(first: int, stop: int, rows: BoostingRows, losses: Array) -> None:
     """Each row's loss, times its weight."""
     for row in range(first, stop):
         error = rows.truth[row] - rows.scores[0, row]
@@ -123,7 +120,7 @@ def add_predictions(
 
 
 @rule
-def add_up(first: int, stop: int, values: Array, length: int, sums: Array) -> None:
+def sum_runs(first: int, stop: int, values: Array, length: int, sums: Array) -> None:
     """Sum each run of `length` values in order, which a GPU's own sums would not keep."""
     for run in range(first, stop):
         total = 0.0

@@ -2,7 +2,7 @@
 
 The trees of a round share their rows and each depth's candidates, so one pass over a candidate
 serves all targets. What a round draws depends on its seed alone, and so a target's trees do not
-depend on its company.
+depend on the other targets.
 
 The leaves are numbered 0 to 7, and a node has the number of its first leaf. A split leaves some
 rows in the node, and moves those that it *sets apart* to the node `child_offset` further on. A
@@ -59,13 +59,13 @@ MIN_SCORE = 2.0**-64  # that a split must pass. CuPy would flush much smaller on
 
 
 def wide_bits(n_rows: int) -> int:
-    """The most that a residual may have. Up to 2^32 rows, that is at least `NARROW_BITS`."""
+    """The most bits that a residual may have. Up to 2^32 rows, at least `NARROW_BITS`."""
     return min(53 - n_rows.bit_length(), 40) + STEP_BITS
 
 
 @rule
 def is_left_out(seed: Int, row_key: Int) -> Bool:
-    """Both are random, and so are the top bits of their product."""
+    """Whether a round leaves a row out, by the top bits of the product of two random numbers."""
     return wrapping_mul(seed | 1, row_key) & 2**63 - 1 < _LEFT_OUT_UNDER
 
 
@@ -81,7 +81,7 @@ def child_offset(depth: int) -> int:
 
 @rule
 def empty_word(node: Int, word_bits: int) -> Int:
-    """That of a row that is left out, which is the lowest of the node's."""
+    """The word of a row that is left out, which is the lowest word in its node."""
     return node - N_LEAVES // 2 << word_bits - DEPTH
 
 
@@ -98,7 +98,7 @@ def moved(word: Int, is_moved: Int, depth: int, word_bits: int) -> Int:
 
 @rule
 def addend_of(residual: Int, word_bits: int) -> Int:
-    """Of a row that is drawn."""
+    """What a drawn row adds to a sum: its value, offset to be positive, and a count of 1."""
     return value_of(residual) + (1 << word_bits - _SPARE_BITS) << COUNT_BITS | 1
 
 
@@ -137,5 +137,5 @@ def leaf_step(count: Int, total: Int, learning_rate: float) -> Int:
 
 @rule
 def stepped(residual: Int, step: Int, limit: Int) -> Int:
-    """A residual starts within half of its limit, and would have to grow to be cut short."""
+    """A residual after a step, clipped to its limit. It starts within half of that."""
     return minimum(maximum(residual - step, limit ^ -1), limit)

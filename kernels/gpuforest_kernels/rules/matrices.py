@@ -10,7 +10,7 @@ INFINITE, OUT_OF_RANGE, UNSORTED = range(3)  # the faults that a matrix can have
 
 @rule
 def is_dense(matrix: Matrix) -> bool:
-    """Whether it stores every value and no indices. A sparse one may store nothing at all."""
+    """Whether a matrix stores every value and no indices. A sparse one may store nothing at all."""
     return len(matrix.indices) < len(matrix.data)
 
 
@@ -22,7 +22,7 @@ def feature_of_entry(matrix: Matrix, entry: int, row_start: int) -> int:
 
 @rule
 def value_at(matrix: Matrix, row: int, feature: int) -> float:
-    """Scalars only."""
+    """One value of the matrix. Scalars only."""
     at, size = matrix.indptr[u(row)], matrix.indptr[u(row + 1)] - matrix.indptr[u(row)]
     if size == matrix.n_features:
         return matrix.data[u(at + feature)]

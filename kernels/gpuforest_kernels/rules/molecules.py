@@ -6,8 +6,6 @@ Every rule here takes scalars only, and a range of items as `Processor.for_each`
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from gpuforest_kernels.rules.bins import first_at_least
 from gpuforest_kernels.rules.elementary import exp, log
 from gpuforest_kernels.rules.primitives import (
@@ -17,15 +15,14 @@ from gpuforest_kernels.rules.primitives import (
     i64,
     mul,
     rule,
+    u,
     wrapping_mul,
 )
 from gpuforest_kernels.tables import Array, Matrix
 
-NEGLIGIBLE = 1e-4  # times a cell's mean value. Sharing reads out among genes leaves such crumbs
+NEGLIGIBLE = 1e-4  # times a cell's mean value. Sharing reads among genes leaves such traces
 GENES_PER_ITEM = 1024  # of `add_profiles`
 LOG, SQUARE, SHARE, ROOT = range(4)  # the sums of a profile
-
-u = np.uint64  # an index that Numba need not test for being negative
 
 
 class Molecules(NamedTuple):
@@ -38,7 +35,7 @@ class Molecules(NamedTuple):
     depth: Array  # float64: the cell's molecules, with an estimate for genes that were not measured
 
 
-class Decoding(NamedTuple):
+class ScaleTables(NamedTuple):
     """How stored values become molecules. The last three have an entry for each scale."""
 
     gene_of_column: Array  # int32, or -1 for a column that is not read
@@ -50,7 +47,12 @@ class Decoding(NamedTuple):
 
 @rule
 def count_molecules(
-    first: int, stop: int, stored: Matrix, scales: Array, decoding: Decoding, cells: Molecules
+    first: int,
+    stop: int,
+    stored: Matrix,
+    scales: Array,
+    scale_tables: ScaleTables,
+    cells: Molecules,
 ) -> None:
     """Fill in `cells`, whose `start` is that of `stored`. An item is a cell.
 
@@ -60,13 +62,11 @@ def count_molecules(
     """
     for cell in range(first, stop):
         start, end = stored.indptr[cell], stored.indptr[cell + 1]
-        _undo_scale(stored.data, start, end, decoding, scales[cell], cells.count)
+        _undo_scale(stored.data, start, end, scale_tables, scales[cell], cells.count)
         filled, total = start, 0.0
         for entry in range(start, end):
-            gene, value = (
-                decoding.gene_of_column[u(stored.indices[u(entry)])],
-                cells.count[u(entry)],
-            )
+            gene = scale_tables.gene_of_column[u(stored.indices[u(entry)])]
+            value = cells.count[u(entry)]
             if gene >= 0 and value > 0:
                 filled = _insert(cells, start, filled, gene, value)
                 total += value
@@ -76,18 +76,21 @@ def count_molecules(
             unit = _first_decile(cells.count, start, filled, floor)
         for entry in range(start, filled):
             cells.count[u(entry)] = div(cells.count[u(entry)], unit)
-        cells.stop[cell], cells.depth[cell] = filled, div(div(total, unit), decoding.measured_share)
+        cells.stop[cell], cells.depth[cell] = (
+            filled,
+            div(div(total, unit), scale_tables.measured_share),
+        )
 
 
 @rule
 def _undo_scale(
-    values: Array, start: int, stop: int, decoding: Decoding, scale: int, counts: Array
+    values: Array, start: int, stop: int, scale_tables: ScaleTables, scale: int, counts: Array
 ) -> None:
-    is_root, log_base = decoding.is_root[scale], decoding.log_base[scale]
+    is_root, log_base = scale_tables.is_root[scale], scale_tables.log_base[scale]
     for entry in range(start, stop):
         value = as_float64(values[u(entry)])
         counts[u(entry)] = mul(value, value) if is_root else value
-    for _ in range(decoding.n_logarithms[scale]):
+    for _ in range(scale_tables.n_logarithms[scale]):
         for entry in range(start, stop):
             counts[u(entry)] = exp(mul(counts[u(entry)], log_base)) - 1
 
@@ -110,11 +113,11 @@ def _insert(cells: Molecules, start: int, stop: int, gene: int, count: float) ->
 
 @rule
 def _first_decile(values: Array, start: int, stop: int, floor: float) -> float:
-    """Of the values from `floor` up, by a quickselect that counts in place of moving them."""
-    n_crumbs = 0
+    """The first decile of the values from `floor` up, by a quickselect that moves no value."""
+    n_negligible = 0
     for entry in range(start, stop):
-        n_crumbs += values[u(entry)] < floor
-    rank = n_crumbs + (stop - start - n_crumbs) // 10
+        n_negligible += values[u(entry)] < floor
+    rank = n_negligible + (stop - start - n_negligible) // 10
     low, high, at = 0.0, math.inf, start
     while True:
         at = start + (at - start + (stop - start) * 5 // 8) % (stop - start)  # in case of sorting
@@ -136,7 +139,7 @@ def _first_decile(values: Array, start: int, stop: int, floor: float) -> float:
 def count_genes(
     first: int, stop: int, cells: Molecules, rows: Array, column_of_gene: Array, lengths: Array
 ) -> None:
-    """How many values `pick_genes` will find. An item is one of the cells in `rows`."""
+    """Count the values that `pick_genes` will copy. An item is one of the cells in `rows`."""
     for item in range(first, stop):
         length = 0
         for entry in range(cells.start[rows[item]], cells.stop[rows[item]]):

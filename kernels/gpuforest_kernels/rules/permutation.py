@@ -41,8 +41,8 @@ class Shuffles(NamedTuple):
     skip: Array  # as for `Backend.vote`
 
 
-class Loss(NamedTuple):
-    """A wrong class, or the squared error. A class's number stands as one output."""
+class LossTables(NamedTuple):
+    """The loss is 1 for a wrong class, or the squared error. A class is one output."""
 
     predicted: Array  # float64 (leaves, outputs)
     truth: Array  # float64 (rows, outputs)
@@ -50,7 +50,7 @@ class Loss(NamedTuple):
     scale: Array  # float64 (trees): the integer that a loss of 1 adds
 
 
-class Sums(NamedTuple):
+class IncreaseSums(NamedTuple):
     """Where increases in loss are added. A *unit* is a row, or a group of rows such as a donor."""
 
     column: Array  # int64 (features): each one's place among those that the trees use
@@ -68,7 +68,7 @@ def permuted_row(shuffles: Shuffles, tree: int, row: int) -> int:
 
 
 @rule
-def _loss_at(loss: Loss, leaf: int, row: int) -> float:
+def _loss_at(loss: LossTables, leaf: int, row: int) -> float:
     if loss.classifies:
         return 1.0 if loss.predicted[leaf, 0] != loss.truth[row, 0] else 0.0
     total = 0.0
@@ -103,12 +103,15 @@ def add_loss_increases(
     matrix: Matrix,
     trees: Trees,
     shuffles: Shuffles,
-    loss: Loss,
+    loss: LossTables,
     rows: Array,
     units: Array,
-    sums: Sums,
+    sums: IncreaseSums,
 ) -> None:
-    """An item is one tree and one of `rows`, whose lines of `sums.by_unit` are `units`."""
+    """Add to `sums` how much each shuffled feature raises a row's loss in a tree.
+
+    An item is one tree and one of `rows`, whose lines of `sums.by_unit` are `units`.
+    """
     for item in range(first, stop):
         tree = quotient(item, len(rows))
         row, unit = rows[item - tree * len(rows)], units[item - tree * len(rows)]

@@ -115,13 +115,13 @@ def wrapping_mul(a: Int, b: Int) -> Int:
 
 @compiled_as(int64(int64, int64), lambda builder, a, b: builder.udiv(a, b))
 def quotient(a: Int, b: Int) -> Int:
-    """Of a >= 0 and b > 0."""
+    """a // b, for a >= 0 and b > 0."""
     return a // b
 
 
 @compiled_as(int64(int64, int64), lambda builder, a, b: builder.urem(a, b))
 def remainder(a: Int, b: Int) -> Int:
-    """Of a >= 0 and b > 0."""
+    """a % b, for a >= 0 and b > 0."""
     return a % b
 
 
@@ -166,7 +166,7 @@ def _bit_length(builder: Any, a: Any) -> Any:
 
 @compiled_as(int64(int64), _bit_length)
 def bit_length(a: Int) -> Int:
-    """Of a >= 1."""
+    """The number of bits in a >= 1."""
     # With the bit under the top one cleared, conversion cannot round up to the next power of two.
     return (bits_of_float64(as_float64(a & ~(a >> 1))) >> 52) - 1022
 

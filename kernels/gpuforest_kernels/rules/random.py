@@ -41,7 +41,7 @@ class FeatureOrder(NamedTuple):
 
 @rule
 def random_bits(key: Int, counter: Int) -> Int:
-    """63 of them: SplitMix64's mixing steps, kept non-negative."""
+    """63 random bits, by SplitMix64's mixing steps, kept non-negative."""
     x = (key ^ wrapping_mul(counter + 1, _GOLDEN)) & _MASK
     x = wrapping_mul(x ^ (x >> 30), _MIX_1) & _MASK
     x = wrapping_mul(x ^ (x >> 27), _MIX_2) & _MASK

@@ -35,13 +35,13 @@ def feature_of(trees: Trees, split: Int) -> Int:
 
 @rule
 def child_is_leaf(trees: Trees, split: Int, right: Int) -> Bool:
-    """`right` is 0 for the left child and 1 for the right one."""
+    """Whether a split's left child (`right` is 0) or its right child (1) is a leaf."""
     return (trees.splits[split, FEATURE] >> right) & 1 != 0
 
 
 @rule
 def splits_before_child(trees: Trees, split: Int, right: Int) -> Int:
-    """In its tree. For a child that is a split, this is its number among the tree's splits."""
+    """The splits before a child in its tree. If the child is a split, that is its number."""
     return trees.splits[split, NEXT_SPLIT] + (right & ~trees.splits[split, FEATURE])
 
 
@@ -58,7 +58,7 @@ def leaf_of_node(trees: Trees, tree: Int, node: Int) -> Int:
 
 @rule
 def has_category(category_sets: Array, which: Int, category: Int) -> Bool:
-    """Scalars only, as is all that follows."""
+    """Whether a category is in one of the bit sets. Scalars only, as is all that follows."""
     return (category_sets[which, category >> 6] >> np.uint64(category & 63)) & np.uint64(1) != 0
 
 
@@ -66,7 +66,7 @@ def has_category(category_sets: Array, which: Int, category: Int) -> Bool:
 def bin_goes_left(
     number: int, last_left: int, categorical: bool, missing_left: bool, sets: Array, which: int
 ) -> bool:
-    """While a tree grows. sets[which] has a categorical split's left categories."""
+    """Whether a bin goes left in a growing tree. sets[which] has the categories that do."""
     if number == MISSING:
         return missing_left
     if categorical:
@@ -76,7 +76,7 @@ def bin_goes_left(
 
 @rule
 def goes_left(trees: Trees, split: int, value: float) -> bool:
-    """In a finished tree. A value that is no category of its feature counts as missing."""
+    """Whether a value goes left in a finished tree. An unknown category counts as missing."""
     threshold = float32_of_bits(trees.splits[split, THRESHOLD])
     if (value == value) & (threshold == threshold):
         return value <= threshold

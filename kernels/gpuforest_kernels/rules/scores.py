@@ -106,7 +106,7 @@ def sum_of_ratios(left: Float, left_weight: Float, right: Float, right_weight: F
 
 @rule
 def class_score(criterion: int, left: Int, left_weight: Int, right: Int, right_weight: Int) -> Any:
-    """From each side's terms and weight."""
+    """The score of a split of classes, from each side's terms and weight."""
     if criterion == GINI:
         return sum_of_ratios(
             as_float64(left), as_float64(left_weight), as_float64(right), as_float64(right_weight)
@@ -156,7 +156,7 @@ def target_reach(lowest: Float, highest: Float, origin: Float) -> Float:
 
 @rule
 def target_scale(reach: Float, weight: Int) -> Scale:
-    """For a node of this weight, from the largest reach of its outputs."""
+    """The `Scale` of a node of this weight, from the largest `target_reach` of its outputs."""
     unit = float64_of_bits(((bits_of_float64(reach) >> 52) + 1) << 52)
     return Scale(unit, 62 - bit_length(weight))
 
@@ -182,13 +182,13 @@ def target_term(total: Int) -> Float:
 
 @rule
 def target_score(left: Float, left_weight: Int, right: Float, right_weight: Int, l2: Float) -> Any:
-    """From each side's terms and weight."""
+    """The score of a split in regression, from each side's terms and weight."""
     return sum_of_ratios(left, as_float64(left_weight) + l2, right, as_float64(right_weight) + l2)
 
 
 @rule
 def _as_variance(squares: Float, weight: Int, scale: Scale, n_outputs: int) -> Float:
-    """In the user's units, and as the mean over the outputs."""
+    """A sum of scaled squares as a variance in the user's units, averaged over the outputs."""
     return div(mul(mul(div(squares, weight << scale.shift), scale.unit), scale.unit), n_outputs)
 
 
@@ -220,7 +220,7 @@ def min_leaf_weight(least: Float, fraction: float, tree_weight: Int) -> Float:
 def node_limits(
     n_samples: Int, weight: Int, shifted: Int, min_samples: Int, min_weight: Float, l2: Float
 ) -> Limits:
-    """`shifted` is the total of the node's shifted weights; for regression, just its weight."""
+    """A node's `Limits`. `shifted` totals its shifted weights, or in regression is its weight."""
     least = minimum(mul(min_weight, div(shifted, weight)), 2.0**62)
     rounded_up = truncate(least) + (as_float64(truncate(least)) < least)
     return Limits(n_samples, shifted, min_samples, maximum(rounded_up, 1), l2)

@@ -50,7 +50,7 @@ class Branches(NamedTuple):
     share: Array  # the product of `own_share` over those branches and this one
 
 
-class Walk(NamedTuple):
+class Traversal(NamedTuple):
     """The nodes that have a leaf of one output below them, depth first and without the roots."""
 
     nodes: Array
@@ -66,7 +66,7 @@ class Quadrature(NamedTuple):
     weights: Array
 
 
-class Paths(NamedTuple):
+class PathScratch(NamedTuple):
     """Scratch space for groups of `width` rows, with entries for each depth down to their node.
 
     Each array has a line for each group. The rows come last in it, so that they are the lanes of a
@@ -80,7 +80,7 @@ class Paths(NamedTuple):
     credits: Array  # (groups, used features * width)
 
 
-class Lanes(NamedTuple):
+class LaneRange(NamedTuple):
     """Some consecutive rows of one group."""
 
     group: int
@@ -94,16 +94,16 @@ def add_credits(
     stop: int,
     trees: Trees,
     branches: Branches,
-    walk: Walk,
+    walk: Traversal,
     quadrature: Quadrature,
     columns: Array,
-    paths: Paths,
+    paths: PathScratch,
 ) -> None:
     """Take some rows along a walk, or its next stretch. `columns` is (used features, rows)."""
     while first < stop:
         group = quotient(first, paths.width)
         start = group * paths.width
-        lanes = Lanes(group, first - start, min(stop - start, paths.width))
+        lanes = LaneRange(group, first - start, min(stop - start, paths.width))
         for step in range(len(walk.nodes)):
             node, n_points = walk.nodes[step], walk.n_points[step]
             _follow(trees, branches, node, columns[branches.feature[node]], paths, lanes)
@@ -116,7 +116,7 @@ def add_credits(
 
 @rule
 def _follow(
-    trees: Trees, branches: Branches, node: int, values: Array, paths: Paths, lanes: Lanes
+    trees: Trees, branches: Branches, node: int, values: Array, paths: PathScratch, lanes: LaneRange
 ) -> None:
     """Find the rows that follow this branch and the earlier ones on its feature."""
     state, start = paths.state[lanes.group], lanes.group * paths.width
@@ -135,8 +135,8 @@ def _go_down(
     value: float,
     quadrature: Quadrature,
     n_points: int,
-    paths: Paths,
-    lanes: Lanes,
+    paths: PathScratch,
+    lanes: LaneRange,
 ) -> None:
     """Replace the feature's factor in `reach`. Before its first split, that factor is 1."""
     state, reach, below = (
@@ -159,7 +159,12 @@ def _go_down(
 
 @rule
 def _go_up(
-    branches: Branches, node: int, quadrature: Quadrature, n_points: int, paths: Paths, lanes: Lanes
+    branches: Branches,
+    node: int,
+    quadrature: Quadrature,
+    n_points: int,
+    paths: PathScratch,
+    lanes: LaneRange,
 ) -> None:
     """Credit the leaves below with the change that this split makes to (follows - share) / factor.
 

@@ -10,7 +10,7 @@ from sklearn.cluster import KMeans
 from sklearn.utils.extmath import randomized_svd
 
 from gpuforest.tools.annotation.cells import CellReader
-from gpuforest_kernels.rules.cell_types import Centres, find_nearest
+from gpuforest_kernels.rules.cell_types import CentroidTables, find_nearest
 
 N_SAMPLED, N_ODD = 3_000, 1_000  # cells from all over the query, and from among its oddest
 ODD_SHARE = 0.02  # of the cells, which are least like their types
@@ -62,7 +62,7 @@ def find_groups(
     by_gene[variable] = np.c_[weights, axes]
     tables = by_gene[reader.genes, 0], by_gene[reader.genes, 1:], points.T, -(points**2).sum(1) / 2
     processor, of_cell = reader.processor, np.full(len(chosen), -1)
-    centres = processor.upload(Centres._make(map(np.ascontiguousarray, tables)))
+    centres = processor.upload(CentroidTables._make(map(np.ascontiguousarray, tables)))
     for rows, cells in reader.blocks(chosen, "Finding populations", verbose):
         scratch = processor.xp.empty((len(rows), n_axes + len(points)))
         nearest = processor.xp.empty(len(rows), np.int32)
