@@ -8,6 +8,7 @@ ENV NUMBA_CACHE_DIR=/var/cache/gpuforest/numba MPLCONFIGDIR=/var/cache/gpuforest
 
 COPY . /src
 RUN pip install --no-cache-dir "/src[cuda13,dask]" \
+    && gpuforest compile \
     && gpuforest demo \
     && chmod -R a+rwX /var/cache/gpuforest \
     && useradd --create-home --uid 1000 gpuforest

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from gpuforest.cli.cell_types import annotate, predict, train
-from gpuforest.cli.installation import demo, doctor
+from gpuforest.cli.installation import compile_ahead, demo, doctor
 from gpuforest.cli.interrupts import prompt_interrupt
 from gpuforest.cli.network import network
 from gpuforest.cli.panels import panels
@@ -41,7 +41,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 @click.group(
     cls=Commands,
-    commands=[annotate, train, predict, network, panels, prioritize, demo, doctor],
+    commands=[annotate, train, predict, network, panels, prioritize, demo, doctor, compile_ahead],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="gpuforest")

@@ -1,4 +1,4 @@
-"""The commands `demo` and `doctor`, which show that an installation works."""
+"""The commands `demo`, `doctor` and `compile`, which check and prepare an installation."""
 
 import warnings
 from typing import Any
@@ -25,7 +25,7 @@ def demo(**computing: Any) -> None:
     reference, query = cells[~held_out], cells[held_out].copy()
     click.echo(
         f"Training on {reference.n_obs} blood cells (Zheng et al. 2017), and annotating "
-        f"{query.n_obs} others. The first run also compiles the kernels.\n"
+        f"{query.n_obs} others.\n"
     )
     gpuforest.annotate(query, reference=reference, labels="bulk_labels", **computing)
     click.echo(gpuforest.evaluate(query, "bulk_labels"))
@@ -47,3 +47,24 @@ def doctor() -> None:
         healthy &= ok
     if not healthy:
         raise SystemExit(1)
+
+
+@click.command("compile")
+@click.option(
+    "--backend",
+    type=click.Choice(["auto", "cuda", "cpu"]),
+    default="auto",
+    show_default=True,
+    help="With cpu, leave out the CUDA kernels.",
+)
+def compile_ahead(backend: str) -> None:
+    """Compile the kernels now, so that no job has to.
+
+    Those for the CPU take about two minutes, and those for a GPU, where one is usable, much longer.
+    What is done is kept, even if you interrupt it.
+    """
+    from gpuforest.precompile import steps
+
+    for description, run in steps(backend):
+        click.echo(description)
+        run()

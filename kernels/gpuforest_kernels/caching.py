@@ -6,6 +6,8 @@ variant's file is named after all that went into it, and appears whole. So there
 
 import hashlib
 import inspect
+import logging
+import multiprocessing
 import pickle
 import re
 import sys
@@ -22,6 +24,8 @@ import numba
 import numpy as np
 from numba.core.serialize import dumps
 from numba.misc.appdirs import user_cache_dir
+
+logger = logging.getLogger("gpuforest")
 
 _PACKAGE = Path(__file__).parent
 _LIBRARIES = {"numba", "numpy", "llvmlite", *sys.stdlib_module_names}
@@ -57,12 +61,13 @@ class KernelFiles:
         ]
 
     def load(self, key: Any) -> Any:
-        """What was saved under this key, or None."""
+        """What was saved under this key, or None, upon which Numba compiles it."""
         for folder in self.folders:
             with suppress(Exception):  # a damaged file can raise anything, and is saved anew
                 saved_key, data = pickle.loads((folder / self._file_name(key)).read_bytes())
                 if saved_key == key:  # two types can have one name
                     return data
+        _say_once_that_it_compiles()
         return None
 
     def save(self, key: Any, data: Any) -> None:
@@ -149,6 +154,16 @@ class _NoLocator:
 def _with_own_locator(numba_cache: Any) -> type:
     serialiser = type("Impl", (numba_cache._impl_class,), {"_locator_classes": [_NoLocator]})
     return type("Cache", (numba_cache,), {"_impl_class": serialiser})
+
+
+@cache
+def _say_once_that_it_compiles() -> None:
+    """It is logged, since a warning can be made an error. Workers would all say it, so none do."""
+    if multiprocessing.parent_process() is None:
+        logger.warning(
+            "gpuforest is compiling for this kind of job, which it does only once. "
+            "The command `gpuforest compile` does so ahead for all kinds."
+        )
 
 
 @cache

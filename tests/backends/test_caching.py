@@ -1,6 +1,8 @@
 """Compiled kernels on disk: shared by jobs, damaged, read-only, and out of date."""
 
 import errno
+import os
+import subprocess
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -123,3 +125,23 @@ def test_an_edit_to_another_file_that_it_uses_recompiles_a_kernel(old, new, resu
     assert kernel(3) == 7 and was_loaded(kernel)
     (tmp_path / "steps.py").write_text(STEPS.replace(old, new))
     assert job()(3) == result
+
+
+def test_only_a_job_that_compiles_says_so_once_and_none_of_its_workers(job, tmp_path):
+    job()
+    script = """
+import joblib, outside
+joblib.Parallel(2)([joblib.delayed(lambda: __import__("outside").changed(1j))()])
+"""
+    paths = {"NUMBA_CACHE_DIR": str(tmp_path / "shared"), "PYTHONPATH": os.pathsep.join(sys.path)}
+
+    def lines_said(code):
+        command = [sys.executable, "-W", "error", "-c", code]
+        done = subprocess.run(command, env=os.environ | paths, capture_output=True, text=True)
+        assert (done.returncode, done.stdout) == (0, ""), done.stderr
+        return done.stderr.splitlines()
+
+    (line,) = lines_said("from outside import changed; changed(3), changed(0.25)")
+    assert "is compiling" in line
+    assert lines_said(script + "outside.changed(3)") == []
+    assert len(list(tmp_path.glob("shared/*/*"))) == 3
