@@ -7,7 +7,8 @@ ends up in is optimised once, as a whole. That saves a third of the wait before 
 """
 
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import binding
@@ -17,6 +18,18 @@ from numba.core.compiler import Compiler
 _steps: dict[tuple[Any, ...], Any] = {}  # what was compiled, by function and types of arguments
 
 
+@contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """The collector would go through a compiler's millions of live objects again and again."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
 class KernelCompiler(Compiler):
     """For a function that Python calls."""
 
@@ -24,13 +37,8 @@ class KernelCompiler(Compiler):
         state = self.state
         state.library = _KernelLibrary(state.targetctx.codegen(), function.__qualname__)
         state.library.enable_object_caching()
-        was_collecting = gc.isenabled()
-        gc.disable()  # it would go through the compiler's millions of live objects again and again
-        try:
+        with without_garbage_collection():
             return super().compile_extra(function)
-        finally:
-            if was_collecting:
-                gc.enable()
 
 
 class StepCompiler(Compiler):

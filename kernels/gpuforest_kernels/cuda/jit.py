@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from gpuforest_kernels.caching import kept_on_disk, with_cache_key
+from gpuforest_kernels.compilers import without_garbage_collection
 
 # numba-cuda 0.30 refers to this alias, which NumPy 2.5 removed (NVIDIA/numba-cuda#907).
 vars(np).setdefault("row_stack", np.vstack)
@@ -119,10 +120,10 @@ def compile_for(kernel: Any, arguments: Sequence[Any]) -> tuple[bytes, str]:
 
     Only the types of `arguments` matter. Their arrays are NumPy's.
     """
-    compiled = kernel.compile(tuple(map(kernel.typeof_pyval, arguments)))
-    if kernel.stats.cache_misses:
+    with without_garbage_collection():
+        compiled = kernel.compile(tuple(map(kernel.typeof_pyval, arguments)))
         # Compiling leaves cycles that hold our callers' frames, and so their arrays on the device.
-        gc.collect()
+        gc.collect(0)  # they are all in the youngest generation
     return bytes(compiled.library.get_cubin().code), compiled.entry_name
 
 
