@@ -21,7 +21,7 @@ from gpuforest_kernels.cpu.jit import LOW_HALF, inlined, read_only
 from gpuforest_kernels.cpu.partition import partition
 from gpuforest_kernels.cpu.splits import Node, Split, no_split
 from gpuforest_kernels.cpu.strategy import Strategy
-from gpuforest_kernels.cpu.workspace import Shape, Workspace, settings_of
+from gpuforest_kernels.cpu.workspace import Shape, Workspace
 from gpuforest_kernels.tables import Array
 
 _stage = njit(_nrt=False, error_model="numpy")
@@ -44,12 +44,12 @@ class Stages:
             self.columns = layouts.columns_of(trainer.binned)
             task, batch = tables_of(plan, trainer.layout, trainer.processor, return_leaves=False)
         self.by_row = layouts.by_row(self.columns.binned, len(y), backend.threads.each)
-        how = Strategy(n_teams=0, team_size=1, by_row_rows=len(y))
+        how = Strategy(n_threads=0, n_shared=0, threads_per_tree=1, by_row_rows=len(y))
         shape = Shape(len(y), len(y), is_regression, len(task.columns), 0, False, False, how)
         space = Workspace(shape, self.columns, self.by_row, None, layouts.NO_ENTRIES)
-        space.counts[:], space.search.candidates.known[:] = 1, -1
-        statistics = space.statistics(read_only(task), batch, 0)
-        self._tree = statistics, settings_of(task, batch, 0), space.search
+        growth = space.begin(read_only(task), batch, slice(0, 1), np.zeros(1, np.int64), None)
+        growth.statistics.counts[:], growth.params.features[:] = 1, -1
+        self._tree = growth.statistics, growth.params, space.search
 
     def measure(self, rows: Array, repeats: int = 1) -> tuple[int, bool, float]:
         """The node's samples, whether they differ, and for regression its impurity."""
@@ -72,23 +72,23 @@ class Stages:
 
 
 @inlined
-def _node(statistics: Any, settings: Any, rows: Array) -> Node:
-    statistics.start(rows, settings)
-    weight, limits, mixed, impurity, summary = statistics.measure(rows, 0, settings, 0.0)
-    return Node(0, settings.seed, 0, rows, weight, limits, impurity, mixed, summary)
+def _node(statistics: Any, params: Any, rows: Array) -> Node:
+    statistics.start(rows, params)
+    weight, limits, mixed, impurity, summary = statistics.measure(rows, 0, params, 0.0)
+    return Node(0, params.seed, 0, rows, weight, limits, impurity, mixed, summary)
 
 
 @_stage
-def _measure(statistics: Any, settings: Any, space: Any, rows: Array, repeats: int) -> Any:
+def _measure(statistics: Any, params: Any, space: Any, rows: Array, repeats: int) -> Any:
     for _ in range(repeats):
-        node = _node(statistics, settings, rows)
+        node = _node(statistics, params, rows)
         statistics.forget(node)
     return node.limits.n_samples, node.may_split, node.impurity
 
 
 @inlined
-def _list(settings: Any, key: int, space: Any) -> int:
-    return gathering.list_candidates(settings, key, 0, settings.max_features, 1, space.candidates)
+def _list(params: Any, key: int, space: Any) -> int:
+    return gathering.list_candidates(params, key, 0, params.max_features, 1, space.candidates)
 
 
 @_stage
@@ -96,43 +96,45 @@ def _gather(
     columns: Any,
     by_row: Any,
     statistics: Any,
-    settings: Any,
+    params: Any,
     space: Any,
     rows: Array,
     repeats: int,
     found: Array,
 ) -> int:
     """Each repeat has other candidates, so that it finds the cache as a node would."""
-    _, feature, start, items, _ = candidates = space.candidates
+    _, feature, start, items = candidates = space.candidates
     for repeat in range(repeats):
-        n_listed, first, n_items = _list(settings, settings.seed + repeat, space), 0, 0
-        way = gathering.prepare(columns, by_row, rows, n_listed, candidates, space.gathering)
+        n_listed, first, n_items = _list(params, params.seed + repeat, space), 0, 0
+        access = gathering.prepare(columns, by_row, rows, n_listed, candidates, space.gathering)
         while first < n_listed:
-            stop = gathering.gather(columns, by_row, rows, way, first, candidates, space.gathering)
+            stop = gathering.gather(
+                columns, by_row, rows, access, first, candidates, space.gathering
+            )
             n_items += start[stop] - start[first]
             for i in range(first, stop * (len(found) > 0)):
                 for item in items[start[i] : start[i + 1]]:
                     found[item & LOW_HALF, feature[i]] = bitmaps.bin_of_item(item)
             first = stop
-        bitmaps.forget(space.gathering.query, way.n_vectors)
+        bitmaps.forget(space.gathering.query, access.n_vectors)
     return n_items
 
 
 @_stage
 def _score(
-    columns: Any, by_row: Any, statistics: Any, settings: Any, space: Any, rows: Array, repeats: int
+    columns: Any, by_row: Any, statistics: Any, params: Any, space: Any, rows: Array, repeats: int
 ) -> Split:
-    node = _node(statistics, settings, rows)
-    n_listed, first, best = _list(settings, node.key, space), 0, no_split()
-    way = gathering.prepare(columns, by_row, rows, n_listed, space.candidates, space.gathering)
+    node = _node(statistics, params, rows)
+    n_listed, first, best = _list(params, node.key, space), 0, no_split()
+    access = gathering.prepare(columns, by_row, rows, n_listed, space.candidates, space.gathering)
     while first < n_listed:
         stop = gathering.gather(
-            columns, by_row, rows, way, first, space.candidates, space.gathering
+            columns, by_row, rows, access, first, space.candidates, space.gathering
         )
         for _ in range(repeats):
-            found = search.score(columns, statistics, settings, node, first, stop, space, best)
+            found = search.score(columns, statistics, params, node, first, stop, space, best)
         first, best = stop, found
-    bitmaps.forget(space.gathering.query, way.n_vectors)
+    bitmaps.forget(space.gathering.query, access.n_vectors)
     statistics.forget(node)
     return best
 
@@ -142,7 +144,7 @@ def _partition(
     columns: Any,
     by_row: Any,
     statistics: Any,
-    settings: Any,
+    params: Any,
     space: Any,
     rows: Array,
     repeats: int,
@@ -150,12 +152,12 @@ def _partition(
     own: Array,
     left_categories: Array,
 ) -> Any:
-    node, items = _node(statistics, settings, own), space.candidates.items
+    node, items = _node(statistics, params, own), space.candidates.items
     for _ in range(repeats):
         for i in range(len(rows)):
             own[i] = rows[i]
         parted = partition(
-            columns, by_row, statistics, settings, node, split, items, None, left_categories
+            columns, by_row, statistics, params, node, split, items, None, left_categories
         )
     statistics.forget(node)
     return parted

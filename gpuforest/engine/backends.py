@@ -46,10 +46,13 @@ _n_cores = cached_for(1.0)(joblib.cpu_count)
 
 
 def n_threads(n_jobs: int | None) -> int:
-    """As in scikit-learn: -1 is every core, -2 all but one, and None is 1 outside joblib."""
+    """As in scikit-learn: -1 is every core, -2 all but one, and None is 1 outside joblib.
+
+    There are never more threads than the process has cores, since those would only take turns.
+    """
     if n_jobs is not None and n_jobs < 0:
         return max(_n_cores() + 1 + n_jobs, 1)
-    return joblib.effective_n_jobs(n_jobs)
+    return min(joblib.effective_n_jobs(n_jobs), _n_cores())
 
 
 def host(n_jobs: int | None = -1) -> CpuBackend:

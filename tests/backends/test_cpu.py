@@ -17,33 +17,39 @@ from gpuforest.model.forest import Forest
 from gpuforest_kernels import timing
 from gpuforest_kernels.array import ArrayBackend
 from gpuforest_kernels.cpu import gathering, layouts, strategy
-from gpuforest_kernels.cpu.threads import Teams
 from gpuforest_kernels.cpu.workspace import Workspace
 from tests.backends.cases import CASES, awkward, counts, small_fits, weights
 
-# For `Strategy`: the most rows to read by row, the slots, the size of a team, and the fewest rows
-# to search column-wise. Then, if it is not 1, the length of a run.
+# For `Strategy`: the most rows to read by row, the slots, the shares of a search, and the fewest
+# rows to search column-wise. Then, if it is not 1, the size of a chunk.
 WAYS = {
-    "by feature": (0, 0, 1, 0),
-    "by row": (10**9, 0, 1, 0),
-    "subtraction": (0, 40, 1, 0),
-    "column-wise": (0, 0, 1, 1),
-    "a bit of each": (30, 3, 1, 50),
-    "runs": (30, 3, 1, 50, 3),
-    "a team": (0, 0, 3, 0),
-    "a team with a bit of each": (30, 3, 2, 50),
+    "by feature": (0, 0, 0, 0),
+    "by row": (10**9, 0, 0, 0),
+    "subtraction": (0, 40, 0, 0),
+    "column-wise": (0, 0, 0, 1),
+    "a bit of each": (30, 3, 0, 50),
+    "chunks": (30, 3, 0, 50, 3),
+    "shared subtrees": (0, 40, 1, 0),
+    "shared searches": (0, 0, 3, 0),
+    "shared, with a bit of each": (30, 3, 2, 50),
 }
 
 
-def forced(patch, by_row_rows, n_slots, team_size, column_wise_rows, run_length=1):
+def forced(patch, by_row_rows, n_slots, n_shares, column_wise_rows, chunk_size=1):
     def choose(sizes, task, batch, *_):
         n_rows, can_subtract = task.labels.shape[1], strategy.can_subtract(sizes, task)
-        rows = min(by_row_rows, n_rows)
+        sharing = (len(batch.seed), 3) if n_shares else (0, 1)
         slots = n_slots * can_subtract, 20 * (n_slots < 9)
         column_wise = column_wise_rows * strategy.can_search_column_wise(sizes, task, batch)
-        return strategy.Strategy(1, team_size, rows, *slots, column_wise, run_length)
+        rows = min(by_row_rows, n_rows)
+        return strategy.Strategy(1, *sharing, rows, *slots, column_wise, chunk_size)
+
+    def count_shares(sizes, how, params, pair):
+        return n_shares if (pair["stop"] - pair["first"]) * 8 > sizes.n_rows else 1
 
     patch.setattr(strategy, "choose", choose)
+    patch.setattr(strategy, "count_shares", count_shares)
+    patch.setattr(layouts, "_MIN_BLOCK_VALUES", 1)
 
 
 def assert_all_ways_equal_numpy(model, X, y, sample_weight, ways=WAYS):
@@ -119,12 +125,12 @@ def test_blocks_of_features_change_nothing(monkeypatch):
 
 
 def test_more_candidates_than_are_listed_at_once():
-    X = sp.random_array((60, gathering.MOST_CANDIDATES + 999), density=0.01, format="csr", rng=0)
+    X = sp.random_array((60, gathering.MAX_CANDIDATES + 999), density=0.01, format="csr", rng=0)
     assert_all_ways_equal_numpy(gf.DecisionTreeRegressor(max_depth=3), X, np.arange(60) % 7, None)
 
 
 @pytest.mark.parametrize("n_threads", [1, 2])
-def test_tiny_trees_come_in_runs_that_end_where_a_setting_changes(n_threads):
+def test_tiny_trees_come_in_chunks_that_end_where_a_setting_changes(n_threads):
     rng = np.random.default_rng(0)
     matrix, labels = as_matrix(sp.csr_array(rng.poisson(0.3, (90, 6)))), rng.integers(3, size=90)
     plan = Plan(
@@ -139,33 +145,51 @@ def test_tiny_trees_come_in_runs_that_end_where_a_setting_changes(n_threads):
         with training_on(backend, matrix, RowOrder(np.ones(90, bool), labels), 255) as trainer:
             return list(trainer.parts(plan, 3))
 
-    runs = parts(backends.host(n_threads))
-    assert len(runs) <= 10
-    assert Forest.of(runs, 6, 3, 0) == Forest.of(parts(ArrayBackend(np)), 6, 3, 0)
+    chunks = parts(backends.host(n_threads))
+    assert len(chunks) <= 10
+    assert Forest.of(chunks, 6, 3, 0) == Forest.of(parts(ArrayBackend(np)), 6, 3, 0)
 
 
-def test_a_member_that_fails_does_not_leave_its_team_waiting(monkeypatch):
+def test_a_share_that_fails_ends_the_fit(monkeypatch):
     grow = Workspace.grow
 
-    def second_fails(space, task, batch, tree, team, *others):
-        if team.member == 1:
+    def second_fails(space, growth, part, *others):
+        if part.share == 1:
             raise MemoryError("no room for the second")
-        grow(space, task, batch, tree, team, *others)
+        return grow(space, growth, part, *others)
 
-    forced(monkeypatch, *WAYS["a team"])
+    forced(monkeypatch, *WAYS["shared searches"])
     monkeypatch.setattr(Workspace, "grow", second_fails)
     with pytest.raises(MemoryError, match="the second"):
         gf.DecisionTreeClassifier(backend="cpu").fit(*counts(500))
 
 
-def test_one_large_tree_gets_a_team_and_a_forest_does_not(monkeypatch):
+def test_threads_share_only_large_trees_that_are_too_few_to_go_round(monkeypatch):
     choose, chosen = strategy.choose, []
     monkeypatch.setattr(strategy, "choose", lambda *a: chosen.append(choose(*a)) or chosen[-1])
+    monkeypatch.setattr(backends, "_n_cores", lambda: 2)
     X, y = counts(3000, 100)
-    gf.DecisionTreeClassifier(n_jobs=2, backend="cpu").fit(X, y)
-    gf.BaggedTreesClassifier(4, n_jobs=2, backend="cpu").fit(X, y)
-    gf.DecisionTreeClassifier(n_jobs=2, backend="cpu").fit(X[:20], y[:20])
-    assert [(how.n_teams, how.team_size) for how in chosen] == [(0, 2), (2, 1), (0, 1)]
+    gf.DecisionTreeClassifier(backend="cpu").fit(X, y)
+    gf.BaggedTreesClassifier(4, backend="cpu").fit(X, y)
+    gf.BaggedTreesClassifier(3, backend="cpu").fit(X, y)
+    gf.DecisionTreeClassifier(backend="cpu").fit(X[:20], y[:20])
+    assert [how[:3] for how in chosen] == [(0, 1, 2), (2, 0, 1), (2, 1, 2), (0, 0, 1)]
+
+
+@pytest.mark.parametrize("n_threads", [2, 7])
+def test_large_shared_trees_are_those_of_one_thread(monkeypatch, n_threads):
+    """With the costs as they are, and threads that really overlap."""
+    monkeypatch.setattr(backends, "_n_cores", lambda: n_threads)
+    X, y = counts(12_000, 200)
+    target = y + np.random.default_rng(0).normal(size=len(y))
+    for model, truth in [
+        (gf.DecisionTreeClassifier(class_weight="balanced"), y),
+        (gf.DecisionTreeRegressor(min_samples_leaf=20), target),
+        (gf.GradientBoostingClassifier(3, max_depth=6, subsample=0.8), y % 2),
+    ]:
+        model.set_params(backend="cpu", random_state=0)
+        alone = clone(model).set_params(n_jobs=1).fit(X, truth)
+        assert model.fit(X, truth).forest_ == alone.forest_
 
 
 def test_shallow_trees_with_few_candidates_are_searched_column_wise(monkeypatch):
@@ -200,21 +224,3 @@ def test_phases_are_timed_only_on_request():
     gf.RandomForestClassifier(3, backend="cpu").fit(*counts(500))
     assert seconds == before
     assert {"bin", "grow: measure", "grow: gather", "grow: score"} <= seconds.keys()
-
-
-def test_teams_pause_while_their_members_lack_cores():
-    teams = Teams()
-    teams.note(100, 90)
-    assert not teams.are_paused()
-    teams.note(100, 30)
-    assert teams.are_paused()
-
-
-def test_while_teams_are_paused_a_tree_has_one_thread(monkeypatch):
-    sizes, run = [], Teams.run
-    monkeypatch.setattr(Teams, "are_paused", lambda teams: bool(sizes))
-    monkeypatch.setattr(Teams, "run", lambda *a: sizes.append(a[2]) or run(*a))
-    X, y = counts(3000, 300)
-    model = gf.GradientBoostingRegressor(3, n_jobs=2, backend="cpu", random_state=0)
-    assert model.fit(X, y).forest_ == clone(model).set_params(n_jobs=1).fit(X, y).forest_
-    assert sizes[:3] == [2, 1, 1]

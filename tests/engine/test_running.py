@@ -13,6 +13,7 @@ import pytest
 import gpuforest as gf
 from gpuforest import doctor
 from gpuforest.engine import backends, training
+from gpuforest.engine.sampling import tree_seeds
 from gpuforest_kernels.array import ArrayBackend
 from gpuforest_kernels.cpu import CpuBackend, strategy
 from gpuforest_kernels.cpu.workspace import Workspace
@@ -88,7 +89,7 @@ def test_a_fit_that_cannot_fit_loses_nothing(monkeypatch, owner, name, free, mes
     model = gf.RandomForestClassifier(6, random_state=0, backend="cpu").fit(X, Y)
     with monkeypatch.context() as patch:
         patch.setattr(owner, name, lambda *_: free)
-        patch.setattr(strategy, "_RUN_WORK", 0)  # or one call would finish all six trees
+        patch.setattr(strategy, "_CHUNK_WORK", 0)  # or one call would finish all six trees
         with pytest.raises(MemoryError, match=rf"{message} needs about [\d,]+ bytes.* {free:,}"):
             model.fit(X[:, :5], Y + 1)
     assert model.forest_ == forest()
@@ -125,20 +126,26 @@ def test_a_fit_after_a_fork():
 def test_ctrl_c_stops_trees_that_are_growing(monkeypatch):
     grow, started, n_splits = Workspace.grow, threading.Event(), []
 
-    def first_is_interrupted(space, task, batch, run, team, draft, timer):
-        if run.start == 0:
+    first_seed = tree_seeds(gf.RandomForestClassifier(random_state=0)._seed(), 0, 1)[0]
+
+    def first_is_interrupted(space, growth, part):
+        if growth.chunk.seed[0] == first_seed:
             started.wait(60)
             raise KeyboardInterrupt
         started.set()
         for _ in range(6000):
-            if team.interrupt[0] or threading.Event().wait(0.01):
+            if growth.params.interrupt[0] or threading.Event().wait(0.01):
                 break
-        draft.nodes["feature"] = -1
-        grow(space, task, batch, run, team, draft, timer)
-        n_splits.append(np.count_nonzero(draft.nodes["feature"] >= 0))
+        features = growth.chunk.trees.nodes["feature"]
+        features[:] = -1
+        with pytest.raises(InterruptedError):
+            grow(space, growth, part)
+        n_splits.append(np.count_nonzero(features >= 0))
+        raise InterruptedError
 
     monkeypatch.setattr(Workspace, "grow", first_is_interrupted)
-    monkeypatch.setattr(strategy, "_WORK_FOR_A_THREAD", 0)
+    monkeypatch.setattr(strategy, "_MIN_BATCH_WORK", 0)
+    monkeypatch.setattr(backends, "_n_cores", lambda: 2)
     with pytest.raises(KeyboardInterrupt):
         forest(n_jobs=2, backend="cpu")
     assert n_splits in ([0], [0, 0])

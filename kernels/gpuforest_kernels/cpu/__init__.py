@@ -1,6 +1,6 @@
 """The CPU backend: Numba kernels under a thread pool, with some trees or a block of rows a task.
 
-To follow a tree, start at `growing`. Each node goes through these stages:
+To follow a tree, start at `depth_first`. Each node goes through these stages:
 
 * measure: `classes` with `criteria`, or `targets`;
 * gather its candidates' stored values: `gathering`, from `bitmaps` in one of the `layouts`;
@@ -8,9 +8,9 @@ To follow a tree, start at `growing`. Each node goes through these stages:
 * or, in a large node of a regression tree, do both at once: `column_wise` or `subtraction`;
 * `partition` its rows.
 
-`rebinning` lets the same search serve categories and random thresholds.
-`strategy` chooses among the ways. A `team` of threads can share one large tree, and one call of
-the kernel can grow a *run* of small ones.
+`rebinning` lets the same search serve categories and random thresholds, and `packing` turns the
+nodes into `Trees`. The `grower` hands trees to threads as `strategy` says: a chunk of small ones to
+one thread, or through `sharing` a large one to several.
 
 `many_targets` stands apart: it boosts a vector of targets on `sorted_columns`.
 """
@@ -45,8 +45,8 @@ from gpuforest_kernels.tables import (
 )
 
 _STEPS = 1 << 17  # pairs of row and tree in a task
-_FEWEST_STEPS = 1 << 13  # that repay a thread
-_LEAST_COST, _MOST_COST = 1 << 18, 1 << 22  # of a task of `for_each`, in nanoseconds
+_MIN_STEPS = 1 << 13  # that repay a thread
+_MIN_COST, _MAX_COST = 1 << 18, 1 << 22  # of a task of `for_each`, in nanoseconds
 
 _kernel_of = cache(kernel)
 
@@ -82,7 +82,7 @@ class CpuBackend:
     def for_each(
         self, rule: Callable[..., None], n_items: int, *arguments: Any, cost: int, together: int = 1
     ) -> None:
-        task_cost = min(max(n_items * cost // self.n_threads, _LEAST_COST), _MOST_COST)
+        task_cost = min(max(n_items * cost // self.n_threads, _MIN_COST), _MAX_COST)
         step, run = -(-task_cost // (cost * together)) * together, _kernel_of(rule)
         firsts = range(0, n_items, step)
         self.threads.each(lambda first: run(first, min(first + step, n_items), *arguments), firsts)
@@ -144,8 +144,8 @@ class CpuBackend:
     def _route(self, matrix: Matrix, trees: Trees, skip: Array, *results: Array) -> None:
         trees, n_rows = read_only(trees), len(skip)
         row_steps = len(trees.split_start) + len(matrix.indices) // (16 * max(n_rows, 1))
-        most_rows = max(_STEPS // row_steps, routing.tile_rows(matrix))
-        step = max(min(most_rows, -(-n_rows // self.n_threads)), _FEWEST_STEPS // row_steps, 64)
+        max_rows = max(_STEPS // row_steps, routing.tile_rows(matrix))
+        step = max(min(max_rows, -(-n_rows // self.n_threads)), _MIN_STEPS // row_steps, 64)
         local = threading.local()
 
         def route(first: int) -> None:

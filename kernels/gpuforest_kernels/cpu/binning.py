@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuforest_kernels.cpu.jit import inlined, kernel, lowest_bit, prefetch, u
-from gpuforest_kernels.cpu.lanes import whole_vectors, zeros
+from gpuforest_kernels.cpu.lanes import LANES, whole_vectors, zeros
 from gpuforest_kernels.host import empty_bins, locate_features, starts
 from gpuforest_kernels.rules.bins import find_bins, sort_key, value_of_key
 from gpuforest_kernels.rules.matrices import feature_of_entry
@@ -16,7 +16,7 @@ from gpuforest_kernels.rules.primitives import bit_length, i64
 from gpuforest_kernels.tables import MISSING, Array, Binned, Bins, Matrix
 
 _NAN_KEY = 2**32 - 1  # sorts last
-_RARE = 160  # rows for each value, from which listing them is as quick as a bitmap
+_RARE_ROWS_PER_VALUE = 160  # from which listing a feature's rows is as quick as a bitmap
 _FEW_VALUES = 1 << 16  # that are not worth dividing
 _AHEAD = 6  # rows, whose entries are asked for before they are needed
 _ROW_BITS = 31
@@ -57,9 +57,10 @@ class Binner:
         n_features = len(max_bins)
         sizes = self._count(n_features)
         entry_start = starts(np, sizes)
-        fewest = 1 + for_cpu * (self.n_rows // _RARE)
-        location, n_bitmaps, n_rare = locate_features(sizes, self.n_rows, fewest)
-        words = n_bitmaps, whole_vectors(-(-self.n_rows // 64))
+        min_values = 1 + for_cpu * (self.n_rows // _RARE_ROWS_PER_VALUE)
+        location, n_bitmaps, n_rare = locate_features(sizes, self.n_rows, min_values)
+        # An odd number of vectors spreads the features' bitmaps over all sets of the cache.
+        words = n_bitmaps, whole_vectors(-(-self.n_rows // 64)) | LANES
         binned = Binned(
             location,
             bitmap=zeros(words[0] * words[1], "u8").reshape(words),

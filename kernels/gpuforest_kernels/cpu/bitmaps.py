@@ -65,7 +65,7 @@ def new_hits(n_words: int) -> Hits:
     return Hits(np.empty(size, "i8"), np.empty(size, "u8"), np.empty(size, _HIT), *spare)
 
 
-def most_items(n_positions: int) -> int:
+def max_extra_items(n_positions: int) -> int:
     """By how many `intersect` may pass its `enough`."""
     return 64 * _HITS + n_positions
 

@@ -10,7 +10,7 @@ from gpuforest_kernels.cpu.histograms import WIDTH
 from gpuforest_kernels.cpu.jit import LOW_HALF, inlined, u, with_methods
 from gpuforest_kernels.cpu.lanes import LANES, take_flags, zeros
 from gpuforest_kernels.cpu.short_lists import ShortLists
-from gpuforest_kernels.cpu.splits import Measured, Node, Settings, Split, split_key
+from gpuforest_kernels.cpu.splits import Measured, Node, Parameters, Split, split_key
 from gpuforest_kernels.rules import scores
 from gpuforest_kernels.rules.primitives import div, i64
 from gpuforest_kernels.tables import MISSING, Array
@@ -31,8 +31,8 @@ class Classes(NamedTuple):
     weights: Array  # int64 (rows), or empty for plain counts
     columns: Array  # as in `Task`
     counts: Array  # int32 (rows): bootstrap counts
-
     sample: Array  # int64 (rows)
+
     classes: Array  # int32 (2, classes + 1): those of two siblings
     total: Array  # int64 (2, classes), zero but for those siblings
     met: Array  # int64: of the classes that a candidate has, class * 2^32 + its occupied vectors
@@ -41,7 +41,7 @@ class Classes(NamedTuple):
     flags: Array  # bool: whether each vector of those is occupied
     changes: Array  # int64: see `criteria`
 
-    def start(self, rows: Array, settings: Settings) -> int:
+    def start(self, rows: Array, params: Parameters) -> int:
         """Prepare for a tree on these rows. Returns its weight."""
         weight = 0
         for row in rows:
@@ -49,7 +49,7 @@ class Classes(NamedTuple):
             weight += self.counts[row] * (self.weights[row] if len(self.weights) else 1)
         return weight
 
-    def measure(self, rows: Array, sibling: int, settings: Settings, least: float) -> Measured:
+    def measure(self, rows: Array, sibling: int, params: Parameters, least: float) -> Measured:
         """`least` is the tree's smallest weight of a leaf."""
         weight = _shift_weights(self, rows) if len(self.weights) else 0
         classes, total, n_classes = self.classes[sibling], self.total[sibling], 0
@@ -63,7 +63,7 @@ class Classes(NamedTuple):
             terms += self.criterion.term(total[u(label)] & LOW_HALF)
         shifted = whole & LOW_HALF
         weight = weight or shifted
-        limits = scores.node_limits(whole >> 32, weight, shifted, settings.min_leaf, least, 0.0)
+        limits = scores.node_limits(whole >> 32, weight, shifted, params.min_leaf, least, 0.0)
         summary = Summary(classes[:n_classes], total, terms)
         return Measured(weight, limits, n_classes > 1, 0.0, summary)
 
@@ -159,14 +159,18 @@ def _shift_weights(statistics: Classes, rows: Array) -> int:
     return total
 
 
-def scratch(n_rows: int, n_classes: int) -> tuple[Array, ...]:
-    """The fields of `Classes` from `sample` on."""
-    return (
-        np.empty(n_rows, "i8"),
-        np.empty((2, n_classes + 1), "i4"),
-        np.zeros((2, n_classes), "i8"),
-        np.empty(n_classes + 1, "i8"),
-        zeros(n_classes * WIDTH),
-        np.zeros(n_classes * WIDTH // LANES, bool),
-        zeros(3 * WIDTH),
-    )
+def of_tree(n_rows: int, n_classes: int) -> dict[str, Array]:
+    """The fields of `Classes` that a tree fills in for its rows."""
+    return {"sample": np.empty(n_rows, "i8")}
+
+
+def scratch(n_classes: int) -> dict[str, Array]:
+    """The fields of `Classes` that each thread has for itself."""
+    return {
+        "classes": np.empty((2, n_classes + 1), "i4"),
+        "total": np.zeros((2, n_classes), "i8"),
+        "met": np.empty(n_classes + 1, "i8"),
+        "table": zeros(n_classes * WIDTH),
+        "flags": np.zeros(n_classes * WIDTH // LANES, bool),
+        "changes": zeros(3 * WIDTH),
+    }

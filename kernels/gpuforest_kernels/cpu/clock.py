@@ -13,8 +13,8 @@ from numba.extending import intrinsic
 from gpuforest_kernels.cpu.jit import call, inlined
 from gpuforest_kernels.tables import Array
 
-PHASES = "measure", "gather", "score", "histograms", "partition", "wait"
-_LAST, MEASURE, GATHER, SCORE, HISTOGRAMS, PARTITION, WAIT = range(1 + len(PHASES))
+PHASES = "measure", "gather", "score", "histograms", "partition"
+_LAST, MEASURE, GATHER, SCORE, HISTOGRAMS, PARTITION = range(1 + len(PHASES))
 
 
 def new_clock(is_running: bool) -> Array:

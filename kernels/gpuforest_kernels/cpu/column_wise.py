@@ -19,21 +19,20 @@ from gpuforest_kernels.cpu.gathering import Candidates
 from gpuforest_kernels.cpu.jit import inlined, prefetch, u
 from gpuforest_kernels.cpu.lanes import LANES, add_pair, add_stored_pair, zeros
 from gpuforest_kernels.cpu.layouts import Columns
-from gpuforest_kernels.cpu.splits import Node, Split
+from gpuforest_kernels.cpu.splits import Node, Parameters, Split
 from gpuforest_kernels.cpu.target_histograms import Extra, clear_pairs, fill_default_pair, scan
 from gpuforest_kernels.cpu.targets import Targets
-from gpuforest_kernels.cpu.team import Team, is_interrupted
 from gpuforest_kernels.tables import MISSING, Array
 
 
 class ColumnWise(NamedTuple):
     entries: Array  # see `layouts.entries_of`
-    fewest_rows: int  # of a node that is searched so
+    min_rows: int  # of a node that is searched so
     sums: Array  # int64 (rows * 2): the weight and target of the node's rows. Zero between uses
 
 
-def allocate(entries: Array, fewest_rows: int, n_rows: int) -> ColumnWise:
-    return ColumnWise(entries, fewest_rows, zeros(2 * n_rows * (fewest_rows <= n_rows)))
+def allocate(entries: Array, min_rows: int, n_rows: int) -> ColumnWise:
+    return ColumnWise(entries, min_rows, zeros(2 * n_rows * (min_rows <= n_rows)))
 
 
 @inlined
@@ -41,7 +40,7 @@ def search(
     space: ColumnWise | None,
     columns: Columns,
     statistics: Targets,
-    team: Team,
+    params: Parameters,
     node: Node,
     candidates: Candidates,
     n_candidates: int,
@@ -53,7 +52,7 @@ def search(
     """
     if space is None:
         return False, best
-    if len(node.rows) < space.fewest_rows:
+    if len(node.rows) < space.min_rows:
         return False, best
     pairs, start = statistics.pairs, columns.binned.start
     weight, target = node.limits.weight, node.summary.total[0]
@@ -61,7 +60,7 @@ def search(
     take_rows(space, node.rows, node.summary.sums)
 
     for i in range(n_candidates):
-        if is_interrupted(team):
+        if params.interrupt[0]:
             break
         feature = candidates.feature[u(i)]
         upcoming = start[u(candidates.feature[u(min(i + 1, n_candidates - 1))])]

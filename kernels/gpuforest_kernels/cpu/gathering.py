@@ -1,7 +1,7 @@
 """List the stored values that a node's rows have in its candidate features.
 
 A large node reads them feature by feature, where one word serves many of its rows. A small one
-would miss the cache for every row and candidate that way. It reads them row by row, from lines
+would miss the cache for every row and candidate that access. It reads them row by row, from lines
 that its parent has just used.
 """
 
@@ -14,14 +14,14 @@ from gpuforest_kernels.cpu.bitmaps import Hits, Query, bin_of_item, intersect
 from gpuforest_kernels.cpu.jit import LOW_HALF, inlined, prefetch, u
 from gpuforest_kernels.cpu.lanes import LANES, lane_bits, load, whole_vectors, zeros
 from gpuforest_kernels.cpu.layouts import ByRow, Columns, position_of
-from gpuforest_kernels.cpu.splits import Settings
+from gpuforest_kernels.cpu.splits import Parameters
 from gpuforest_kernels.rules.bins import stored_place
 from gpuforest_kernels.rules.primitives import i64, remainder
 from gpuforest_kernels.rules.random import feature_at, feature_order, feature_walk
 from gpuforest_kernels.tables import MISSING, Array, Binned
 
-MOST_CANDIDATES = 1 << 15  # at a time
-_ENOUGH = 2048  # items, to be scored before more are listed
+MAX_CANDIDATES = 1 << 15  # at a time
+_BATCH_ITEMS = 2048  # items, to be scored before more are listed
 
 
 class Candidates(NamedTuple):
@@ -31,7 +31,6 @@ class Candidates(NamedTuple):
     feature: Array  # int64
     start: Array  # int64
     items: Array  # int64: bin * 2^32 + row, under higher bits that mean nothing
-    known: Array  # int32: the features at the places of the tree's order, or -1 before they are met
 
 
 class Gathering(NamedTuple):
@@ -44,7 +43,7 @@ class Gathering(NamedTuple):
     row_items: Array  # int64
 
 
-class Way(NamedTuple):
+class Access(NamedTuple):
     """How a node's listed candidates are read."""
 
     is_by_row: bool
@@ -54,18 +53,17 @@ class Way(NamedTuple):
 
 
 def allocate(n_rows: int, n_features: int, by_row: ByRow) -> tuple[Candidates, Gathering]:
-    n_lines = max(min(n_features, MOST_CANDIDATES), by_row.most_rows) + 1
+    n_lines = max(min(n_features, MAX_CANDIDATES), by_row.max_rows) + 1
     n_words = max(whole_vectors(n_rows // 64 + 1), by_row.bitmaps.n_words)
-    n_by_row = by_row.most_rows * by_row.longest
-    n_items = max(min(_ENOUGH + bitmaps.most_items(n_rows), n_rows * n_features), n_by_row) + LANES
+    n_by_row = by_row.max_rows * by_row.longest
+    n_by_feature = min(_BATCH_ITEMS + bitmaps.max_extra_items(n_rows), n_rows * n_features)
+    n_items = max(n_by_feature, n_by_row) + LANES
     number, feature, start, row_start, first_word, first_place = np.empty((6, n_lines), "i8")
-    candidates = Candidates(
-        number, feature, start, np.empty(n_items, "i8"), np.empty(n_features, "i4")
-    )
+    candidates = Candidates(number, feature, start, np.empty(n_items, "i8"))
     return candidates, Gathering(
         Query(first_word, first_place, zeros(n_words, "u8"), np.empty(n_words, "u4")),
         bitmaps.new_hits(n_words),
-        index=np.full(2 * n_features * (by_row.most_rows > 0), -1, "i4"),
+        index=np.full(2 * n_features * (by_row.max_rows > 0), -1, "i4"),
         row_start=row_start,
         row_items=np.empty(n_by_row + 1, "i8"),
     )
@@ -73,14 +71,14 @@ def allocate(n_rows: int, n_features: int, by_row: ByRow) -> tuple[Candidates, G
 
 @inlined
 def list_candidates(
-    settings: Settings, key: int, first: int, stop: int, step: int, candidates: Candidates
+    params: Parameters, key: int, first: int, stop: int, step: int, candidates: Candidates
 ) -> int:
     """The node's candidates range(first, stop, step), or as many as fit. Returns how many."""
-    n_usable, known = settings.n_usable, candidates.known
-    order = feature_order(settings.seed, len(known), settings.barred_feature)
-    offset, stride = feature_walk(key, n_usable, settings.primes)
+    n_usable, known = params.n_usable, params.features
+    order = feature_order(params.seed, len(known), params.barred_feature)
+    offset, stride = feature_walk(key, n_usable, params.primes)
     place, stride = remainder(offset + first * stride, n_usable), remainder(step * stride, n_usable)
-    n_candidates = min((stop - first + step - 1) // step, MOST_CANDIDATES)
+    n_candidates = min((stop - first + step - 1) // step, MAX_CANDIDATES)
     for i in range(n_candidates):
         if known[u(place)] < 0:
             known[u(place)] = feature_at(order, place)
@@ -97,11 +95,11 @@ def prepare(
     n_candidates: int,
     candidates: Candidates,
     space: Gathering,
-) -> Way:
-    if len(rows) <= by_row.most_rows:
-        return Way(True, n_candidates, 0, 0)
+) -> Access:
+    if len(rows) <= by_row.max_rows:
+        return Access(True, n_candidates, 0, 0)
     n_bitmaps = _bitmaps_first(columns, n_candidates, candidates, space.query)
-    return Way(False, n_candidates, n_bitmaps, _mask_rows(rows, space.query))
+    return Access(False, n_candidates, n_bitmaps, _mask_rows(rows, space.query))
 
 
 @inlined
@@ -109,25 +107,25 @@ def gather(
     columns: Columns,
     by_row: ByRow,
     rows: Array,
-    way: Way,
+    access: Access,
     first: int,
     candidates: Candidates,
     space: Gathering,
 ) -> int:
     """List the items of some candidates, from `first` on. Returns the next one."""
-    if way.is_by_row:
-        _gather_by_row(columns.binned, by_row, rows, way.n_candidates, candidates, space)
-        return way.n_candidates
-    if first >= way.n_bitmaps:
-        return _gather_rare(columns, rows, first, way.n_candidates, candidates, space)
+    if access.is_by_row:
+        _gather_by_row(columns.binned, by_row, rows, access.n_candidates, candidates, space)
+        return access.n_candidates
+    if first >= access.n_bitmaps:
+        return _gather_rare(columns, rows, first, access.n_candidates, candidates, space)
     query, items, start = space.query, candidates.items, candidates.start
     return intersect(
         columns.bitmaps,
         query,
-        way.n_vectors,
+        access.n_vectors,
         first,
-        way.n_bitmaps,
-        _ENOUGH,
+        access.n_bitmaps,
+        _BATCH_ITEMS,
         space.hits,
         items,
         start,
@@ -221,17 +219,12 @@ def _bitmaps_first(
 
 @inlined
 def _gather_rare(
-    columns: Columns,
-    rows: Array,
-    first: int,
-    stop: int,
-    candidates: Candidates,
-    space: Gathering,
+    columns: Columns, rows: Array, first: int, stop: int, candidates: Candidates, space: Gathering
 ) -> int:
     """As `gather`, for candidates that list their rows."""
     binned, mask, items, n_items = columns.binned, space.query.mask, candidates.items, 0
     candidates.start[first] = 0
-    while first < stop and n_items < _ENOUGH:
+    while first < stop and n_items < _BATCH_ITEMS:
         feature = candidates.feature[u(first)]
         bins = binned.stored[binned.start[u(feature)] : binned.start[u(feature + 1)]]
         listed = binned.rows[~binned.location[u(feature)] :]

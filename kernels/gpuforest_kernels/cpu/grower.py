@@ -9,10 +9,12 @@ from itertools import pairwise
 import numpy as np
 
 from gpuforest_kernels import timing
-from gpuforest_kernels.cpu import drafts, layouts, strategy
+from gpuforest_kernels.cpu import layouts, packing, strategy
 from gpuforest_kernels.cpu.jit import read_only
-from gpuforest_kernels.cpu.team import new_team
-from gpuforest_kernels.cpu.threads import Teams, Threads
+from gpuforest_kernels.cpu.sharing import SharedTree
+from gpuforest_kernels.cpu.splits import Part
+from gpuforest_kernels.cpu.subtraction import HistogramPool
+from gpuforest_kernels.cpu.threads import Threads
 from gpuforest_kernels.cpu.workspace import Shape, Workspace
 from gpuforest_kernels.tables import (
     SQUARED_ERROR,
@@ -24,7 +26,7 @@ from gpuforest_kernels.tables import (
     n_rows_of,
 )
 
-_SHARED_IN_A_RUN = [name for name in Batch._fields if name not in ("seed", "population")]
+_SAME_IN_A_CHUNK = [name for name in Batch._fields if name not in ("seed", "population")]
 
 
 class Grower:
@@ -34,6 +36,7 @@ class Grower:
         self.binned, self.n_rows, self.threads = binned, n_rows, threads
         self.columns = layouts.columns_of(binned)
         self.sizes = strategy.Sizes(
+            n_rows=n_rows,
             n_features=len(binned.location),
             n_bitmaps=len(binned.bitmap),
             n_values=len(binned.stored),
@@ -43,22 +46,20 @@ class Grower:
         )
         self._lock, self._n_trees = threading.Lock(), 0
         self._by_row = layouts.NO_ROWS
-        self._by_cell: layouts.RowWise | None = None
+        self._row_wise: layouts.RowWise | None = None
         self._entries = layouts.NO_ENTRIES
-        self._teams = Teams()
+        self._histograms = {own: HistogramPool(self.sizes.n_bins, own) for own in (False, True)}
         self._idle: list[Workspace] = []
 
     def grow(self, task: Task, batch: Batch, free_bytes: int) -> Iterator[Grown]:
         task, n_trees = read_only(task), len(batch.seed)
         n_threads = self.threads.count
-        if self._teams.are_paused():
-            n_threads = min(n_threads, n_trees)
         how = strategy.choose(self.sizes, task, batch, self._n_trees, n_threads, free_bytes)
         self._n_trees += n_trees
         self._make_layouts(how)
         shape = Shape(
             n_rows=n_rows_of(task),
-            n_drawn=strategy.most_drawn(task),
+            n_drawn=strategy.max_drawn(task),
             is_regression=task.criterion == SQUARED_ERROR,
             n_columns=len(task.columns),
             category_words=task.category_words,
@@ -67,63 +68,63 @@ class Grower:
             strategy=how,
         )
         interrupt, timer = np.zeros(1, np.int64), timing.current()
-        stop = partial(interrupt.fill, 1)
+        borrow = partial(self._workspace, shape)
 
-        def grow(run: slice) -> Grown:
-            with self._workspaces(shape) as spaces:
-                shared, team = spaces[0].drafts, new_team(len(spaces), interrupt)
-                shared.leaves.fill(-1)
-                self._teams.run(
-                    lambda i: spaces[i].grow(task, batch, run, team[i], shared, timer),
-                    len(team),
-                    stop,
-                )
-                if interrupt[0]:
-                    raise InterruptedError("The tree was given up.")
-                return self._finished(task, shared, run.stop - run.start)
+        def grow(trees: slice) -> Grown:
+            with borrow() as space:
+                growth = space.begin(task, batch, trees, interrupt, timer)
+                if trees.start < n_trees - how.n_shared:
+                    space.grow(growth, Part())
+                else:
+                    count = partial(strategy.count_shares, self.sizes, how, growth.params)
+                    tree = SharedTree(growth, count, borrow, self._histograms[shape.must_count])
+                    tree.grow(self.threads, how.threads_per_tree)
+                return self._finished(task, space.trees, trees.stop - trees.start)
 
-        runs = _runs(batch, how.run_length)
-        return self.threads.map(grow, runs, stop, how.n_teams) if how.n_teams else map(grow, runs)
+        chunks, stop = _chunks(batch, how.chunk_size), partial(interrupt.fill, 1)
+        if not how.n_threads:
+            return map(grow, chunks)
+        return self.threads.map(grow, chunks, stop, how.n_threads)
 
     def _make_layouts(self, how: strategy.Strategy) -> None:
         columns, each = self.columns, self.threads.each
         with self._lock, timing.phase("transpose"):
             if how.by_row_rows and self._by_row is layouts.NO_ROWS:
                 self._by_row = layouts.by_row(columns.binned, self.n_rows, each)
-            if how.n_slots and self._by_cell is None:
-                self._by_cell = layouts.row_wise(columns, self.n_rows, how.team_size, each)
+            if how.n_slots and self._row_wise is None:
+                self._row_wise = layouts.row_wise(columns, self.n_rows, how.threads_per_tree, each)
             if how.column_wise_rows and self._entries is layouts.NO_ENTRIES:
                 self._entries = layouts.entries_of(columns.binned, self.n_rows, each)
 
     @contextmanager
-    def _workspaces(self, shape: Shape) -> Iterator[list[Workspace]]:
-        """One for each member of a team. Those of a tree that failed are not used again."""
-        how = shape.strategy
+    def _workspace(self, shape: Shape) -> Iterator[Workspace]:
+        """Lend one out. It is not used again if its work fails."""
         with self._lock:
-            usable = [space for space in self._idle if space.shape == shape]
-            spaces, self._idle = usable[: how.team_size], usable[how.team_size :]
-        while len(spaces) < how.team_size:
-            by_row = self._by_row._replace(most_rows=how.by_row_rows)
-            row_wise = self._by_cell if how.n_slots else None
-            spaces.append(Workspace(shape, self.columns, by_row, row_wise, self._entries))
-        yield spaces
+            self._idle = [space for space in self._idle if space.shape == shape]
+            space = self._idle.pop() if self._idle else None
+        if space is None:
+            by_row = self._by_row._replace(max_rows=shape.strategy.by_row_rows)
+            row_wise = self._row_wise if shape.strategy.n_slots else None
+            space = Workspace(shape, self.columns, by_row, row_wise, self._entries)
+        yield space
         with self._lock:
-            self._idle += spaces
+            self._idle.append(space)
 
-    def _finished(self, task: Task, run: drafts.Draft, n_trees: int) -> Grown:
-        trees = drafts.packed(run, n_trees, task.criterion == SQUARED_ERROR, is_weighted(task))
-        leaves = np.empty((n_trees, run.leaves.shape[1]), np.int32)
+    def _finished(self, task: Task, unpacked: packing.Unpacked, n_trees: int) -> Grown:
+        is_regression = task.criterion == SQUARED_ERROR
+        trees = packing.packed(unpacked, n_trees, is_regression, is_weighted(task))
+        leaves = np.empty((n_trees, unpacked.leaves.shape[1]), np.int32)
         if task.return_leaves:
-            drafts.find_leaves(self.columns.binned, run, trees, leaves)
+            packing.find_leaves(self.columns.binned, unpacked, trees, leaves)
         return Grown(trees, leaves)
 
 
-def _runs(batch: Batch, most: int) -> Iterator[slice]:
-    """Of at most so many trees. A run ends where anything but seed and population changes."""
+def _chunks(batch: Batch, size: int) -> Iterator[slice]:
+    """Chunks of at most `size` trees. One ends where anything but seed and population changes."""
     edges = [0, len(batch.seed)]
-    if most > 1:
-        shared = np.array([getattr(batch, name) for name in _SHARED_IN_A_RUN])
+    if size > 1:
+        shared = np.array([getattr(batch, name) for name in _SAME_IN_A_CHUNK])
         edges[1:1] = (np.flatnonzero(np.diff(shared).any(axis=0)) + 1).tolist()
     for begin, end in pairwise(edges):
-        for first in range(begin, end, most):
-            yield slice(first, min(first + most, end))
+        for first in range(begin, end, size):
+            yield slice(first, min(first + size, end))

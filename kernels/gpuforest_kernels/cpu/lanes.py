@@ -92,9 +92,24 @@ def _converted(context: Any, builder: Any, value: Any, kind: Any, wanted: LanesT
     widens = wanted.element.bitwidth > kind.element.bitwidth
     if _is_float(kind):
         return (builder.fpext if widens else builder.fptrunc)(value, vector)
+    if (kind, wanted) == (INTS, FLOATS) and "-avx512dq" in context.codegen().magic_tuple()[2]:
+        return _float64_by_halves(builder, value)
     if _is_float(wanted):
         return builder.sitofp(value, vector)
     return (builder.sext if widens else builder.trunc)(value, vector)
+
+
+def _float64_by_halves(builder: Any, value: Any) -> Any:
+    """The same floats as `sitofp`, which an x86 without AVX-512 works out a lane at a time.
+
+    Each half of an integer is put under an exponent that makes its bits count as they should. The
+    exponents' own values then cancel exactly, so only the last sum rounds.
+    """
+    ints, floats = value.type, _vector(float64)
+    low = builder.or_(builder.and_(value, ints(2**32 - 1)), ints(1023 + 52 << 52))
+    high = builder.xor(builder.lshr(value, ints(32)), ints(1023 + 84 << 52 | 1 << 31))
+    high = builder.fsub(builder.bitcast(high, floats), floats(2.0**84 + 2.0**63 + 2.0**52))
+    return builder.fadd(high, builder.bitcast(low, floats))
 
 
 def _is_float(kind: LanesType) -> bool:

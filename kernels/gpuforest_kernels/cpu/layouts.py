@@ -18,8 +18,9 @@ ForEach = Callable[[Callable[[Any], Any], Iterable[Any]], object]
 
 _BLOCK_ROWS = 512  # that are transposed at a time: a line of the cache in each feature's bitmap
 _AHEAD = 8  # features, whose words are asked for before they are needed
-MOST_FEATURES, MOST_ROWS = 2**16 - 1, 2**24
+MAX_FEATURES, MAX_ROWS = 2**16 - 1, 2**24
 BLOCK_BINS = 1 << 15  # of a histogram that is filled at a time
+_MIN_BLOCK_VALUES = 8  # of a row, in a block that is made only so that threads can share
 
 _UNORDERED = 2  # a `kind` of feature. That of the others is whether a bin lies under the default
 
@@ -28,13 +29,13 @@ class Columns(NamedTuple):
     binned: Binned
     bitmaps: Bitmaps
     top: Array  # uint8 (features): the highest bin that occurs
-    kind: Array  # uint8 (features): see `fewest_for_short_list`
+    kind: Array  # uint8 (features): see `min_for_short_list`
 
 
 class ByRow(NamedTuple):
     """The transpose: a line for each row, whose positions are the features' `location`.
 
-    Prefix counts are uint16, which allows `MOST_FEATURES` with a bitmap. The values of rare
+    Prefix counts are uint16, which allows `MAX_FEATURES` with a bitmap. The values of rare
     features are listed, and their positions are past those: see `position_of`.
     """
 
@@ -42,7 +43,7 @@ class ByRow(NamedTuple):
     start: Array  # int64 (rows + 1): in `bitmaps.stored`
     rare_start: Array  # int64 (rows + 1)
     rare: Array  # uint32: position * 256 + bin
-    most_rows: int  # of a node that reads it
+    max_rows: int  # of a node that reads it
     longest: int  # the most values in a row
 
 
@@ -78,7 +79,7 @@ def columns_of(binned: Binned) -> Columns:
 
 
 @inlined
-def fewest_for_short_list(columns: Columns, feature: int, n_rows: int) -> int:
+def min_for_short_list(columns: Columns, feature: int, n_rows: int) -> int:
     """The items that a candidate must have, if all its splits are to be those of its items.
 
     That fails with categories, missing values, or rows in a default bin that is not the lowest.
@@ -119,7 +120,7 @@ def position_of(binned: Binned, feature: int) -> int:
 
 
 def entries_of(binned: Binned, n_rows: int, for_each: ForEach) -> Array:
-    """uint32: row * 256 + bin, for each value of `binned.stored`. It allows `MOST_ROWS`."""
+    """uint32: row * 256 + bin, for each value of `binned.stored`. It allows `MAX_ROWS`."""
     entries = np.empty(len(binned.stored), "u4")
     edges = np.searchsorted(binned.start, np.arange(0, len(entries), 1 << 20)).tolist()
     groups = pairwise([*edges, len(binned.location)])
@@ -134,8 +135,9 @@ def bin_starts(columns: Columns) -> Array:
 
 
 def row_wise(columns: Columns, n_rows: int, n_threads: int, for_each: ForEach) -> RowWise:
-    """With a number of blocks that `n_threads` can share equally."""
+    """With blocks that up to `n_threads` can share equally, if rows have values enough for each."""
     binned, bin_start = columns.binned, bin_starts(columns)
+    n_threads = max(min(n_threads, len(binned.stored) // (_MIN_BLOCK_VALUES * n_rows)), 1)
     n_blocks = -(-bin_start[-1] // ((BLOCK_BINS - MISSING - 1) * n_threads)) * n_threads
     shares = np.arange(1, n_blocks) * bin_start[-1] // n_blocks
     block_start = np.unique([0, *np.searchsorted(bin_start, shares), len(binned.location)])

@@ -8,7 +8,7 @@ from gpuforest_kernels.cpu import rebinning
 from gpuforest_kernels.cpu.bitmaps import bin_in_line, bin_of_item
 from gpuforest_kernels.cpu.jit import LOW_HALF, inlined, prefetch, u
 from gpuforest_kernels.cpu.layouts import ByRow, Columns
-from gpuforest_kernels.cpu.splits import Node, Settings, Split, candidate_of, sides_of
+from gpuforest_kernels.cpu.splits import Node, Parameters, Split, candidate_of, sides_of
 from gpuforest_kernels.rules.bins import bin_at, first_at_least
 from gpuforest_kernels.rules.primitives import i64, remainder
 from gpuforest_kernels.rules.random import feature_at, feature_order, feature_walk
@@ -28,7 +28,7 @@ def partition(
     columns: Columns,
     by_row: ByRow,
     statistics: Any,
-    settings: Settings,
+    params: Parameters,
     node: Node,
     split: Split,
     items: Array,
@@ -37,9 +37,9 @@ def partition(
 ) -> Partitioned:
     """Both children's rows stay in order. A categorical split also fills in `left_categories`."""
     bins, rows, candidate = columns.binned.bins, node.rows, candidate_of(split)
-    offset, stride = feature_walk(node.key, settings.n_usable, settings.primes)
-    order = feature_order(settings.seed, len(columns.top), settings.barred_feature)
-    feature = feature_at(order, remainder(offset + candidate * stride, settings.n_usable))
+    offset, stride = feature_walk(node.key, params.n_usable, params.primes)
+    order = feature_order(params.seed, len(columns.top), params.barred_feature)
+    feature = feature_at(order, remainder(offset + candidate * stride, params.n_usable))
     first_right, missing_left, is_left_heavier = sides_of(split)
     for likely in i64(0), first_right >> 1, first_right:  # the edges that the threshold will need
         prefetch(bins.low, bins.start[feature] + likely)
@@ -47,10 +47,10 @@ def partition(
     items = items[: len(rows)]
     _list_bins(columns, by_row, feature, rows, items)
     rebinning.rebin_categories(
-        categories, statistics, bins, settings, node, candidate, feature, items, -1
+        categories, statistics, bins, params, node, candidate, feature, items, -1
     )
     drawn: Any = np.float32(np.nan)
-    if settings.random_thresholds:
+    if params.random_thresholds:
         drawn, _ = rebinning.draw_threshold(bins, feature, node.key, candidate, items, -1)
 
     # The threshold will lie in the gap between the node's bins `below` and `above`.
@@ -84,7 +84,7 @@ def _list_bins(columns: Columns, by_row: ByRow, feature: int, rows: Array, items
     binned = columns.binned
     location, first = binned.location[feature], binned.start[feature]
     default, n_stored = i64(binned.bins.default[feature]), binned.start[feature + 1] - first
-    if len(rows) <= by_row.most_rows and location >= 0:
+    if len(rows) <= by_row.max_rows and location >= 0:
         lines = by_row.bitmaps
         for i in range(len(rows)):
             row = rows[u(i)]

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuforest_kernels.cpu.bitmaps import bin_of_item
 from gpuforest_kernels.cpu.jit import LOW_HALF, inlined, prefetch, u
-from gpuforest_kernels.cpu.splits import Node, Settings
+from gpuforest_kernels.cpu.splits import Node, Parameters
 from gpuforest_kernels.rules.categories import category_key, category_place
 from gpuforest_kernels.rules.primitives import Float
 from gpuforest_kernels.rules.random import random_threshold
@@ -117,7 +117,7 @@ def rebin_categories(
     categories: Any,
     statistics: Any,
     bins: Bins,
-    settings: Settings,
+    params: Parameters,
     node: Node,
     candidate: int,
     feature: int,
@@ -129,5 +129,5 @@ def rebin_categories(
         return default
     if not bins.categorical[feature]:
         return default
-    at_random = settings.random_thresholds
+    at_random = params.random_thresholds
     return _order_categories(statistics, node, candidate, at_random, items, default, categories)

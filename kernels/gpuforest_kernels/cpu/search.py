@@ -7,10 +7,9 @@ from gpuforest_kernels.cpu.clock import GATHER, HISTOGRAMS, SCORE, lap
 from gpuforest_kernels.cpu.gathering import Candidates, Gathering
 from gpuforest_kernels.cpu.jit import inlined, u
 from gpuforest_kernels.cpu.lanes import store
-from gpuforest_kernels.cpu.layouts import ByRow, Columns, fewest_for_short_list
+from gpuforest_kernels.cpu.layouts import ByRow, Columns, min_for_short_list
 from gpuforest_kernels.cpu.short_lists import ShortLists
-from gpuforest_kernels.cpu.splits import Node, Settings, Split, candidate_of, no_split
-from gpuforest_kernels.cpu.team import Team, is_interrupted
+from gpuforest_kernels.cpu.splits import Node, Parameters, Split, candidate_of, no_split
 from gpuforest_kernels.rules.primitives import i64
 from gpuforest_kernels.tables import Array
 
@@ -31,8 +30,7 @@ def search_candidates(
     columns: Columns,
     by_row: ByRow,
     statistics: Any,
-    settings: Settings,
-    team: Team,
+    params: Parameters,
     node: Node,
     n_candidates: int,
     space: Search,
@@ -41,21 +39,21 @@ def search_candidates(
 ) -> Split:
     """The better of `best` and the splits of the candidates that have been listed."""
     candidates, scratch, rows = space.candidates, space.gathering, node.rows
-    if n_candidates and candidates.number[0] < settings.max_features:
+    if n_candidates and candidates.number[0] < params.max_features:
         is_done, best = column_wise.search(
-            space.column_wise, columns, statistics, team, node, candidates, n_candidates, best
+            space.column_wise, columns, statistics, params, node, candidates, n_candidates, best
         )
         if is_done:
             lap(clock, HISTOGRAMS)
             return best
-    way, first = gathering.prepare(columns, by_row, rows, n_candidates, candidates, scratch), 0
-    while first < n_candidates and not is_interrupted(team):
-        stop = gathering.gather(columns, by_row, rows, way, first, candidates, scratch)
+    access, first = gathering.prepare(columns, by_row, rows, n_candidates, candidates, scratch), 0
+    while first < n_candidates and not params.interrupt[0]:
+        stop = gathering.gather(columns, by_row, rows, access, first, candidates, scratch)
         lap(clock, GATHER)
-        best = score(columns, statistics, settings, node, first, stop, space, best)
+        best = score(columns, statistics, params, node, first, stop, space, best)
         lap(clock, SCORE)
         first = stop
-    bitmaps.forget(scratch.query, way.n_vectors)
+    bitmaps.forget(scratch.query, access.n_vectors)
     return best
 
 
@@ -63,7 +61,7 @@ def search_candidates(
 def score(
     columns: Columns,
     statistics: Any,
-    settings: Settings,
+    params: Parameters,
     node: Node,
     first: int,
     stop: int,
@@ -72,18 +70,18 @@ def score(
 ) -> Split:
     """Of the candidates first to stop, whose items have been gathered."""
     # Candidates are first sorted into two queues, without a branch: short lists and histograms.
-    number, feature, start, items, _ = space.candidates
+    number, feature, start, items = space.candidates
     short, long, n_short, n_long = space.queues[0], space.queues[1], 0, 0
-    compete = number[first] < settings.max_features
-    longest = statistics.longest_short_list(node) * (compete and not settings.random_thresholds)
+    compete = number[first] < params.max_features
+    longest = statistics.longest_short_list(node) * (compete and not params.random_thresholds)
     for i in range(first, stop):
         size = start[u(i + 1)] - start[u(i)]
-        fewest = fewest_for_short_list(columns, feature[u(i)], len(node.rows))
+        fewest = min_for_short_list(columns, feature[u(i)], len(node.rows))
         is_short = (fewest <= size) & (size <= longest)
         short[u(n_short)], long[u(n_long)] = i, i
         n_short, n_long = n_short + is_short, n_long + ((size > 0) & ~is_short)
 
-    for i in long[: n_long * settings.random_thresholds]:
+    for i in long[: n_long * params.random_thresholds]:
         rebinning.prefetch_edges(columns.binned.bins, feature[i], items[start[i] : start[i + 1]])
     for i in long[:n_long]:
         if not compete and 0 <= candidate_of(best) < number[i]:  # see `scores.beats`
@@ -91,9 +89,9 @@ def score(
         own, bins = items[start[u(i)] : start[u(i + 1)]], columns.binned.bins
         default = i64(bins.default[u(feature[u(i)])]) if len(own) < len(node.rows) else -1
         default = rebinning.rebin_categories(
-            space.categories, statistics, bins, settings, node, number[i], feature[i], own, default
+            space.categories, statistics, bins, params, node, number[i], feature[i], own, default
         )
-        if settings.random_thresholds:
+        if params.random_thresholds:
             _, above = rebinning.draw_threshold(bins, feature[i], node.key, number[i], own, default)
             default = rebinning.keep_one_split(own, default, above)
         rival = best if compete else no_split()

@@ -13,8 +13,8 @@ from gpuforest_kernels.tables import MISSING, Array
 SLACK = 1 - 1e-12  # more than rounding can explain
 
 
-class Settings(NamedTuple):
-    """One tree's row of the `Batch`, and the numbers of the `Task`."""
+class Parameters(NamedTuple):
+    """One tree's row of the `Batch`, the numbers of the `Task`, and two arrays of its own."""
 
     seed: int
     barred_feature: int
@@ -30,6 +30,21 @@ class Settings(NamedTuple):
     min_decrease: float
     l2: float
     weight_unit: float
+    features: Array  # int32: those at the places of the tree's order, or -1 before they are met
+    interrupt: Array  # int64 (1): set to stop growing
+
+
+class Part(NamedTuple):
+    """What one call of the kernel does of a tree. By default that is all of it.
+
+    With several shares, a call only searches one of them. A further call, whose `share` is
+    `n_shares`, then makes the best splits that they found.
+    """
+
+    from_root: bool = True  # or from the pair on the stack
+    max_pairs: int = 2**62  # of siblings, before it returns
+    share: int = 0
+    n_shares: int = 1
 
 
 class Measured(NamedTuple):
@@ -43,7 +58,7 @@ class Measured(NamedTuple):
 
 
 class Node(NamedTuple):
-    number: int  # in the draft
+    number: int  # among the `Unpacked` nodes
     key: int
     first: int  # of its rows, among the tree's
     rows: Array  # uint32, ascending
@@ -115,7 +130,10 @@ def improved(
     right_weight = as_float64(weight) + limits.l2
     # The score is a quotient, so it can be compared with the best so far by multiplying out.
     numerator = left_terms * right_weight + right_terms * left_weight
-    promising = numerator >= best.score * SLACK * (left_weight * right_weight)
+    product = left_weight * right_weight
+    promising = (numerator >= best.score * SLACK * product) & (product > 0.0)
+    if not lane_bits(promising):
+        return best
     promising &= scores.allowed(limits, n_samples, weight)
     if not lane_bits(promising):
         return best

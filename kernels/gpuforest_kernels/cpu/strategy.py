@@ -4,32 +4,36 @@ The constants are fits to `python -m benchmarks cpu`. *Work* counts pairs of a r
 """
 
 from math import log2
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest_kernels.cpu.layouts import BLOCK_BINS, MOST_FEATURES, MOST_ROWS
+from gpuforest_kernels.cpu.layouts import BLOCK_BINS, MAX_FEATURES, MAX_ROWS
+from gpuforest_kernels.cpu.splits import Parameters
 from gpuforest_kernels.host import trees_that_fit
 from gpuforest_kernels.tables import SQUARED_ERROR, Batch, Task, is_weighted, n_rows_of
 
-_WORK_FOR_A_THREAD = 100_000  # of a batch. Less is done before a thread would have started
+_MIN_BATCH_WORK = 100_000  # for other threads. Less is done before one would have started
 _BRIEF_WORK = 50_000_000  # of a tree, for which Ctrl-C can wait
-_WORK_FOR_A_MEMBER = 1_000_000  # of a tree, for each member of its team
-_RUN_WORK = 2_000_000  # of the trees of one call, beside which the call itself costs little
-_RUN_VALUES = 1 << 14  # that the leaves of a run may need room for
-_RUNS_FOR_A_THREAD = 4  # at least, so that all threads finish at about the same time
-_NEAR_BYTES = 700_000  # that stay in a core's own cache
+_MIN_WORK_PER_THREAD = 2_000_000  # of a tree that several share
+_MIN_SHARE_COST = 500_000  # nanoseconds of a pair's search, beside which a task costs little
+_SHARE_COST_PER_ROW = 4  # more, since each share measures the pair again
+_CHUNK_WORK = 2_000_000  # of the trees of one call, beside which the call itself costs little
+_CHUNK_VALUES = 1 << 14  # that the leaves of a chunk may need room for
+_CHUNKS_PER_THREAD = 4  # at least, so that all threads finish at about the same time
+_MAX_BY_ROW = 128  # rows of a node that reads them row by row
 _CACHED_BYTES = 1 << 20  # a matrix that is this small is near in any form
-_COPY_BYTES, _COPY_ROW_BYTES = 48 << 20, 1_000  # that a copy by row may add, in all or for a row
+_COPY_BYTES, _COPY_ROW_BYTES = 48 << 20, 1_000  # that `column_wise` may add, in all or for a row
 _SLOT_BYTES = 1 << 29  # of one tree's histograms
-_ADDS_FOR_A_GATHER = 4  # values that are added `column_wise` while one is gathered and added
-_ADDS_FOR_A_ROW_ADD = 3  # and while one is added by row, to a histogram of all features
-_BINS_FOR_A_VALUE = 32  # that a histogram is cleared, subtracted and scanned in the same time
+_ADDS_PER_GATHER = 4  # values that are added `column_wise` while one is gathered and added
+_ADDS_PER_ROW_ADD = 3  # and while one is added by row, to a histogram of all features
+_BINS_PER_VALUE = 32  # that a histogram is cleared, subtracted and scanned in the same time
 
 
 class Sizes(NamedTuple):
     """Of a binned matrix."""
 
+    n_rows: int
     n_features: int
     n_bitmaps: int
     n_values: int
@@ -39,13 +43,14 @@ class Sizes(NamedTuple):
 
 
 class Strategy(NamedTuple):
-    n_teams: int  # trees at a time, or 0 to grow them on the calling thread
-    team_size: int
+    n_threads: int  # that take trees, or 0 to grow them on the calling thread
+    n_shared: int  # the last trees, which are too few to go round, and so get help
+    threads_per_tree: int  # for each of those
     by_row_rows: int  # the most of a node that reads `layouts.ByRow`
     n_slots: int = 0  # for `subtraction`, or 0
     slot_rows: int = 0  # the fewest of a node that uses one
     column_wise_rows: int = 0  # the fewest of a node that is searched `column_wise`, or 0 for none
-    run_length: int = 1  # the most trees of one call of the kernel; 1 for a team of several
+    chunk_size: int = 1  # the most trees of one call of the kernel
 
 
 def choose(
@@ -54,30 +59,46 @@ def choose(
     """`n_earlier` trees have been grown on this matrix, which suggests that as many will follow."""
     n_rows, n_trees = n_rows_of(task), len(batch.seed)
     max_depth, max_features = int(batch.max_depth.max()), int(batch.max_features.max())
-    tree_bytes = n_rows * (160 + 32 * task.n_outputs)
+    tree_bytes = n_rows * (160 + 48 * task.n_outputs)
     n_threads = min(n_threads, trees_that_fit(tree_bytes, free_bytes))
     work = _work(n_rows, max_depth, max_features)
-    team_size = max(min(n_threads // n_trees, work // _WORK_FOR_A_MEMBER), 1)
-    n_teams = min(n_threads // team_size, n_trees)
-    if work * n_trees < _WORK_FOR_A_THREAD or (n_teams == 1 and work < _BRIEF_WORK):
-        n_teams = 0
-    run_length = _run_length(task, batch, n_teams) if team_size == 1 else 1
+    n_last = n_trees % n_threads
+    threads_per_tree = max(min(n_threads // (n_last or n_threads), work // _MIN_WORK_PER_THREAD), 1)
+    n_shared, n_takers = n_last * (threads_per_tree > 1), min(n_threads, n_trees)
+    if work * n_trees < _MIN_BATCH_WORK or (n_takers == 1 and work < _BRIEF_WORK):
+        n_takers = 0
+    chunk_size = 1 if n_shared else _chunk_size(task, batch, n_takers)
 
     room, share = free_bytes - n_threads * tree_bytes, max_features / sizes.n_features
     n_slots, slot_rows = _slots(sizes, task, batch, share, room // n_threads)
     is_deep, n_passes = max_depth > log2(n_rows) - 4, share * (n_trees + n_earlier)
-    if run_length > 1:  # these trees may each draw a small part of the matrix
-        n_passes *= most_drawn(task) / n_rows
+    if chunk_size > 1:  # these trees may each draw a small part of the matrix
+        n_passes *= max_drawn(task) / n_rows
     repays = is_deep and n_passes >= 1 / 4 and sizes.by_row_bytes < room // 2
     by_row_rows = _by_row_rows(sizes, n_rows, share) if repays else 0
     repays = n_passes >= 1 / 2 and can_search_column_wise(sizes, task, batch)
     column_wise_rows = _column_wise_rows(sizes, n_rows, n_slots, room) if repays else 0
     return Strategy(
-        n_teams, team_size, by_row_rows, n_slots, slot_rows, column_wise_rows, run_length
-    )
+        n_takers, n_shared, threads_per_tree, by_row_rows, n_slots, slot_rows, column_wise_rows,
+        chunk_size,
+    )  # fmt: skip
 
 
-def most_drawn(task: Task) -> int:
+def count_shares(sizes: Sizes, how: Strategy, params: Parameters, pair: Any) -> int:
+    """Into how many shares the search of a `depth_first.PAIR` is worth dividing."""
+    _, depth, first, middle, stop, *_, slot = pair.item()
+    if depth == params.max_depth:
+        return 1
+    n_rows, values_per_row = stop - first, sizes.n_values / sizes.n_rows
+    if slot >= 0:
+        cost = (min(middle - first, stop - middle) or n_rows) * values_per_row + sizes.n_bins
+    else:
+        cost = n_rows * params.max_features * (0.3 + 5 * values_per_row / sizes.n_features)
+    n_shares = int(cost / (_MIN_SHARE_COST + _SHARE_COST_PER_ROW * n_rows))
+    return max(min(n_shares, how.threads_per_tree), 1)
+
+
+def max_drawn(task: Task) -> int:
     """A bound on the distinct rows of any one tree."""
     n_draws = np.diff(task.sampling.draw_start[task.sampling.stratum_start])
     return min(int(n_draws.max()), n_rows_of(task))
@@ -96,7 +117,7 @@ def can_subtract(sizes: Sizes, task: Task) -> bool:
 
 def can_search_column_wise(sizes: Sizes, task: Task, batch: Batch) -> bool:
     """`column_wise` takes what `subtraction` does, but it does not count samples."""
-    is_short = n_rows_of(task) <= MOST_ROWS
+    is_short = n_rows_of(task) <= MAX_ROWS
     return can_subtract(sizes, task) and not must_count(task, batch) and is_short
 
 
@@ -104,14 +125,14 @@ def _work(n_rows: int, max_depth: int, max_features: int) -> int:
     return int(n_rows * min(max_depth, 2 * log2(n_rows + 1)) * max_features)
 
 
-def _run_length(task: Task, batch: Batch, n_teams: int) -> int:
+def _chunk_size(task: Task, batch: Batch, n_threads: int) -> int:
     if task.return_leaves:  # as in boosting, whose trees each have a target of their own
         return 1
-    n_drawn, n_trees = most_drawn(task), len(batch.seed)
+    n_drawn, n_trees = max_drawn(task), len(batch.seed)
     work = _work(n_drawn, int(batch.max_depth.max()), int(batch.max_features.max()))
-    most = min(_RUN_WORK // max(work, 1), _RUN_VALUES // max(n_drawn * task.n_outputs, 1))
-    n_runs = _RUNS_FOR_A_THREAD * n_teams if n_teams > 1 else 1
-    return max(min(most, n_trees // n_runs), 1)
+    most = min(_CHUNK_WORK // max(work, 1), _CHUNK_VALUES // max(n_drawn * task.n_outputs, 1))
+    n_chunks = _CHUNKS_PER_THREAD * n_threads if n_threads > 1 else 1
+    return max(min(most, n_trees // n_chunks), 1)
 
 
 def _column_wise_rows(sizes: Sizes, n_rows: int, n_slots: int, room: int) -> int:
@@ -119,17 +140,15 @@ def _column_wise_rows(sizes: Sizes, n_rows: int, n_slots: int, room: int) -> int
     if n_slots and (sizes.n_bins < BLOCK_BINS or 16 * n_rows > _CACHED_BYTES):
         return 0
     is_small = 4 * sizes.n_values < min(max(_COPY_BYTES, _COPY_ROW_BYTES * n_rows), room // 4)
-    return n_rows // (_ADDS_FOR_A_ROW_ADD if n_slots else _ADDS_FOR_A_GATHER) + 1 if is_small else 0
+    return n_rows // (_ADDS_PER_ROW_ADD if n_slots else _ADDS_PER_GATHER) + 1 if is_small else 0
 
 
 def _by_row_rows(sizes: Sizes, n_rows: int, share: float) -> int:
     """Rows are the better lines if features miss the cache, or if one word has many candidates."""
     is_sparse = n_rows * sizes.n_features > 2 * sizes.n_values and sizes.n_features > 256
     is_better = is_sparse and (sizes.by_feature_bytes > _CACHED_BYTES or share > 1 / 16)
-    is_small = sizes.by_row_bytes < 5 * sizes.n_values and sizes.n_bitmaps <= MOST_FEATURES
-    is_small &= sizes.by_row_bytes < max(_COPY_BYTES, _COPY_ROW_BYTES * n_rows)
-    n_near = min(max(_NEAR_BYTES * n_rows // sizes.by_row_bytes, 16), n_rows // 32 + 1)
-    return n_near if is_better and is_small else 0
+    is_small = sizes.by_row_bytes < 5 * sizes.n_values and sizes.n_bitmaps <= MAX_FEATURES
+    return min(_MAX_BY_ROW, n_rows // 32 + 1) if is_better and is_small else 0
 
 
 def _slots(sizes: Sizes, task: Task, batch: Batch, share: float, room: int) -> tuple[int, int]:
@@ -139,5 +158,5 @@ def _slots(sizes: Sizes, task: Task, batch: Batch, share: float, room: int) -> t
     n_rows, slot_bytes = n_rows_of(task), 8 * (2 + must_count(task, batch)) * sizes.n_bins
     n_slots = min(_SLOT_BYTES, (room - 4 * sizes.n_values) // 4) // slot_bytes
     n_slots = min(n_slots, int(batch.max_depth.max()) + 1, n_rows.bit_length() + 1)
-    fewest = int(sizes.n_bins * n_rows / (_BINS_FOR_A_VALUE * share * sizes.n_values)) + 2
+    fewest = int(sizes.n_bins * n_rows / (_BINS_PER_VALUE * share * sizes.n_values)) + 2
     return (n_slots, fewest) if n_slots >= 2 and 4 * fewest <= n_rows else (0, 0)

@@ -8,6 +8,7 @@ the smaller one takes the next, which is free because smaller children are finis
     slot 1           its smaller child, whose subtree is finished first; then the next smaller child
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -17,10 +18,9 @@ from gpuforest_kernels.cpu.gathering import Candidates
 from gpuforest_kernels.cpu.jit import inlined, prefetch, u
 from gpuforest_kernels.cpu.lanes import LANES, add_pair, load, store, zeros
 from gpuforest_kernels.cpu.layouts import BLOCK_BINS, Columns, RowWise
-from gpuforest_kernels.cpu.splits import Node, Settings, Split, no_split
+from gpuforest_kernels.cpu.splits import Node, Parameters, Part, Split, no_split
 from gpuforest_kernels.cpu.target_histograms import Extra, fill_default_pair, scan
 from gpuforest_kernels.cpu.targets import Targets
-from gpuforest_kernels.cpu.team import Team, is_interrupted
 from gpuforest_kernels.tables import Array
 
 _AHEAD = 8  # rows, whose bins are asked for before they are needed
@@ -29,20 +29,37 @@ _LINES_AHEAD = 48  # of a parent's histogram, likewise
 
 class Slots(NamedTuple):
     row_wise: RowWise
-    fewest_rows: int  # of a node whose values repay a pass over every bin
+    min_rows: int  # of a node whose values repay a pass over every bin
     # A slot has the pairs of all bins, and then their samples if those must be counted.
-    kept: Array  # int64 (slots, bins * 2 or 3)
+    first: Array  # int64 (bins * 2 or 3): slot 0
+    later: Array  # int64 (slots - 1, bins * 2 or 3)
     spare: Array  # int64: the same for one block, which is not kept
     candidate: Array  # int32 (2, features): its number in each sibling, or -1
     running: Array  # int64 (1)
 
 
-def allocate(row_wise: RowWise, fewest_rows: int, n_slots: int, must_count: bool) -> Slots:
+def allocate(row_wise: RowWise, min_rows: int, n_slots: int, must_count: bool) -> Slots:
     size = (2 + must_count) * int(row_wise.bin_start[-1])
     kept = zeros(n_slots * size).reshape(n_slots, size)
-    spare = zeros(3 * BLOCK_BINS * (n_slots > 0))
+    spare = zeros(3 * BLOCK_BINS)
     candidate = np.empty((2, len(row_wise.bin_start) - 1), "i4")
-    return Slots(row_wise, fewest_rows, kept, spare, candidate, np.empty(1, "i8"))
+    return Slots(row_wise, min_rows, kept[0], kept[1:], spare, candidate, np.empty(1, "i8"))
+
+
+class HistogramPool:
+    """Slots that pass from thread to thread. They are used again, since fresh pages are slow."""
+
+    def __init__(self, n_bins: int, must_count: bool) -> None:
+        self.size, self._idle = (2 + must_count) * n_bins, list[Array]()
+
+    def take(self) -> Array:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return zeros(self.size)
+
+    def give_back(self, histograms: Iterable[Array]) -> None:
+        self._idle.extend(histograms)
 
 
 @inlined
@@ -50,8 +67,8 @@ def search_siblings(
     statistics: Targets,
     columns: Columns,
     slots: Slots,
-    settings: Settings,
-    team: Team,
+    params: Parameters,
+    part: Part,
     candidates: Candidates,
     by_column: column_wise.ColumnWise,
     nodes: tuple[Node, Node],
@@ -59,7 +76,7 @@ def search_siblings(
     slot: int,
     keep: bool,
 ) -> tuple[Split, Split]:
-    """The best splits of the `wanted` siblings, in this member's share of the features.
+    """The best splits of the `wanted` siblings, in the part's share of the features.
 
     Those must have the root's scale. The root's own sibling has no rows.
     With `keep`, the histograms are left in their slots.
@@ -68,24 +85,24 @@ def search_siblings(
     row_wise, must_count = slots.row_wise, nodes[0].summary.must_count
     for sibling in range(2):
         if wanted[sibling]:
-            _number_candidates(settings, nodes[sibling].key, candidates, slots.candidate[sibling])
+            _number_candidates(params, nodes[sibling].key, candidates, slots.candidate[sibling])
     read = 1 if len(nodes[1].rows) else 0  # the sibling whose rows are read
     rows, larger, smaller = nodes[read].rows, no_split(), no_split()
     weight, n_samples = nodes[read].weight, nodes[read].limits.n_samples
     target = nodes[read].summary.total[0] if wanted[read] else 0
     for row in rows[: 0 if wanted[read] else len(rows)]:
         target += sums[row, 1]
-    is_large = len(rows) >= by_column.fewest_rows
+    is_large = len(rows) >= by_column.min_rows
     column_wise.take_rows(by_column, rows[: len(rows) * is_large], sums)
 
-    for block in range(team.member, len(row_wise.block_start) - 1, team.size):
-        if is_interrupted(team):
+    for block in range(part.share, len(row_wise.block_start) - 1, part.n_shares):
+        if params.interrupt[0]:
             break
         features = range(row_wise.block_start[block], row_wise.block_start[block + 1])
         first = row_wise.bin_start[features.start]
         n_bins, width = row_wise.bin_start[features.stop] - first, 2 + must_count
-        parent = slots.kept[slot, width * first :]
-        own = slots.kept[slot + read, width * first :] if keep else slots.spare
+        parent = (slots.later[slot - 1] if slot else slots.first)[width * first :]
+        own = (slots.later[slot, width * first :] if read else parent) if keep else slots.spare
         if not is_large:
             _clear(own, width * n_bins)
             _fill(row_wise.start[block], row_wise.bins, rows, sums, own)
@@ -122,13 +139,13 @@ def search_siblings(
 
 
 @inlined
-def _number_candidates(settings: Settings, key: int, candidates: Candidates, number: Array) -> None:
+def _number_candidates(params: Parameters, key: int, candidates: Candidates, number: Array) -> None:
     for feature in range(len(number)):
         number[u(feature)] = -1
     n_done = 0
-    while n_done < settings.max_features:
+    while n_done < params.max_features:
         n_listed = gathering.list_candidates(
-            settings, key, n_done, settings.max_features, 1, candidates
+            params, key, n_done, params.max_features, 1, candidates
         )
         for i in range(n_listed):
             number[u(candidates.feature[u(i)])] = n_done + i

@@ -10,7 +10,7 @@ from gpuforest_kernels.cpu.histograms import WIDTH
 from gpuforest_kernels.cpu.jit import LOW_HALF, inlined, u, with_methods
 from gpuforest_kernels.cpu.lanes import LANES, add_pair, load, zeros
 from gpuforest_kernels.cpu.short_lists import ShortLists, sums_from
-from gpuforest_kernels.cpu.splits import Measured, Node, Settings, Split, improved
+from gpuforest_kernels.cpu.splits import Measured, Node, Parameters, Split, improved
 from gpuforest_kernels.cpu.target_histograms import Extra, clear_pairs, fill_default_pair, scan
 from gpuforest_kernels.rules import scores
 from gpuforest_kernels.rules.primitives import as_float64, i64, maximum, minimum
@@ -36,54 +36,50 @@ class Targets(NamedTuple):
     weights: Array  # int64 (rows), or empty for plain counts
     columns: Array  # as in `Task`
     counts: Array  # int32 (rows): bootstrap counts
-
-    sums: Array  # int64 (2, rows, 1 + outputs): at the root's scale, and at a node's own
-    total: Array  # int64 (2, outputs): of two siblings
-    origin: Array  # float64 (3, outputs): of two siblings, and of the root
+    # These two have each row at the root's scale, and then at that of a node which needs its own.
+    sums: Array  # int64 (2, rows, 1 + outputs): its weight, and that times each scaled target
+    squares: Array  # int64 (2, outputs, rows): its weight times the square of each scaled target
     root: Array  # _ROOT (1)
+    root_origin: Array  # float64 (outputs)
+
+    total: Array  # int64 (2, outputs): of two siblings
+    origin: Array  # float64 (2, outputs): likewise
     pairs: Array  # int64 (bins * 2): a histogram of weight and first target, zero between uses
     table: Array  # int64: one of samples, and one of each further target, likewise
     running: Array  # int64 (outputs)
 
-    def start(self, rows: Array, settings: Settings) -> int:
-        sums, weight = self.sums[0], 0
+    def start(self, rows: Array, params: Parameters) -> int:
+        sums, root, weight = self.sums[0], self.root[0], 0
         for row in rows:
             sums[row, 0] = self.counts[row] * (self.weights[row] if len(self.weights) else 1)
             weight += sums[row, 0]
-        self.root[0].weight = 0
+        root.span, reach = _extent(self.y, rows, params.l2, self.root_origin)
+        scale = scores.target_scale(reach, weight)
+        root.weight, root.unit, root.shift = weight, scale.unit, scale.shift
+        _scale_rows(self, rows, self.root_origin, scale, 0)
         return weight
 
-    def measure(self, rows: Array, sibling: int, settings: Settings, least: float) -> Measured:
-        """The first node after `start` is the root."""
-        at_root, root, l2 = self.sums[0], self.root[0], settings.l2
-        weight, n_samples, span, reach = _extent(self, rows, l2, self.origin[sibling])
-        scale, is_root = scores.target_scale(reach, weight), root.weight == 0
-        if is_root:
-            root.span, root.weight, root.unit, root.shift = span, weight, scale.unit, scale.shift
-            for output in range(len(self.y)):
-                self.origin[2, output] = self.origin[sibling, output]
-        is_own = not is_root and scores.needs_own_scale(span, weight, root.span, root.weight, l2)
-        scale = scale if is_own else scores.Scale(root.unit, root.shift)
-        sums, origin = self.sums[i64(is_own)], self.origin[sibling if is_own else 2]
-
-        terms, squares, must_write = 0.0, 0.0, span > 0 and (is_own or is_root)
-        for output in range(len(self.y)):
-            y, own_origin, total, total_squared = self.y[output], origin[output], 0, 0
-            for i in range(len(rows)):
-                row = rows[u(i)]
-                own = at_root[row, 0]
-                scaled, squared = scores.scaled_target(y[row], own_origin, scale, own)
-                if must_write:
-                    sums[row, 0], sums[row, u(1 + output)] = own, scaled
-                total, total_squared = total + scaled, total_squared + squared
-            self.total[sibling, output] = total
-            terms, squares = terms + scores.target_term(total), squares + as_float64(total_squared)
+    def measure(self, rows: Array, sibling: int, params: Parameters, least: float) -> Measured:
+        root, l2, total = self.root[0], params.l2, self.total[sibling]
+        scale, origin = scores.Scale(root.unit, root.shift), self.root_origin
+        weight, n_samples, terms, squares = _add_up(self, rows, 0, total)
+        # A wider span never needs a finer scale, so the first few rows mostly settle the matter.
+        n_seen, is_own, span, reach = 0, True, 0.0, 0.0
+        while is_own and n_seen < len(rows):
+            n_seen = 16 * n_seen + 16
+            span, reach = _extent(self.y, rows[:n_seen], l2, self.origin[sibling])
+            is_own = scores.needs_own_scale(span, weight, root.span, root.weight, l2)
+        if is_own:
+            scale, origin = scores.target_scale(reach, weight), self.origin[sibling]
+            _scale_rows(self, rows, origin, scale, 1)
+            _, _, terms, squares = _add_up(self, rows, 1, total)
 
         if not len(self.weights):  # each sample weighs 1
-            least = max(least, settings.min_leaf)
-        limits = scores.node_limits(n_samples, weight, weight, settings.min_leaf, least, l2)
-        must_count = len(self.weights) > 0 and settings.min_leaf > 1
-        summary = Summary(sums, self.total[sibling], origin, scale, terms, not is_own, must_count)
+            least = max(least, params.min_leaf)
+        limits = scores.node_limits(n_samples, weight, weight, params.min_leaf, least, l2)
+        must_count = len(self.weights) > 0 and params.min_leaf > 1
+        sums = self.sums[i64(is_own)]
+        summary = Summary(sums, total, origin, scale, terms, not is_own, must_count)
         impurity = scores.target_impurity(squares, terms, weight, scale, len(self.y))
         return Measured(weight, limits, span > 0, impurity, summary)
 
@@ -170,30 +166,73 @@ class Targets(NamedTuple):
 
 
 @inlined
-def _extent(statistics: Targets, rows: Array, l2: float, origin: Array) -> tuple:
-    """The weight, samples, span and reach of some rows. Fills in the origin of each output."""
-    sums, counts = statistics.sums[0], statistics.counts
-    weight, n_samples, span, reach = 0, 0, 0.0, 0.0
-    for output in range(len(statistics.y)):
-        column, lowest, highest, weight, n_samples = statistics.y[output], np.inf, -np.inf, 0, 0
+def _extent(y: Array, rows: Array, l2: float, origin: Array) -> tuple[float, float]:
+    """The span and the reach of some rows. Fills in the origin of each output."""
+    span, reach = 0.0, 0.0
+    for output in range(len(y)):
+        column, lowest, highest = y[output], np.inf, -np.inf
         for i in range(len(rows)):
-            row = rows[u(i)]
-            lowest, highest = minimum(lowest, column[row]), maximum(highest, column[row])
-            weight, n_samples = weight + sums[row, 0], n_samples + counts[row]
+            value = column[rows[u(i)]]
+            lowest, highest = minimum(lowest, value), maximum(highest, value)
         origin[output] = scores.target_origin(lowest, l2)
         reach = max(reach, scores.target_reach(lowest, highest, origin[output]))
         span = max(span, highest - lowest)
-    return weight, n_samples, span, reach
+    return span, reach
 
 
-def scratch(n_rows: int, n_outputs: int) -> tuple[Array, ...]:
-    """The fields of `Targets` from `sums` on."""
-    return (
-        np.empty((2, n_rows, 1 + n_outputs), "i8"),
-        np.empty((2, n_outputs), "i8"),
-        np.empty((3, n_outputs)),
-        np.empty(1, _ROOT),
-        zeros(2 * N_BINS),
-        zeros(n_outputs * WIDTH),
-        np.empty(n_outputs, "i8"),
-    )
+@inlined
+def _scale_rows(
+    statistics: Targets, rows: Array, origin: Array, scale: scores.Scale, table: int
+) -> None:
+    """Fill in some rows of `sums[table]` and `squares[table]`."""
+    at_root, sums = statistics.sums[0], statistics.sums[table]
+    for output in range(len(statistics.y)):
+        y, squares, own_origin = (
+            statistics.y[output],
+            statistics.squares[table, output],
+            origin[output],
+        )
+        for i in range(len(rows)):
+            row = rows[u(i)]
+            sums[row, 0] = weight = at_root[row, 0]
+            sums[row, u(1 + output)], squares[row] = scores.scaled_target(
+                y[row], own_origin, scale, weight
+            )
+
+
+@inlined
+def _add_up(statistics: Targets, rows: Array, table: int, total: Array) -> tuple:
+    """Some rows' weight, samples, terms and squares. Fills in each output's `total`."""
+    sums, counts = statistics.sums[table], statistics.counts
+    weight, n_samples, terms, all_squares = 0, 0, 0.0, 0.0
+    for output in range(len(total)):
+        squares = statistics.squares[table, output]
+        weight, n_samples, target, squared = 0, 0, 0, 0
+        for i in range(len(rows)):
+            row = rows[u(i)]
+            weight, n_samples = weight + sums[row, 0], n_samples + counts[row]
+            target, squared = target + sums[row, u(1 + output)], squared + squares[row]
+        total[output] = target
+        terms, all_squares = terms + scores.target_term(target), all_squares + as_float64(squared)
+    return weight, n_samples, terms, all_squares
+
+
+def of_tree(n_rows: int, n_outputs: int) -> dict[str, Array]:
+    """The fields of `Targets` that a tree fills in for its rows."""
+    return {
+        "sums": np.empty((2, n_rows, 1 + n_outputs), "i8"),
+        "squares": np.empty((2, n_outputs, n_rows), "i8"),
+        "root": np.empty(1, _ROOT),
+        "root_origin": np.empty(n_outputs),
+    }
+
+
+def scratch(n_outputs: int) -> dict[str, Array]:
+    """The fields of `Targets` that each thread has for itself."""
+    return {
+        "total": np.empty((2, n_outputs), "i8"),
+        "origin": np.empty((2, n_outputs)),
+        "pairs": zeros(2 * N_BINS),
+        "table": zeros(n_outputs * WIDTH),
+        "running": np.empty(n_outputs, "i8"),
+    }

@@ -5,12 +5,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import nullcontext
-from time import perf_counter, thread_time
+from queue import SimpleQueue
 from typing import Any
 
 _AHEAD = 64  # tasks for each thread that are queued, or finished and not yet taken
-_SAMPLE_SECONDS = 0.05  # by which teams are judged
-_PAUSE = 10  # times as long as a sample that went badly
 
 
 class Threads:
@@ -23,14 +21,15 @@ class Threads:
         function: Callable[[Any], Any],
         items: Iterable[Any],
         stop: Callable[[], None] = lambda: None,
-        most: int | None = None,
+        max_threads: int | None = None,
         ahead: int = _AHEAD,
     ) -> Iterator[Any]:
         """`map`, on other threads so that this one hears Ctrl-C, which then calls `stop`.
 
-        At most `most` calls run at once, and `ahead` items for each thread are held.
+        At most `max_threads` calls run at once, and `ahead` items for each thread are held.
         """
-        turns = nullcontext() if most in (None, self.count) else threading.Semaphore(most or 1)
+        is_limited = max_threads not in (None, self.count)
+        turns = threading.Semaphore(max_threads or 1) if is_limited else nullcontext()
 
         def call(item: Any) -> Any:
             with turns:
@@ -41,19 +40,46 @@ class Threads:
             for item in items:
                 pending.append(pool.submit(call, item))
                 if len(pending) > ahead * self.count:
-                    yield _result(pending)
+                    yield _first_result(pending)
             while pending:
-                yield _result(pending)
+                yield _first_result(pending)
         finally:
             running = [future for future in pending if not future.cancel()]
             stop()
             wait(running)
 
-    def each(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-        """The results of calls that are each brief. A single call needs no other thread."""
+    def each(
+        self, function: Callable[[Any], Any], items: Iterable[Any], max_threads: int | None = None
+    ) -> list[Any]:
+        """The results of calls that are each brief.
+
+        This thread makes the calls itself, and idle threads of the pool take some off it. So it
+        never waits for a thread that has no core, unless that one is in the middle of a call, and
+        a task of the pool may call `each` in turn.
+        """
         items = list(items)
-        is_serial = len(items) == 1 or self.count == 1
-        return list(map(function, items) if is_serial else self.map(function, items))
+        n_helpers = min(len(items), max_threads or self.count) - 1
+        if n_helpers < 1:
+            return list(map(function, items))
+        results, errors, numbers = [None] * len(items), list[BaseException](), SimpleQueue[int]()
+        for number in [*range(len(items)), *[-1] * (n_helpers + 1)]:  # and an end for each thread
+            numbers.put(number)
+
+        def work() -> None:
+            while not errors and (number := numbers.get()) >= 0:
+                try:
+                    results[number] = function(items[number])
+                except BaseException as error:
+                    errors.append(error)
+
+        helpers = [self._started().submit(work) for _ in range(n_helpers)]
+        try:
+            work()
+        finally:
+            wait([helper for helper in helpers if not helper.cancel()])
+        if errors:
+            raise errors[0]
+        return results
 
     def close(self) -> None:
         with self._lock:
@@ -67,53 +93,8 @@ class Threads:
             return self._pool
 
 
-class Teams:
-    """Runs the members of teams, and notices when other programs leave them too few cores.
-
-    Members wait for each other, so on a busy machine a team is slower than one thread.
-    """
-
-    def __init__(self) -> None:
-        self._elapsed = self._running = self._paused_until = 0.0
-
-    def are_paused(self) -> bool:
-        return perf_counter() < self._paused_until
-
-    def run(self, function: Callable[[int], Any], size: int, stop: Callable[[], None]) -> None:
-        """Call `function` with 0 to size - 1, each on its own thread. If one fails, call `stop`."""
-        if size == 1:
-            return function(0)
-
-        def call(member: int) -> float:
-            try:
-                start = thread_time()
-                function(member)
-                return thread_time() - start
-            except BaseException:
-                stop()
-                raise
-
-        start = perf_counter()
-        with ThreadPoolExecutor(size - 1) as pool:
-            try:
-                others = pool.map(call, range(1, size))
-            except BaseException:
-                stop()
-                raise
-            running = min(call(0), *others)
-        self.note(perf_counter() - start, running)
-
-    def note(self, elapsed: float, running: float) -> None:
-        """Of a team's seconds, those for which its least lucky member had a core."""
-        self._elapsed, self._running = self._elapsed + elapsed, self._running + running
-        if self._elapsed >= _SAMPLE_SECONDS:
-            if self._running < self._elapsed / 2:
-                self._paused_until = perf_counter() + _PAUSE * self._elapsed
-            self._elapsed = self._running = 0.0
-
-
-def _result(pending: deque[Future[Any]]) -> Any:
-    """The first one's. It stays pending while it is waited for, in case of Ctrl-C."""
+def _first_result(pending: deque[Future[Any]]) -> Any:
+    """Take the first future's result. It stays pending while it is awaited, in case of Ctrl-C."""
     result = pending[0].result()
     pending.popleft()
     return result

@@ -1,4 +1,4 @@
-"""A tree as it is grown, with its nodes in the order in which they were made, and its packing."""
+"""Trees as they are grown, with their nodes in no order, and their packing into `Trees`."""
 
 from typing import NamedTuple
 
@@ -24,10 +24,10 @@ _NODE = np.dtype(
 )
 
 
-class Draft(NamedTuple):
+class Unpacked(NamedTuple):
     """Fields are as in `nodes.Nodes`. Not every place is used.
 
-    The drafts of a run are one `Draft` whose arrays have a further, first axis: see `draft_of`.
+    The trees of a chunk are one `Unpacked` whose arrays have a further, first axis: see `tree_of`.
     """
 
     nodes: Array  # _NODE
@@ -40,9 +40,9 @@ class Draft(NamedTuple):
 
 def allocate(
     n_trees: int, n_drawn: int, n_outputs: int, category_words: int, n_leaves: int
-) -> Draft:
-    """The drafts of a run. `n_leaves` is the length of each one's `leaves`."""
-    return Draft(
+) -> Unpacked:
+    """The trees of a chunk. `n_leaves` is the length of each one's `leaves`."""
+    return Unpacked(
         np.empty((n_trees, 2 * n_drawn), _NODE),
         np.empty((n_trees, 2 * n_drawn, category_words), "u8"),
         np.empty((n_trees, n_drawn * n_outputs), "i2"),
@@ -53,27 +53,27 @@ def allocate(
 
 
 @inlined
-def draft_of(drafts: Draft, tree: int) -> Draft:
-    return Draft(
-        drafts.nodes[tree],
-        drafts.left_categories[tree],
-        drafts.value_column[tree],
-        drafts.value[tree],
-        drafts.level_order[tree],
-        drafts.leaves[tree],
+def tree_of(unpacked: Unpacked, tree: int) -> Unpacked:
+    return Unpacked(
+        unpacked.nodes[tree],
+        unpacked.left_categories[tree],
+        unpacked.value_column[tree],
+        unpacked.value[tree],
+        unpacked.level_order[tree],
+        unpacked.leaves[tree],
     )
 
 
-def packed(drafts: Draft, n_trees: int, is_regression: bool, is_weighted: bool) -> Trees:
-    """The first `n_trees` drafts of a run."""
+def packed(unpacked: Unpacked, n_trees: int, is_regression: bool, is_weighted: bool) -> Trees:
+    """The first `n_trees` trees of a chunk."""
     split_start, value_start = np.zeros(n_trees + 1, np.int64), np.zeros(n_trees + 1, np.int64)
-    _find_starts(drafts, is_regression, split_start, value_start)
+    _find_starts(unpacked, is_regression, split_start, value_start)
     n_splits, n_values = split_start.item(-1), value_start.item(-1)
     n_leaves = n_splits + n_trees
     trees = Trees(
         split_start=split_start,
         splits=np.empty((n_splits, 3), np.int32),
-        left_categories=np.empty((n_splits, drafts.left_categories.shape[2]), np.uint64),
+        left_categories=np.empty((n_splits, unpacked.left_categories.shape[2]), np.uint64),
         leaf_value=np.empty(n_leaves, np.int32),
         value_start=value_start,
         value_column=np.empty(n_values, np.int16),
@@ -82,17 +82,17 @@ def packed(drafts: Draft, n_trees: int, is_regression: bool, is_weighted: bool) 
         weight=np.empty(n_leaves * is_weighted),
         impurity=np.empty((n_splits + n_leaves) * is_regression),
     )
-    _pack_run(drafts, trees)
+    _pack(unpacked, trees)
     return trees
 
 
 @kernel
 def _find_starts(
-    drafts: Draft, is_regression: bool, split_start: Array, value_start: Array
+    unpacked: Unpacked, is_regression: bool, split_start: Array, value_start: Array
 ) -> None:
     for tree in range(len(split_start) - 1):
         n_nodes, n_values = _order_by_level(
-            drafts.nodes[tree], drafts.level_order[tree], is_regression
+            unpacked.nodes[tree], unpacked.level_order[tree], is_regression
         )
         split_start[tree + 1] = split_start[tree] + n_nodes // 2
         value_start[tree + 1] = value_start[tree] + n_values
@@ -114,14 +114,14 @@ def _order_by_level(nodes: Array, order: Array, is_regression: bool) -> tuple[in
 
 
 @kernel
-def _pack_run(drafts: Draft, trees: Trees) -> None:
+def _pack(unpacked: Unpacked, trees: Trees) -> None:
     """Afterwards, `child` is each node's own number in its tree."""
     n_splits, n_leaves, n_values = 0, 0, 0  # of all trees so far
     for tree in range(len(trees.split_start) - 1):
-        draft, first_node = draft_of(drafts, tree), n_splits + n_leaves
-        nodes, next_split = draft.nodes, i64(draft.nodes[0].feature != LEAF)
+        own, first_node = tree_of(unpacked, tree), n_splits + n_leaves
+        nodes, next_split = own.nodes, i64(own.nodes[0].feature != LEAF)
         for number in range(2 * (trees.split_start[tree + 1] - n_splits) + 1):
-            old = draft.level_order[u(number)]
+            old = own.level_order[u(number)]
             node = nodes[old]
             child, node.child = node.child, number
             if len(trees.impurity):
@@ -134,7 +134,7 @@ def _pack_run(drafts: Draft, trees: Trees) -> None:
                 )
                 split[THRESHOLD], split[NEXT_SPLIT] = bits_of_float32(node.threshold), next_split
                 for word in range(trees.left_categories.shape[1]):
-                    trees.left_categories[n_splits, word] = draft.left_categories[old, word]
+                    trees.left_categories[n_splits, word] = own.left_categories[old, word]
                 n_splits, next_split = n_splits + 1, next_split + 2 - left_is_leaf - right_is_leaf
                 continue
 
@@ -142,21 +142,21 @@ def _pack_run(drafts: Draft, trees: Trees) -> None:
             if len(trees.weight):
                 trees.weight[u(n_leaves)] = node.weight
             if node.n_values == 1 and not len(trees.impurity):
-                trees.leaf_value[u(n_leaves)] = ~draft.value_column[child]
+                trees.leaf_value[u(n_leaves)] = ~own.value_column[child]
             else:
                 trees.leaf_value[u(n_leaves)] = n_values - trees.value_start[tree]
                 for at in range(child, child + node.n_values):
-                    trees.value_column[u(n_values)] = draft.value_column[at]
-                    trees.value[u(n_values)], n_values = draft.value[at], n_values + 1
+                    trees.value_column[u(n_values)] = own.value_column[at]
+                    trees.value[u(n_values)], n_values = own.value[at], n_values + 1
                 trees.value_column[u(n_values - 1)] = ~trees.value_column[u(n_values - 1)]
             n_leaves += 1
 
 
 @kernel
-def find_leaves(binned: Binned, drafts: Draft, trees: Trees, leaves: Array) -> None:
-    """Of drafts that have been packed. Only the rows that were not drawn need to be routed."""
+def find_leaves(binned: Binned, unpacked: Unpacked, trees: Trees, leaves: Array) -> None:
+    """Of trees that have been packed. Only the rows that were not drawn need to be routed."""
     for tree in range(len(leaves)):
-        nodes, ends, own = drafts.nodes[tree], drafts.leaves[tree], leaves[tree]
+        nodes, ends, own = unpacked.nodes[tree], unpacked.leaves[tree], leaves[tree]
         for row in range(len(own)):
             node = ends[u(row)]
             is_drawn = node >= 0
