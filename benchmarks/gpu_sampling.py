@@ -16,7 +16,7 @@ from gpuforest.engine.plan import ANY_DEPTH
 from gpuforest.model.forest import Forest
 from gpuforest_kernels.cuda import CudaBackend, Tuning
 from gpuforest_kernels.cuda.frontier import Frontier
-from gpuforest_kernels.cuda.growing import Grower, job_of
+from gpuforest_kernels.cuda.growing import Grower, upload_task
 from gpuforest_kernels.host import starts
 from gpuforest_kernels.nodes import Nodes, by_tree, pack
 from gpuforest_kernels.rules import random
@@ -64,7 +64,7 @@ class SampledBackend(AfterBinning):
     def grow(self, binned: Binned, task: Task, batch: Batch) -> Iterator[Grown]:
         forest, running = self.forest, self.recording.running
         with running():
-            grower = Grower(self.device, self.tuning, job_of(self.device, binned, task), batch)
+            grower = Grower(self.device, self.tuning, upload_task(self.device, binned, task), batch)
             roots = grower.make_roots()
         grower.split_depth(roots, ANY_DEPTH)  # which measures them, and searches nothing
         is_drawn = grower.samples.bootstrap_counts.get() > 0

@@ -22,5 +22,5 @@ def test_any_small_fit_equals_cpu(fit):
 
 def test_batch_sizes_change_nothing(monkeypatch):
     monkeypatch.setattr(array, "_BLOCK", 450)
-    monkeypatch.setattr(search, "_ENTRIES", 1)
+    monkeypatch.setattr(search, "_MAX_ENTRIES", 1)
     assert_equals_cpu(ArrayBackend(np), *gini(1))

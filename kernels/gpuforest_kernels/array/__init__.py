@@ -67,7 +67,8 @@ class ArrayBackend:
 
     def grow(self, binned: binning.BinnedEntries, task: Task, batch: Batch) -> Iterator[Grown]:
         n_rows = n_rows_of(task)
-        loaded = cache(partial(mapped, self.xp.asarray, task))  # where a lack of room is met
+        # Copied within the first batch, which is where running out of memory is handled.
+        loaded = cache(partial(mapped, self.xp.asarray, task))
 
         def grow(part: Batch) -> Grown:
             grown = growing.grow(self.xp, binned, loaded(), mapped(self.xp.asarray, part))

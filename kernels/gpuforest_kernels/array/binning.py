@@ -39,7 +39,7 @@ class BinnedEntries(NamedTuple):
 
 
 def entries_of_binned(binned: Binned) -> BinnedEntries:
-    """On the host."""
+    """Unpack the bitmaps of a matrix that the cpu backend has binned. It runs on the host."""
     feature = owners(np, binned.start)
     row, is_rare = np.empty(len(feature), np.int64), binned.location[feature] < 0
     bits = (np.unpackbits(words.view(np.uint8), bitorder="little") for words in binned.bitmap)

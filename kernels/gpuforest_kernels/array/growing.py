@@ -6,7 +6,7 @@ from typing import Any
 from gpuforest_kernels.array.binning import BinnedEntries
 from gpuforest_kernels.array.measuring import Frontier, Measured, measure
 from gpuforest_kernels.array.routing import descend, has_category
-from gpuforest_kernels.array.search import Search, Splits, no_splits
+from gpuforest_kernels.array.search import Splits, SplitSearch, no_splits
 from gpuforest_kernels.array.segments import owners, spans
 from gpuforest_kernels.nodes import Nodes, by_tree, pack
 from gpuforest_kernels.rules import random, scores
@@ -19,13 +19,13 @@ def grow(xp: Any, binned: BinnedEntries, task: Task, batch: Batch) -> Grown:
     depths: list[Nodes] = []
     while len(front.tree):
         measured = measure(xp, task, batch, front, roots)
-        roots = roots or measured.extent
+        roots = roots or measured.ranges
         may_split = measured.mixed & scores.has_room(measured.limits, task.min_split)
         may_split &= len(depths) < batch.max_depth[front.tree]
-        search = Search(xp, binned, task, batch, front, measured)
+        search = SplitSearch(xp, binned, task, batch, front, measured)
         splits = search.best_splits(xp.flatnonzero(may_split))
 
-        weights = measured.extent.weight, roots.weight[front.tree]
+        weights = measured.ranges.weight, roots.weight[front.tree]
         worthwhile = scores.worthwhile(measured.decrease(splits.score), *weights, task.min_decrease)
         is_leaf = (splits.feature == LEAF) | ~worthwhile
         for field, blank in zip(splits, no_splits(xp, 1, task.category_words), strict=True):
@@ -69,7 +69,7 @@ def _record(
 ) -> Nodes:
     kept = splits.feature[measured.value_node] == LEAF
     value_start = xp.searchsorted(measured.value_node[kept], xp.arange(len(front.tree) + 1))
-    weight = mul(measured.extent.weight, batch.weight_unit[front.tree])
+    weight = mul(measured.ranges.weight, batch.weight_unit[front.tree])
     return Nodes(
         tree=front.tree.astype(xp.int32),
         feature=splits.feature,

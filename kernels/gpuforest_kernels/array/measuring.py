@@ -20,7 +20,7 @@ class Frontier(NamedTuple):
     weight: Array  # that, times the row's integer weight
 
 
-class Extent(NamedTuple):
+class NodeRanges(NamedTuple):
     """Each node's weight and, for regression, the span of its targets and the scale for them."""
 
     weight: Array
@@ -31,7 +31,7 @@ class Extent(NamedTuple):
 
 
 class Measured(NamedTuple):
-    extent: Extent
+    ranges: NodeRanges
     limits: scores.Limits
     mixed: Array  # whether a node's classes or targets differ
     decrease: Callable[[Array], Array]  # of each node's impurity, by a split of the given score
@@ -49,16 +49,20 @@ class Measured(NamedTuple):
     value: Array
 
 
-def measure(xp: Any, task: Task, batch: Batch, front: Frontier, roots: Extent | None) -> Measured:
-    """`roots` is the `extent` that was found at depth 0."""
+def measure(
+    xp: Any, task: Task, batch: Batch, front: Frontier, roots: NodeRanges | None
+) -> Measured:
+    """`roots` is the `ranges` that was found at depth 0."""
     total = sums(xp, front.weight, front.start)
     tree_weight = total if roots is None else roots.weight[front.tree]
-    least = scores.min_leaf_weight(batch.min_weight[front.tree], task.min_fraction, tree_weight)
+    min_weight = scores.min_leaf_weight(
+        batch.min_weight[front.tree], task.min_fraction, tree_weight
+    )
 
     def limits(shifted: Array) -> scores.Limits:
         n_samples, tree = sums(xp, front.bootstrap_count, front.start), front.tree
         return scores.node_limits(
-            n_samples, total, shifted, batch.min_leaf[tree], least, batch.l2[tree]
+            n_samples, total, shifted, batch.min_leaf[tree], min_weight, batch.l2[tree]
         )
 
     node = owners(xp, front.start)
@@ -94,7 +98,7 @@ def _measure_classes(
     terms = sums(xp, scores.class_term(criterion, totals), node_runs)
     largest = run_label[_first_largest(xp, totals, run_node, node_runs)]
     return Measured(
-        extent=Extent(total),
+        ranges=NodeRanges(total),
         limits=limits,
         mixed=xp.diff(node_runs) > 1,
         decrease=lambda score: scores.class_decrease(criterion, score, terms, limits.weight),
@@ -110,7 +114,7 @@ def _measure_classes(
 
 
 def _measure_targets(
-    xp: Any, front: Frontier, node: Array, y: Array, limits: scores.Limits, roots: Extent | None
+    xp: Any, front: Frontier, node: Array, y: Array, limits: scores.Limits, roots: NodeRanges | None
 ) -> Measured:
     n_nodes, n_outputs, weight = len(front.tree), len(y), limits.weight
     lowest = -xp.stack([maxima(xp, -column, node, n_nodes) for column in y])
@@ -118,7 +122,7 @@ def _measure_targets(
     span, origin = (highest - lowest).max(axis=0), scores.target_origin(lowest, limits.l2)
     scale = scores.target_scale(scores.target_reach(lowest, highest, origin).max(axis=0), weight)
     if roots is not None:
-        root = Extent(*(column[..., front.tree] for column in roots))
+        root = NodeRanges(*(column[..., front.tree] for column in roots))
         own = scores.needs_own_scale(span, weight, root.span, root.weight, limits.l2)
         origin = xp.where(own, origin, root.origin)
         scale = scores.Scale(
@@ -131,7 +135,7 @@ def _measure_targets(
     terms = sum(scores.target_term(total) for total in totals)
     squares = sum(as_float64(sums(xp, column, front.start)) for column in squared)
     return Measured(
-        extent=Extent(weight, span, origin, *scale),
+        ranges=NodeRanges(weight, span, origin, *scale),
         limits=limits,
         mixed=span > 0,
         decrease=lambda score: scores.target_decrease(

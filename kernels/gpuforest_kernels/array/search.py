@@ -14,7 +14,7 @@ from gpuforest_kernels.rules.categories import ABSENT, category_key
 from gpuforest_kernels.rules.thresholds import is_drawn_split, split_threshold
 from gpuforest_kernels.tables import LEAF, MISSING, N_BINS, SQUARED_ERROR, Array, Batch, Task
 
-_ENTRIES = 1 << 20  # at a time, or one candidate of every node
+_MAX_ENTRIES = 1 << 20  # at a time, or one candidate of every node
 
 
 class Splits(NamedTuple):
@@ -39,7 +39,7 @@ def no_splits(xp: Any, n: int, category_words: int) -> Splits:
     )
 
 
-class Search(NamedTuple):
+class SplitSearch(NamedTuple):
     xp: Any
     binned: BinnedEntries
     task: Task
@@ -56,7 +56,7 @@ class Search(NamedTuple):
         while len(nodes):
             due = max(int(wanted[nodes].max()) - tried, 0) or tried
             due = min(due, int(n_usable[nodes].min()) - tried)
-            width = max(min(due, _ENTRIES // int(sizes[nodes].sum())), 1)
+            width = max(min(due, _MAX_ENTRIES // int(sizes[nodes].sum())), 1)
             pairs = xp.arange(len(nodes) * width)
             node, candidate = nodes[pairs // width], tried + pairs % width
             splits = self.pair_splits(node, candidate)

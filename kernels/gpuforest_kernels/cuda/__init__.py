@@ -12,9 +12,9 @@ import numpy as np
 
 from gpuforest_kernels.cuda import binning, many_targets, routing
 from gpuforest_kernels.cuda.device import Device
-from gpuforest_kernels.cuda.growing import Grower, job_of
+from gpuforest_kernels.cuda.growing import Grower, upload_task
 from gpuforest_kernels.cuda.jit import kernel_of
-from gpuforest_kernels.cuda.roots import draw_rows, most_draws
+from gpuforest_kernels.cuda.roots import draw_rows, max_draws
 from gpuforest_kernels.cuda.scheduling import Tuning
 from gpuforest_kernels.cuda.slabs import Slabs
 from gpuforest_kernels.host import (
@@ -45,9 +45,9 @@ from gpuforest_kernels.tables import (
 
 __all__ = ["CudaBackend", "Device", "Tuning"]
 
-_MOST_SAMPLES = 2**30  # in a batch, times the outputs: pairs and values are counted in 32 bits
+_MAX_SAMPLES_PER_BATCH = 2**30  # times the outputs: pairs and values are counted in 32 bits
 _SAMPLE_BYTES = 160  # a drawn row's share of a depth's tables and of the finished nodes
-_MOST_COUNTS = 1 << 24  # that `bootstrap_counts` holds at once
+_MAX_COUNTS = 1 << 24  # that `bootstrap_counts` holds at once
 _TREE_BYTES = 1 << 16  # for the many small arrays
 
 # Copies of the arrays of forests that have predicted, by device and by the `id` of the host's.
@@ -87,7 +87,7 @@ class CudaBackend:
             self.device.for_each(kernel_of(rule), stop - first, first, stop, arguments)
 
     def bootstrap_counts(self, sampling: Sampling, seeds: Array, n_rows: int) -> Iterator[Array]:
-        n_draws, step = most_draws(sampling), max(_MOST_COUNTS // n_rows, 1)
+        n_draws, step = max_draws(sampling), max(_MAX_COUNTS // n_rows, 1)
         sampling, seeds = self.upload((sampling, seeds))
         for first in range(0, len(seeds), step):
             own = seeds[first : first + step]
@@ -102,20 +102,19 @@ class CudaBackend:
     def grow(self, binned: Binned, task: Task, batch: Batch) -> Iterator[Grown]:
         free = self.free_bytes()
         tuning = self.tuning.within(free // 8)
-        job = cache(partial(job_of, self.device, binned, task))  # where a lack of room is met
+        # Uploaded within the first batch, which is where running out of memory is handled.
+        device_task = cache(partial(upload_task, self.device, binned, task))
 
         def grow(part: Batch) -> Grown:
             with self.slabs.in_use():
-                return Grower(self.device, tuning, job(), part).grow()
+                return Grower(self.device, tuning, device_task(), part).grow()
 
         n_rows, n_targets = n_rows_of(task), task.n_outputs * (task.criterion == SQUARED_ERROR)
         sample_bytes = _SAMPLE_BYTES + 100 * n_targets + 32 * task.category_words
-        tree_bytes = (8 + 8 * n_targets) * n_rows + sample_bytes * min(
-            n_rows, most_draws(task.sampling)
-        )
-        tree_bytes += _TREE_BYTES
-        most = _MOST_SAMPLES // (n_rows * task.n_outputs)
-        return in_batches(batch, grow, tree_bytes, free, most)
+        n_samples = min(n_rows, max_draws(task.sampling))
+        tree_bytes = (8 + 8 * n_targets) * n_rows + sample_bytes * n_samples + _TREE_BYTES
+        max_trees = _MAX_SAMPLES_PER_BATCH // (n_rows * task.n_outputs)
+        return in_batches(batch, grow, tree_bytes, free, max_trees)
 
     def boost(
         self,
@@ -155,7 +154,7 @@ class CudaBackend:
         return leaves
 
     def _kept(self, trees: Trees) -> Trees:
-        """What prediction needs of the trees. It stays on the device for as long as they live."""
+        """The arrays that prediction needs, kept on the device for as long as the trees live."""
         unused = (self.xp.empty(0, kind) for kind in (np.int32, np.float64, np.float64))
         return Trees(*(self._resident_copy(array, array) for array in trees[:-3]), *unused)
 

@@ -14,7 +14,7 @@ from gpuforest_kernels.rules.primitives import i64, popcount
 from gpuforest_kernels.tables import Array, Binned, Bins, Matrix
 
 _SORT_BYTES = 32  # for a value: its key, the sort's scratch space, the value, and room to spare
-_MOST_SORTED = 1 << 26  # values at once, which bounds the memory and the length of a launch
+_MAX_SORTED = 1 << 26  # values at once, which bounds the memory and the length of a launch
 
 
 def bin_matrix(
@@ -30,7 +30,7 @@ def bin_matrix(
     n_zeros = device.upload(n_rows - n_non_zero)
 
     value_start = starts(np, n_known)
-    group_of = value_start[:-1] // min(device.free_bytes() // _SORT_BYTES + 1, _MOST_SORTED)
+    group_of = value_start[:-1] // min(device.free_bytes() // _SORT_BYTES + 1, _MAX_SORTED)
     edges = [0, *(np.flatnonzero(np.diff(group_of)) + 1).tolist(), n_features]
     for first, stop in pairwise(edges):
         start = value_start[first : stop + 1] - value_start[first]
@@ -43,10 +43,10 @@ def bin_matrix(
         device.for_each(bin_features, stop - first, values, start, first, n_zeros, limits, bins)
         del keys, values
 
-    location, n_bitmaps, most_rows = locate_features(n_non_zero, n_rows)
+    location, n_bitmaps, n_rare = locate_features(n_non_zero, n_rows)
     location, n_stored = device.upload(location), xp.zeros(n_features + 1, xp.int64)
     bitmap = xp.zeros((n_bitmaps, -(-n_rows // 64)), xp.uint64)
-    prefix_count, rare = xp.empty(bitmap.shape, xp.uint32), xp.empty(most_rows, xp.int64)
+    prefix_count, rare = xp.empty(bitmap.shape, xp.uint32), xp.empty(n_rare, xp.int64)
     marks = location, bitmap, rare, n_stored
     device.for_each(mark_entries, row_threads, matrix, position, bins, *marks)
     rare, n_stored = rare[: int(device.download(n_stored[-1:])[0])], n_stored[:-1]

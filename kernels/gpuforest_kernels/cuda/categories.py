@@ -1,6 +1,6 @@
 """Order a categorical feature's categories, so that it can be split like a number."""
 
-from gpuforest_kernels.cuda.columns import Column, Columns
+from gpuforest_kernels.cuda.columns import BinnedColumns, Column
 from gpuforest_kernels.cuda.frontier import KEY, N_TOTALS, WEIGHT, Case, Node, total_of
 from gpuforest_kernels.cuda.histograms import (
     LANE_BINS,
@@ -15,7 +15,7 @@ from gpuforest_kernels.cuda.histograms import (
     weight_plane,
     write,
 )
-from gpuforest_kernels.cuda.integers import rolled
+from gpuforest_kernels.cuda.integers import no_unroll
 from gpuforest_kernels.cuda.jit import cuda, device_function
 from gpuforest_kernels.cuda.warps import WARP, lane_number
 from gpuforest_kernels.rules.categories import category_key, category_place
@@ -27,7 +27,7 @@ from gpuforest_kernels.tables import N_BINS
 def keep_order(histogram: Histogram) -> None:
     """Count each bin in its own place, as for a numeric feature."""
     cuda.syncwarp()  # no lane still reads the last candidate's places
-    for number in range(lane_number(), rolled(N_BINS), WARP):
+    for number in range(lane_number(), no_unroll(N_BINS), WARP):
         histogram.places[number] = number
     cuda.syncwarp()  # any lane may read any place
 
@@ -35,7 +35,7 @@ def keep_order(histogram: Histogram) -> None:
 @device_function
 def order_categories(
     case: Case,
-    columns: Columns,
+    columns: BinnedColumns,
     column: Column,
     node: Node,
     histogram: Histogram,
@@ -50,24 +50,24 @@ def order_categories(
     if not bins.categorical[column.feature]:
         return
     pivot, default = 0, i64(column.default)
-    for which in range(node.facts[N_TOTALS]):
+    for which in range(node.stats[N_TOTALS]):
         pivot = which if total_of(node, which) > total_of(node, pivot) else pivot
 
     clear(case, planes)
-    for which in range(node.facts[N_TOTALS]):
+    for which in range(node.stats[N_TOTALS]):
         add_total(case, columns, column, node, histogram, sliced_histogram(node, candidate), which)
         if which == pivot:
             sum_of_higher_bins(case, planes, STATISTIC, total_of(node, which), default, False)
-        for i in range(rolled(LANE_BINS)):
+        for i in range(no_unroll(LANE_BINS)):
             if which == pivot:
                 keys[own_bin(i)] = read(case, planes, STATISTIC, i)
             write(case, planes, STATISTIC, i, 0)
-    sum_of_higher_bins(case, planes, weight_plane(case), node.facts[WEIGHT], default, False)
-    for i in range(rolled(LANE_BINS)):
+    sum_of_higher_bins(case, planes, weight_plane(case), node.stats[WEIGHT], default, False)
+    for i in range(no_unroll(LANE_BINS)):
         category, weight = i64(own_bin(i)), read(case, planes, weight_plane(case), i)
         keys[category] = category_key(
             case.random_thresholds,
-            node.facts[KEY],
+            node.stats[KEY],
             i64(candidate),
             category,
             keys[category],

@@ -15,7 +15,7 @@ from gpuforest_kernels.rules.bins import first_at_least
 from gpuforest_kernels.tables import Array, Binned
 
 
-class Gathered(NamedTuple):
+class GatheredBins(NamedTuple):
     """The stored values of each visit's candidates, which `gathering` puts in order of queue."""
 
     visits: Array  # uint64 (visits): the place in the queues * 2^32 + the row
@@ -23,10 +23,10 @@ class Gathered(NamedTuple):
     bins: Array  # uint8 (candidates, places): those bins from a group's first line on, last first
 
 
-class Columns(NamedTuple):
+class BinnedColumns(NamedTuple):
     binned: Binned
     words: Array  # its bitmap, viewed as uint32; or each candidate's bitmap of gathered visits
-    gathered: Gathered  # empty, unless `Case.gathered`
+    gathered: GatheredBins  # empty, unless `Case.gathered`
 
 
 class Column(NamedTuple):
@@ -39,13 +39,13 @@ class Column(NamedTuple):
 
 
 @device_function
-def is_constant(columns: Columns, feature: int) -> bool:
-    """Whether it has no stored value. Such a feature has no `Column`."""
+def is_constant(columns: BinnedColumns, feature: int) -> bool:
+    """Whether a feature has no stored value. Such a feature has no `Column`."""
     return columns.binned.start[u32(feature)] == columns.binned.start[u32(feature + 1)]
 
 
 @device_function
-def column_at(columns: Columns, feature: int, may_be_rare: bool) -> Column:
+def column_at(columns: BinnedColumns, feature: int, may_be_rare: bool) -> Column:
     binned, feature = columns.binned, u32(feature)
     location = binned.location[feature]
     return Column(
@@ -59,7 +59,7 @@ def column_at(columns: Columns, feature: int, may_be_rare: bool) -> Column:
 
 
 @device_function
-def candidate_column(case: Case, columns: Columns, feature: int, candidate: int) -> Column:
+def candidate_column(case: Case, columns: BinnedColumns, feature: int, candidate: int) -> Column:
     """What the search reads of one of a node's candidates."""
     column = column_at(columns, feature, case.rare)
     if not case.gathered:
@@ -69,13 +69,13 @@ def candidate_column(case: Case, columns: Columns, feature: int, candidate: int)
 
 
 @device_function
-def gathered_row(columns: Columns, visit: int) -> int:
+def gathered_row(columns: BinnedColumns, visit: int) -> int:
     return u32(columns.gathered.visits[visit])
 
 
 @device_function
-def gathered_bin(columns: Columns, column: Column, visit: int) -> int:
-    """Of one of the visits that `stored_rows` gave."""
+def gathered_bin(columns: BinnedColumns, column: Column, visit: int) -> int:
+    """The bin of one of the visits that `stored_rows` gave."""
     gathered, group = columns.gathered, u32(column.candidate >> 5)
     at = u32(gathered.visits[visit] >> u64(32))
     later = count_bits(gathered.hits[group, at] & ~bits_below((column.candidate & 31) + 1))
@@ -104,7 +104,7 @@ def stored_rows(binned: Binned, column: Column, word: int) -> int:
 
 @device_function
 def first_stored(binned: Binned, column: Column, word: int) -> int:
-    """Where the first of those bins is in `binned.stored`."""
+    """Where the first stored bin of a word's rows is in `binned.stored`."""
     start = u64(binned.start[column.feature])
     if column.is_rare:
         return start + _rare_rows(binned, column, word)[1]

@@ -11,7 +11,7 @@ from gpuforest_kernels.host import free_device_bytes
 from gpuforest_kernels.tables import Array
 
 BLOCK = 128  # threads, unless a kernel asks for another number
-_OLDEST = 70  # compute capability: `warps.lanes_like` uses an instruction that came with Volta
+_MIN_CAPABILITY = 70  # `warps.match_any` uses an instruction that came with Volta
 
 
 class Device:
@@ -22,7 +22,7 @@ class Device:
     xp
         The module `cupy`, which allocates, sorts and sums there.
     n_threads
-        Of the host, for copying large arrays.
+        The host's threads, which copy large arrays.
 
     Raises
     ------
@@ -32,13 +32,13 @@ class Device:
 
     def __init__(self, xp: Any, n_threads: int = 1) -> None:
         capability = int(xp.cuda.Device().compute_capability)
-        if capability < _OLDEST:
+        if capability < _MIN_CAPABILITY:
             raise RuntimeError(
-                f"The cuda backend needs compute capability {_OLDEST / 10} or later, and this GPU "
-                f"has {capability / 10}."
+                f"The cuda backend needs compute capability {_MIN_CAPABILITY / 10} or later, and "
+                f"this GPU has {capability / 10}."
             )
         self.xp, self.n_threads = xp, n_threads
-        self._latest: dict[type, launching.Flattened] | None = None
+        self._latest: dict[type, launching.FlatTable] | None = None
 
     def upload(self, array: Array) -> Array:
         """A contiguous array on the device, with the values of `array`, wherever that is."""

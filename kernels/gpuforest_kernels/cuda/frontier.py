@@ -18,7 +18,7 @@ from gpuforest_kernels.rules import scores
 from gpuforest_kernels.rules.primitives import float64_of_bits, i64
 from gpuforest_kernels.tables import SQUARED_ERROR, Array
 
-# The columns of `Measured.facts`. Floats are kept as their bits.
+# The columns of `Measured.stats`. Floats are kept as their bits.
 (
     N_SAMPLES,  # the first five are the node's `scores.Limits`
     WEIGHT,
@@ -41,7 +41,7 @@ from gpuforest_kernels.tables import SQUARED_ERROR, Array
     N_SLICED,
     NEXT_CANDIDATE,  # of a node that goes on past `max_features`. After them all, if it has a split
 ) = range(20)
-N_FACTS = 20
+N_STATS = 20
 
 
 class Case(NamedTuple):
@@ -80,7 +80,7 @@ class Frontier(NamedTuple):
 class Measured(NamedTuple):
     """What is known of a frontier's nodes before they are searched."""
 
-    facts: Array  # int64 (nodes, N_FACTS)
+    stats: Array  # int64 (nodes, N_FACTS)
     runs_through: Array  # int32 (pairs): a pair's run, plus 1. Empty for regression
     run_start: Array  # int32 (runs + 1): each run's first pair
     totals: Array  # int64 (1, totals); for regression (2, totals), with the sums of squares
@@ -89,7 +89,7 @@ class Measured(NamedTuple):
 class Node(NamedTuple):
     """One node, as a thread or a warp sees it."""
 
-    facts: Array  # its row of `Measured.facts`
+    stats: Array  # its row of `Measured.stats`
     first_pair: int
     stop_pair: int
     first_total: int
@@ -111,20 +111,20 @@ def is_regression(case: Case) -> bool:
 
 @device_function
 def node_at(case: Case, samples: Samples, front: Frontier, measured: Measured, number: int) -> Node:
-    tree, facts = u32(front.tree[u32(number)]), measured.facts[u32(number)]
+    tree, stats = u32(front.tree[u32(number)]), measured.stats[u32(number)]
     shifts = case.weighted and not is_regression(case)
     return Node(
-        facts,
+        stats,
         u32(front.start[u32(number)]),
         u32(front.start[u32(number + 1)]),
-        u32(facts[FIRST_TOTAL]),
+        u32(stats[FIRST_TOTAL]),
         front.pairs,
         measured.runs_through,
         measured.run_start,
         measured.totals,
         samples.bootstrap_counts[tree],
         samples.weights[u32(samples.weighting[tree] if case.weighted else 0)],
-        u32(scores.weight_shift(facts[FULL_WEIGHT]) if shifts else 0),
+        u32(scores.weight_shift(stats[FULL_WEIGHT]) if shifts else 0),
         samples.scaled,
         u32(tree * samples.n_outputs),
     )
@@ -169,11 +169,11 @@ def pairs_of(case: Case, node: Node, which: int) -> tuple[int, int]:
 
 
 @device_function
-def limits_of(facts: Array) -> scores.Limits:
-    l2 = float64_of_bits(facts[L2])
-    return scores.Limits(facts[N_SAMPLES], facts[WEIGHT], facts[MIN_SAMPLES], facts[MIN_WEIGHT], l2)
+def limits_of(stats: Array) -> scores.Limits:
+    l2 = float64_of_bits(stats[L2])
+    return scores.Limits(stats[N_SAMPLES], stats[WEIGHT], stats[MIN_SAMPLES], stats[MIN_WEIGHT], l2)
 
 
 @device_function
-def scale_of(facts: Array) -> scores.Scale:
-    return scores.Scale(float64_of_bits(facts[UNIT]), facts[SHIFT])
+def scale_of(stats: Array) -> scores.Scale:
+    return scores.Scale(float64_of_bits(stats[UNIT]), stats[SHIFT])

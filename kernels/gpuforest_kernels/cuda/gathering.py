@@ -19,8 +19,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuforest_kernels.cuda.columns import (
-    Columns,
-    Gathered,
+    BinnedColumns,
+    GatheredBins,
     column_at,
     first_stored,
     is_constant,
@@ -42,7 +42,7 @@ from gpuforest_kernels.cuda.integers import (
     add32,
     bits_below,
     count_bits,
-    held,
+    in_register,
     remainder32,
     shifted_right,
     top_bit,
@@ -51,7 +51,7 @@ from gpuforest_kernels.cuda.integers import (
 )
 from gpuforest_kernels.cuda.jit import cuda, device_function, kernel
 from gpuforest_kernels.cuda.scheduling import Tuning
-from gpuforest_kernels.cuda.warps import WARP, from_lane, lane_number, thread_number
+from gpuforest_kernels.cuda.warps import WARP, lane_number, shuffle, thread_number
 from gpuforest_kernels.host import n_bytes_of
 from gpuforest_kernels.rules import random
 from gpuforest_kernels.rules.primitives import i64, quotient
@@ -61,27 +61,27 @@ _TILE_BITS = 8  # 256 rows are one sector of a bitmap
 _TREE_BITS, _PLACE_BITS = 14, 21  # a queued visit is its row in the tile, tree, offset and stride
 _THREADS, _BLOCK_BYTES = 1024, 1 << 17  # of a block, and of the matrix that it may keep in cache
 _CONSTANT, _RARE = -1, -2  # one less than a word in which no row, or any, may be stored
-_MOST_CANDIDATES = 256  # each takes a byte for every visit
+_MAX_CANDIDATES = 256  # each takes a byte for every visit
 
 
-class Queues(NamedTuple):
+class TileQueues(NamedTuple):
     visits_before: Array  # int32 (pairs + 1)
     tile_start: Array  # int32 (tiles + 1)
     tile_end: Array  # int32 (tiles): where its queue has got to
     entries: Array  # uint64 (visits)
 
 
-class Orders(NamedTuple):
+class FeatureOrders(NamedTuple):
     """Each tree's order of the features, one tree after another. Flat arrays take fewest steps."""
 
     n_features: int
     feature: Array  # int32 (trees * features)
     first_word: Array  # int32: of its bitmap among `words`, or `_CONSTANT` or `_RARE`
-    words: Array  # `Columns.words`, flat
+    words: Array  # `BinnedColumns.words`, flat
 
 
-class Walk(NamedTuple):
-    """Candidate i of a group is at first + (offset + i * stride) % n_usable in the `Orders`."""
+class CandidateWalk(NamedTuple):
+    """Candidate i of a group is at first + (offset + i * stride) % n_usable of the orders."""
 
     first: int
     offset: int
@@ -89,48 +89,55 @@ class Walk(NamedTuple):
     n_usable: int
 
 
-class Searchable(NamedTuple):
+class SearchInputs(NamedTuple):
     """What the search reads."""
 
-    columns: Columns
+    columns: BinnedColumns
     front: Frontier
     measured: Measured
 
 
 class Gatherer:
-    """For one batch, which is on the device, and whose trees have at most `n_candidates`."""
+    """Gathers each depth of a batch that is on the device, for up to `n_candidates` a node."""
 
     def __init__(
-        self, device: Device, tuning: Tuning, columns: Columns, batch: Batch, n_candidates: int
+        self,
+        device: Device,
+        tuning: Tuning,
+        columns: BinnedColumns,
+        batch: Batch,
+        n_candidates: int,
     ) -> None:
         self.device, self.tuning, self.columns, self.batch = device, tuning, columns, batch
         self.n_candidates, self.matrix_bytes = n_candidates, n_bytes_of(columns.binned[:-1])
         self.shape = len(batch.seed), len(columns.binned.location)
         self.is_possible = (
             self.matrix_bytes > tuning.cache_bytes
-            and n_candidates <= _MOST_CANDIDATES
+            and n_candidates <= _MAX_CANDIDATES
             and self.shape[0] <= 1 << _TREE_BITS
             and self.shape[1] <= 1 << _PLACE_BITS
             and max(math.prod(self.shape), columns.words.size) < 2**31
         )
-        self._orders: Orders | None = None
+        self._orders: FeatureOrders | None = None
         self._bins: Array = device.xp.empty(0, np.uint8)
 
-    def gather(self, front: Frontier, measured: Measured, n_rows: int) -> Searchable | None:
-        """For the nodes that have parts and no slices. None if that would save no traffic."""
+    def gather(self, front: Frontier, measured: Measured, n_rows: int) -> SearchInputs | None:
+        """Gather for the nodes that have parts and no slices. None if that saves no traffic."""
         device, xp, n_pairs = self.device, self.device.xp, len(front.pairs)
         if not (self.is_possible and self._saves_traffic(n_pairs, n_pairs)):
             return None
         n_tiles = -(-n_rows // 2**_TILE_BITS)
         sizes, tile_sizes = xp.empty(n_pairs + 1, np.int32), xp.zeros(n_tiles + 1, np.int32)
-        device.for_each(count_visits, n_pairs, front, measured.facts, sizes, tile_sizes)
+        device.for_each(count_visits, n_pairs, front, measured.stats, sizes, tile_sizes)
         tile_start = xp.cumsum(tile_sizes, dtype=np.int32)
         n_visits = int(device.download(tile_start[-1:])[0])
         if not (n_visits and self._saves_traffic(n_pairs, n_visits)):
             return None
 
         before = xp.cumsum(sizes, dtype=np.int32)
-        queues = Queues(before, tile_start, tile_start[:-1].copy(), xp.empty(n_visits, np.uint64))
+        queues = TileQueues(
+            before, tile_start, tile_start[:-1].copy(), xp.empty(n_visits, np.uint64)
+        )
         found = self._empty(front, measured, n_visits)
         gathered = found.columns.gathered
         device.for_each(queue_visits, n_pairs, front, measured, queues, gathered.visits)
@@ -147,13 +154,13 @@ class Gatherer:
         self.is_possible, self._orders, self._bins = False, None, None
 
     def _saves_traffic(self, n_pairs: int, n_visits: int) -> bool:
-        """About every second probe of the matrix itself fetches a sector of 32 bytes."""
+        """Whether gathering beats probing the matrix, where every second probe fetches a sector."""
         cost = self.tuning.gather_cost * (n_visits + self.matrix_bytes // 256)
         return cost < n_pairs * self.n_candidates // 2
 
-    def _empty(self, front: Frontier, measured: Measured, n_visits: int) -> Searchable:
+    def _empty(self, front: Frontier, measured: Measured, n_visits: int) -> SearchInputs:
         xp, n_words = self.device.xp, n_visits // WARP + 1
-        gathered = Gathered(
+        gathered = GatheredBins(
             visits=xp.empty(n_visits, np.uint64),
             hits=xp.empty((-(-self.n_candidates // WARP), n_visits), np.uint32),
             bins=self._room_for_bins(n_visits),
@@ -161,8 +168,8 @@ class Gatherer:
         words = xp.empty((self.n_candidates, n_words), np.uint32)
         has_runs = len(measured.run_start) > 0
         n_pairs = n_words + (len(measured.run_start) if has_runs else len(front.tree))
-        return Searchable(
-            Columns(self.columns.binned, words, gathered),
+        return SearchInputs(
+            BinnedColumns(self.columns.binned, words, gathered),
             front._replace(start=xp.empty_like(front.start), pairs=xp.empty(n_pairs, np.uint64)),
             measured._replace(
                 runs_through=xp.empty(n_pairs * has_runs, np.int32),
@@ -171,23 +178,23 @@ class Gatherer:
         )
 
     def _room_for_bins(self, n_visits: int) -> Array:
-        """The largest table by far. It is kept, or smaller ones would break up its slab."""
+        """Room for the gathered bins. It is reused, or smaller tables would break up its slab."""
         size = self.n_candidates * n_visits
         if len(self._bins) < size:
             self._bins = self.device.xp.empty(size + size // 8, np.uint8)
         return self._bins[:size].reshape(self.n_candidates, n_visits)
 
-    def _listed_orders(self) -> Orders:
+    def _listed_orders(self) -> FeatureOrders:
         if self._orders is None:
             tables = self.device.xp.empty((2, math.prod(self.shape)), np.int32)
-            orders = Orders(self.shape[1], tables[0], tables[1], self.columns.words.ravel())
+            orders = FeatureOrders(self.shape[1], tables[0], tables[1], self.columns.words.ravel())
             self.device.for_each(list_orders, len(orders.feature), self.columns, self.batch, orders)
             self._orders = orders
         return self._orders
 
 
 @kernel
-def list_orders(columns: Columns, batch: Batch, orders: Orders) -> None:
+def list_orders(columns: BinnedColumns, batch: Batch, orders: FeatureOrders) -> None:
     """A thread owns one place of one tree."""
     at, tree = thread_number(), quotient(thread_number(), orders.n_features)
     place = at - tree * orders.n_features
@@ -208,13 +215,13 @@ def _tile_of(word: int) -> int:
 
 
 @kernel
-def count_visits(front: Frontier, facts: Array, sizes: Array, tile_sizes: Array) -> None:
+def count_visits(front: Frontier, stats: Array, sizes: Array, tile_sizes: Array) -> None:
     """A thread owns a pair. Both counts start at their arrays' second element."""
     pair = u32(thread_number())
     if pair == 0:
         sizes[0] = 0
     if pair < len(front.pairs):
-        (word, mask), own = word_and_mask(front.pairs, pair), facts[u32(front.node[pair])]
+        (word, mask), own = word_and_mask(front.pairs, pair), stats[u32(front.node[pair])]
         size = count_bits(mask) if own[N_PARTS] and not own[N_SLICED] else u32(0)
         sizes[add32(pair, 1)] = size
         if size:
@@ -222,7 +229,7 @@ def count_visits(front: Frontier, facts: Array, sizes: Array, tile_sizes: Array)
 
 
 @kernel
-def queue_visits(front: Frontier, measured: Measured, queues: Queues, visits: Array) -> None:
+def queue_visits(front: Frontier, measured: Measured, queues: TileQueues, visits: Array) -> None:
     """A thread owns a pair, and queues each of its rows."""
     pair = u32(thread_number())
     if pair >= len(front.pairs):
@@ -231,8 +238,8 @@ def queue_visits(front: Frontier, measured: Measured, queues: Queues, visits: Ar
     if visit == stop:
         return
     (word, rest), number = word_and_mask(front.pairs, pair), u32(front.node[pair])
-    facts = measured.facts[number]
-    walk = (facts[STRIDE] << _PLACE_BITS | facts[OFFSET]) << _TREE_BITS | front.tree[number]
+    stats = measured.stats[number]
+    walk = (stats[STRIDE] << _PLACE_BITS | stats[OFFSET]) << _TREE_BITS | front.tree[number]
     at = u32(cuda.atomic.add(queues.tile_end, _tile_of(word), count_bits(rest)))
     while rest:
         bit = top_bit(rest)
@@ -280,12 +287,12 @@ def pair_visits(
 
 @kernel(max_registers=64)
 def gather_values(
-    columns: Columns,
+    columns: BinnedColumns,
     batch: Batch,
-    orders: Orders,
-    queues: Queues,
+    orders: FeatureOrders,
+    queues: TileQueues,
     n_shares: int,
-    gathered: Gathered,
+    gathered: GatheredBins,
 ) -> None:
     """A tile has `n_shares` blocks, whose threads take the visits of its queue in turn."""
     tile = quotient(i64(cuda.blockIdx.x), n_shares)
@@ -299,7 +306,7 @@ def gather_values(
         stride = _field(entry, _TILE_BITS + _TREE_BITS + _PLACE_BITS, _PLACE_BITS)
         first, n_usable = u32(tree * orders.n_features), u32(batch.n_usable[tree])
         for group in range(len(gathered.hits)):
-            walk = Walk(first, u32(offset + WARP * group * stride), stride, n_usable)
+            walk = CandidateWalk(first, u32(offset + WARP * group * stride), stride, n_usable)
             n_candidates = u32(max(min(batch.max_features[tree] - WARP * group, WARP), 0))
             hits = _test_candidates(orders, walk, n_candidates, row)
             slot = gathered.bins, u32(WARP * group), at
@@ -314,16 +321,20 @@ def _field(entry: int, shift: int, n_bits: int) -> int:
 
 
 @device_function
-def _place(walk: Walk, candidate: int) -> int:
+def _place(walk: CandidateWalk, candidate: int) -> int:
     return remainder32(add32(walk.offset, u32(candidate * walk.stride)), walk.n_usable)
 
 
 @device_function
-def _test_candidates(orders: Orders, walk: Walk, count: int, row: int) -> int:
+def _test_candidates(orders: FeatureOrders, walk: CandidateWalk, count: int, row: int) -> int:
     """A bit for each of up to 32 candidates that the row may have a stored bin for."""
-    word, bit, hits = held(row >> 5), held(row & 31), u32(0)
-    place, first, back = _place(walk, count), held(walk.first), held(walk.n_usable - walk.stride)
-    wrap = held(-walk.n_usable)
+    word, bit, hits = in_register(row >> 5), in_register(row & 31), u32(0)
+    place, first, back = (
+        _place(walk, count),
+        in_register(walk.first),
+        in_register(walk.n_usable - walk.stride),
+    )
+    wrap = in_register(-walk.n_usable)
     while count:
         place, count = add32(place, back), add32(count, -1)
         place = min(place, add32(place, wrap))  # the latter is huge, unless it must wrap
@@ -335,7 +346,12 @@ def _test_candidates(orders: Orders, walk: Walk, count: int, row: int) -> int:
 
 @device_function
 def _fetch_bins(
-    columns: Columns, orders: Orders, walk: Walk, hits: int, row: int, slot: tuple[Any, ...]
+    columns: BinnedColumns,
+    orders: FeatureOrders,
+    walk: CandidateWalk,
+    hits: int,
+    row: int,
+    slot: tuple[Any, ...],
 ) -> int:
     """Fill in bins[line:, at], last candidate first. Returns the hits that do have a bin."""
     binned, word, bit, rest = columns.binned, u32(row >> 5), u32(row & 31), hits
@@ -356,7 +372,7 @@ def _fetch_bins(
 
 
 @kernel
-def transpose_hits(gathered: Gathered, words: Array) -> None:
+def transpose_hits(gathered: GatheredBins, words: Array) -> None:
     """A warp owns 32 visits, and turns their bits for 32 candidates into a word for each."""
     visit, lane = u32(thread_number()), lane_number()
     if visit >> 5 >= words.shape[1]:
@@ -367,7 +383,7 @@ def transpose_hits(gathered: Gathered, words: Array) -> None:
             bits = gathered.hits[group, u32(gathered.visits[visit] >> u64(32))]
         for step in range(5):  # swap the two corners of each square of this side
             side, low = 1 << step, u32(0xFFFFFFFF // ((1 << (1 << step)) + 1))
-            other = from_lane(bits, lane ^ side)
+            other = shuffle(bits, lane ^ side)
             kept, moved = (
                 (u32(~low), u32(other >> side)) if lane & side else (low, u32(other << side))
             )

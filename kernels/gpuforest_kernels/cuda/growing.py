@@ -5,15 +5,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuforest_kernels.cuda import routing, splitting
-from gpuforest_kernels.cuda.columns import Columns, Gathered
+from gpuforest_kernels.cuda.columns import BinnedColumns, GatheredBins
 from gpuforest_kernels.cuda.device import Device
 from gpuforest_kernels.cuda.frontier import Case, Frontier, Measured, Samples
-from gpuforest_kernels.cuda.gathering import Gatherer, Searchable
-from gpuforest_kernels.cuda.measuring import Extent, measure
-from gpuforest_kernels.cuda.roots import AllRows, all_rows, empty_frontier, make_roots, most_draws
-from gpuforest_kernels.cuda.scheduling import Tuning, Work, schedule
-from gpuforest_kernels.cuda.scoring import Proposals
-from gpuforest_kernels.cuda.search import WARP_PROBES, fill_histograms, search
+from gpuforest_kernels.cuda.gathering import Gatherer, SearchInputs
+from gpuforest_kernels.cuda.measuring import NodeRanges, measure
+from gpuforest_kernels.cuda.roots import (
+    RootPairs,
+    empty_frontier,
+    make_roots,
+    max_draws,
+    root_pairs,
+)
+from gpuforest_kernels.cuda.scheduling import Schedule, Tuning, schedule
+from gpuforest_kernels.cuda.scoring import BestSplits
+from gpuforest_kernels.cuda.search import MAX_PROBES_PER_WARP, fill_histograms, search
 from gpuforest_kernels.cuda.warps import WARP
 from gpuforest_kernels.host import mapped, unless_out_of_memory
 from gpuforest_kernels.nodes import Nodes, by_tree, pack
@@ -28,18 +34,18 @@ from gpuforest_kernels.tables import (
 )
 
 
-class Job(NamedTuple):
+class DeviceTask(NamedTuple):
     """What all batches of a task share, on the device."""
 
     case: Case
-    columns: Columns
+    columns: BinnedColumns
     task: Task
-    rows: AllRows
+    rows: RootPairs
     n_draws: int  # the most of any tree
 
 
-def job_of(device: Device, binned: Binned, task: Task) -> Job:
-    """`binned` is on the device already, and the labels of `task` are not."""
+def upload_task(device: Device, binned: Binned, task: Task) -> DeviceTask:
+    """Put a task, whose labels are on the host, beside a matrix that is on the device."""
     case = Case(
         criterion=int(task.criterion),
         weighted=is_weighted(task),
@@ -49,31 +55,37 @@ def job_of(device: Device, binned: Binned, task: Task) -> Job:
         rare=len(binned.rows) > 0,
     )
     xp = device.xp
-    nothing = Gathered(xp.empty(0, "u8"), xp.empty((0, 0), "u4"), xp.empty((0, 0), "u1"))
-    columns = Columns(binned, binned.bitmap.view(np.uint32), nothing)
-    rows = mapped(device.upload, all_rows(device.xp, task))
+    nothing = GatheredBins(xp.empty(0, "u8"), xp.empty((0, 0), "u4"), xp.empty((0, 0), "u1"))
+    columns = BinnedColumns(binned, binned.bitmap.view(np.uint32), nothing)
+    rows = mapped(device.upload, root_pairs(device.xp, task))
     unlabelled = task._replace(labels=task.labels[:0])  # the pairs carry the labels
-    return Job(case, columns, mapped(device.upload, unlabelled), rows, most_draws(task.sampling))
+    return DeviceTask(
+        case, columns, mapped(device.upload, unlabelled), rows, max_draws(task.sampling)
+    )
 
 
 class Grower:
-    def __init__(self, device: Device, tuning: Tuning, job: Job, batch: Batch) -> None:
-        self.device, self.xp, self.tuning, self.job = device, device.xp, tuning, job
+    def __init__(
+        self, device: Device, tuning: Tuning, device_task: DeviceTask, batch: Batch
+    ) -> None:
+        self.device, self.xp, self.tuning, self.device_task = device, device.xp, tuning, device_task
         self.batch = mapped(device.upload, batch)
         self.max_features = int(batch.max_features.max())
         self.n_spare_features = int((batch.n_usable - batch.max_features).max())
-        self.gatherer = Gatherer(device, tuning, job.columns, self.batch, self.max_features)
-        density = len(job.columns.binned.stored) / (n_rows_of(job.task) * self.gatherer.shape[1])
+        self.gatherer = Gatherer(device, tuning, device_task.columns, self.batch, self.max_features)
+        density = len(device_task.columns.binned.stored) / (
+            n_rows_of(device_task.task) * self.gatherer.shape[1]
+        )
         self.probe_cost = 2 + 64 * density  # as `Processor.for_each` counts it
 
-        self.case = Case(*job.case[:3])  # for the kernels that read no bins
+        self.case = Case(*device_task.case[:3])  # for the kernels that read no bins
 
-        task, n_trees = job.task, len(batch.seed)
+        task, n_trees = device_task.task, len(batch.seed)
         n_targets = n_trees * task.n_outputs * (task.criterion == SQUARED_ERROR)
         counts = self.xp.zeros((n_trees, n_rows_of(task)), np.int32)
         scaled = self.xp.empty((n_targets, n_rows_of(task)), np.int64)
         self.samples = Samples(counts, task.weights, self.batch.weighting, scaled, task.n_outputs)
-        self.roots: Extent | None = None  # what was measured at depth 0
+        self.roots: NodeRanges | None = None  # what was measured at depth 0
 
     def grow(self) -> Grown:
         front, depths = self.make_roots(), list[Nodes]()
@@ -85,37 +97,37 @@ class Grower:
         return self.finish(depths)
 
     def make_roots(self) -> Frontier:
-        task, rows, n_draws = self.job.task, self.job.rows, self.job.n_draws
+        task, rows, n_draws = self.device_task.task, self.device_task.rows, self.device_task.n_draws
         return make_roots(self.device, task, self.batch, rows, self.samples, n_draws)
 
     def split_depth(self, front: Frontier, depth: int) -> tuple[Nodes, Frontier]:
         """The finished nodes of a frontier, and their children."""
-        device, task, batch = self.device, self.job.task, self.batch
-        measured, extent = measure(device, self.case, task, batch, self.samples, front, self.roots)
-        roots = self.roots = self.roots or extent
-        inputs = task, batch, front, measured, roots.facts
+        device, task, batch = self.device, self.device_task.task, self.batch
+        measured, ranges = measure(device, self.case, task, batch, self.samples, front, self.roots)
+        roots = self.roots = self.roots or ranges
+        inputs = task, batch, front, measured, roots.stats
         work = schedule(device, self.case, self.tuning, inputs, depth, self.max_features)
-        proposals = self._search(front, measured, work)
-        nodes, splits = self._choose(front, measured, roots, work, proposals)
-        del work, proposals
-        return self._split(front, measured, extent, nodes, splits)
+        best_splits = self._search(front, measured, work)
+        nodes, splits = self._choose(front, measured, roots, work, best_splits)
+        del work, best_splits
+        return self._split(front, measured, ranges, nodes, splits)
 
     def finish(self, depths: list[Nodes]) -> Grown:
         """Pack the nodes of all depths as trees, and find each row's leaf if that is wanted."""
-        task, n_trees = self.job.task, len(self.batch.seed)
+        task, n_trees = self.device_task.task, len(self.batch.seed)
         trees = pack(self.xp, by_tree(self.xp, depths), n_trees, task.criterion)
         leaves = self.xp.empty((n_trees, n_rows_of(task) * task.return_leaves), np.int32)
         for first, stop in self.tuning.launches(n_trees, leaves.shape[1] * routing.ROUTE_COST + 1):
-            tables = self.job.columns.binned, trees, first, leaves[first:stop]
+            tables = self.device_task.columns.binned, trees, first, leaves[first:stop]
             self.device.for_each(routing.find_binned_leaves, leaves[first:stop].size, *tables)
         return Grown(trees, leaves)
 
-    def _search(self, front: Frontier, measured: Measured, work: Work) -> Proposals:
-        case, tuning, n_parts = self.job.case, self.tuning, len(work.part_node)
-        proposals = Proposals(*(self.xp.empty(n_parts, kind) for kind in ("f8", "i8", "f4")))
+    def _search(self, front: Frontier, measured: Measured, work: Schedule) -> BestSplits:
+        case, tuning, n_parts = self.device_task.case, self.tuning, len(work.part_node)
+        best_splits = BestSplits(*(self.xp.empty(n_parts, kind) for kind in ("f8", "i8", "f4")))
         if not n_parts:
-            return proposals
-        own = Searchable(self.job.columns, front, measured)
+            return best_splits
+        own = SearchInputs(self.device_task.columns, front, measured)
         # A tree with more candidates than there are histograms has no slices.
         n_blocks = len(work.slices) * min(self.max_features, tuning.histograms)
         n_probes = len(front.pairs) * self.max_features
@@ -126,22 +138,22 @@ class Grower:
         else:
             kernel = search(case)
         settings = 0, tuning.short_pairs
-        self._launch(kernel, n_parts, n_probes, settings, gathered or own, work, proposals)
+        self._launch(kernel, n_parts, n_probes, settings, gathered or own, work, best_splits)
 
         n_pairs = len(front.pairs) * (self.n_spare_features > 0)  # that may still lack a split
         while n_pairs:
             n_further = max(int(tuning.launch_cost // (n_pairs * self.probe_cost)), WARP)
             settings = n_further, tuning.short_pairs
-            self._launch(search(case), n_parts, 0, settings, own, work, proposals)
-            if self.n_spare_features <= min(n_further, WARP_PROBES // n_pairs):
+            self._launch(search(case), n_parts, 0, settings, own, work, best_splits)
+            if self.n_spare_features <= min(n_further, MAX_PROBES_PER_WARP // n_pairs):
                 break
             n_pairs = int(self.device.download(work.unfinished)[0])
             work.unfinished.fill(0)
-        return proposals
+        return best_splits
 
-    def _gather(self, front: Frontier, measured: Measured) -> Searchable | None:
+    def _gather(self, front: Frontier, measured: Measured) -> SearchInputs | None:
         with unless_out_of_memory():
-            return self.gatherer.gather(front, measured, n_rows_of(self.job.task))
+            return self.gatherer.gather(front, measured, n_rows_of(self.device_task.task))
         self.gatherer.give_up()
         return None
 
@@ -151,9 +163,9 @@ class Grower:
         n_blocks: int,
         n_probes: int,
         settings: tuple[int, ...],
-        read: Searchable,
-        work: Work,
-        *results: Proposals,
+        read: SearchInputs,
+        work: Schedule,
+        *results: BestSplits,
     ) -> None:
         """One of the search's kernels, in as many launches as a watchdog needs."""
         tables = read.columns, self.batch, self.samples, read.front, read.measured
@@ -163,9 +175,14 @@ class Grower:
             self.device.launch(kernel, stop - first, WARP, *settings, *tables, own, *results)
 
     def _choose(
-        self, front: Frontier, measured: Measured, roots: Extent, work: Work, proposals: Proposals
+        self,
+        front: Frontier,
+        measured: Measured,
+        roots: NodeRanges,
+        work: Schedule,
+        best_splits: BestSplits,
     ) -> tuple[Nodes, splitting.Splits]:
-        xp, device, (case, columns, task, *_) = self.xp, self.device, self.job
+        xp, device, (case, columns, task, *_) = self.xp, self.device, self.device_task
         n_nodes, n_pairs = len(front.tree), len(front.pairs)
         nodes = Nodes(
             tree=front.tree,
@@ -187,7 +204,7 @@ class Grower:
             before=xp.empty(1 + n_nodes + n_pairs, np.int64),
         )
         settings = float(task.min_decrease), len(columns.binned.location), self.batch
-        inputs = *settings, measured, roots.facts, proposals, nodes, splits
+        inputs = *settings, measured, roots.stats, best_splits, nodes, splits
         device.for_each(splitting.choose_splits(self.case), n_nodes, *inputs)
         if case.categorical:
             tables = columns, self.samples, front, measured, work.histograms, nodes, splits
@@ -198,11 +215,11 @@ class Grower:
         self,
         front: Frontier,
         measured: Measured,
-        extent: Extent,
+        ranges: NodeRanges,
         nodes: Nodes,
         splits: splitting.Splits,
     ) -> tuple[Nodes, Frontier]:
-        xp, device, (case, columns, task, *_) = self.xp, self.device, self.job
+        xp, device, (case, columns, task, *_) = self.xp, self.device, self.device_task
         n_nodes, n_pairs = len(front.tree), len(front.pairs)
         device.for_each(splitting.split_pairs(case), n_pairs, columns, front, nodes, splits)
         splits = splits._replace(before=xp.cumsum(splits.before))
@@ -214,7 +231,7 @@ class Grower:
         nodes = nodes._replace(
             value_column=xp.empty(n_values, np.int16), value=xp.empty(n_values, np.float64)
         )
-        inputs = task, columns.binned.bins, front, measured, extent.origin, splits, nodes, children
+        inputs = task, columns.binned.bins, front, measured, ranges.origin, splits, nodes, children
         device.for_each(splitting.finish_nodes(self.case), n_nodes, *inputs)
         device.for_each(splitting.move_pairs, n_pairs * (n_splits > 0), front, splits, children)
         return nodes, children

@@ -10,8 +10,8 @@ reads the eight bins from 255 - 8i down.
 from typing import Any, NamedTuple
 
 from gpuforest_kernels.cuda.columns import (
+    BinnedColumns,
     Column,
-    Columns,
     first_stored,
     gathered_bin,
     gathered_row,
@@ -30,7 +30,16 @@ from gpuforest_kernels.cuda.frontier import (
     row_of,
     word_and_mask,
 )
-from gpuforest_kernels.cuda.integers import add, add32, bits_below, i32, rolled, top_bit, u32, u64
+from gpuforest_kernels.cuda.integers import (
+    add,
+    add32,
+    bits_below,
+    i32,
+    no_unroll,
+    top_bit,
+    u32,
+    u64,
+)
 from gpuforest_kernels.cuda.jit import cuda, device_function
 from gpuforest_kernels.cuda.warps import (
     EVERY_LANE,
@@ -38,7 +47,7 @@ from gpuforest_kernels.cuda.warps import (
     ballot,
     lane_number,
     running_sum,
-    wide_from_lane,
+    wide_shuffle,
 )
 from gpuforest_kernels.rules.primitives import i64
 from gpuforest_kernels.tables import MISSING, N_BINS, SQUARED_ERROR, Array
@@ -136,7 +145,7 @@ def _add_to_bin(
 @device_function
 def add_pairs(
     case: Case,
-    columns: Columns,
+    columns: BinnedColumns,
     column: Column,
     node: Node,
     histogram: Histogram,
@@ -176,8 +185,8 @@ def add_pairs(
 @device_function
 def sliced_histogram(node: Node, candidate: int) -> int:
     """The number of a candidate's first histogram in global memory, or -1 if it has none."""
-    first = node.facts[FIRST_HISTOGRAM] + candidate * node.facts[N_TOTALS]
-    return i32(first if candidate < node.facts[N_SLICED] else -1)
+    first = node.stats[FIRST_HISTOGRAM] + candidate * node.stats[N_TOTALS]
+    return i32(first if candidate < node.stats[N_SLICED] else -1)
 
 
 @device_function
@@ -209,7 +218,7 @@ def add_slice(case: Case, histogram: Histogram, number: int) -> None:
 @device_function
 def add_total(
     case: Case,
-    columns: Columns,
+    columns: BinnedColumns,
     column: Column,
     node: Node,
     histogram: Histogram,
@@ -221,7 +230,7 @@ def add_total(
     if first_sliced >= 0:
         samples, weights, statistics = _sliced_rows(case, first_sliced + which)
         sliced, number, any_stored = histogram.sliced, lane_number(), True
-        while number < rolled(N_BINS):
+        while number < no_unroll(N_BINS):
             sums = sliced[samples, number], sliced[weights, number], sliced[statistics, number]
             _add_to_bin(case, histogram, which, number, sums)
             number = u32(number + WARP)
@@ -243,11 +252,11 @@ def sum_of_higher_bins(
     through = running_sum(own, lane, wide)
     higher = through - own
     if default >= 0:
-        rest, i = total - wide_from_lane(through, WARP - 1, wide), i64(own_bin(0)) - default
+        rest, i = total - wide_shuffle(through, WARP - 1, wide), i64(own_bin(0)) - default
         if i < 0:
             higher += rest
         elif i < LANE_BINS:
             write(case, planes, plane, i, rest)
     if missing_left:
-        higher -= wide_from_lane(read(case, planes, plane, 0), 0, wide)
+        higher -= wide_shuffle(read(case, planes, plane, 0), 0, wide)
     return higher

@@ -72,15 +72,15 @@ def add(a: int, b: int, wide: bool) -> int:
 
 
 @device_function
-def held(value: int) -> int:
-    """A 32-bit value in a register. The compiler would work it out anew in each turn of a loop."""
+def in_register(value: int) -> int:
+    """Pin a 32-bit value, which the compiler would work out anew in each turn of a loop."""
     return add32(value, 0)
 
 
 @device_function
-def rolled(n_steps: int) -> int:
+def no_unroll(n_steps: int) -> int:
     """A loop's length, hidden from the compiler. Unrolled, a loop would hold more registers."""
-    return held(n_steps)
+    return in_register(n_steps)
 
 
 @device_function

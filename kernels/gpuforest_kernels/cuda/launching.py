@@ -24,7 +24,7 @@ _type_numbers: dict[tuple[Any, ...], int] = {}
 _unused_numbers = count()
 
 
-class Flattened(NamedTuple):
+class FlatTable(NamedTuple):
     """A tuple among a kernel's arguments."""
 
     table: tuple[Any, ...]
@@ -38,7 +38,7 @@ def launch(
     blocks: int,
     threads: int,
     arguments: tuple[Any, ...],
-    latest: dict[type, Flattened],
+    latest: dict[type, FlatTable],
 ) -> None:
     """Start `kernel[blocks, threads](*arguments)` on CuPy's current device and stream.
 
@@ -61,7 +61,7 @@ def _flatten(
     array_type: type[Any],
     parameters: list[Any],
     types: list[Any],
-    latest: dict[type, Flattened],
+    latest: dict[type, FlatTable],
 ) -> None:
     """Append the parameters that numba-cuda makes of these values, and what decides their types."""
     for value in values:
@@ -82,7 +82,7 @@ def _flatten(
                 own_parameters, own_types = list[Any](), list[Any]([type(value)])
                 _flatten(value, array_type, own_parameters, own_types, latest)
                 number = _type_numbers.setdefault(tuple(own_types), next(_unused_numbers))
-                known = latest[type(value)] = Flattened(value, own_parameters, number)
+                known = latest[type(value)] = FlatTable(value, own_parameters, number)
             parameters += known.parameters
             types.append((known.type_number,))
         elif isinstance(value, _SCALARS):

@@ -28,24 +28,24 @@ from gpuforest_kernels.rules.many_targets import (
 from gpuforest_kernels.rules.primitives import bits_of_float32, i64, quotient
 from gpuforest_kernels.tables import N_BINS, Array, Boosted, Residuals, Rounds, SortedColumns
 
-_MOST_NODES = N_LEAVES // 2  # that are searched at a depth
-_SLICE = 16 * RUN_LENGTH  # entries of a candidate that a warp adds up
-_TILE = 4 * RUN_LENGTH  # rows that a warp steps through
-_MOVED_ROWS = 4096  # rows of the matrix for each block of threads that moves a split's rows
+_MAX_NODES = N_LEAVES // 2  # that are searched at a depth
+_N_ENTRIES_PER_SLICE = 16 * RUN_LENGTH  # of a candidate, which one warp adds up
+_N_ROWS_PER_TILE = 4 * RUN_LENGTH  # which one warp steps through
+_N_MOVED_PER_BLOCK = 4096  # rows of the matrix, for each block of `move_rows`
 _LINE_COST = 10  # of reading a row's words for a group, as `Tuning.launches` counts
 _LAST_PLACE = 2**31 - 1
 
 
-class Rows(NamedTuple):
-    """Kernels that take these are specialised for the bits of a word."""
+class ResidualRows(NamedTuple):
+    """Each target's residual and word in each row. Kernels are specialised for a word's bits."""
 
     residual: Array  # int32 or int64 (groups * rows * WARP)
     word: Array  # the same
     key: Array  # `Rounds.row_key`
 
 
-class Targets(NamedTuple):
-    """Of whole groups."""
+class TargetTables(NamedTuple):
+    """What is kept for each target, padded to whole groups."""
 
     limit: Array  # int64 (targets)
     step: Array  # int64 (leaves, targets)
@@ -57,7 +57,7 @@ class Targets(NamedTuple):
     moved: Array  # int64 (nodes * 2, targets): the first and stop entries that it sets apart
 
 
-class Histograms(NamedTuple):
+class BinSums(NamedTuple):
     """The sums of a depth's nodes in each candidate's bins. See `_line_of`."""
 
     count: Array  # int32 (lines, WARP)
@@ -65,8 +65,8 @@ class Histograms(NamedTuple):
     n_bins: int  # that a candidate has room for
 
 
-class Search(NamedTuple):
-    """Of one depth."""
+class DepthSearch(NamedTuple):
+    """The candidates of one depth of one round."""
 
     columns: SortedColumns
     candidates: Array  # int32
@@ -75,7 +75,7 @@ class Search(NamedTuple):
 
 
 class Booster:
-    """The launches, in order. Their sizes are all known before the first."""
+    """Makes the launches of boosting, whose sizes are all known before the first."""
 
     def __init__(
         self, device: Device, tuning: Tuning, columns: SortedColumns, rounds: Rounds
@@ -83,7 +83,9 @@ class Booster:
         self.device, self.tuning, self.columns, self.rounds = device, tuning, columns, rounds
         first_bin = columns.side_start[::2]
         self.n_bins = max(int(np.diff(device.download(first_bin.copy())).max()), 1)
-        n_slices = -(-np.diff(device.download(columns.bin_start[first_bin])) // _SLICE)
+        n_slices = -(
+            -np.diff(device.download(columns.bin_start[first_bin])) // _N_ENTRIES_PER_SLICE
+        )
         sizes = np.pad(n_slices[rounds.candidates], [(0, 0), (0, 0), (1, 0)])
         self.n_slices = sizes.sum(axis=2)
         self.slice_start = device.upload(sizes.cumsum(axis=2))
@@ -92,10 +94,12 @@ class Booster:
     def in_parts(
         self, residuals: Residuals, free_bytes: int, advance: Callable[[int], object]
     ) -> Boosted:
-        """As many groups at a time as should fit, and half as many from then on if they did not."""
+        """Boost as many groups at once as should fit, and half as many if memory runs out."""
         group_bytes, n_rows = WARP * self._target_bytes(residuals), len(self.row_key)
-        most = self.tuning.launch_cost // (_LINE_COST * DEPTH * n_rows)
-        n_groups = max(min(free_bytes // group_bytes, most, -(-len(residuals.limit) // WARP)), 1)
+        max_groups = self.tuning.launch_cost // (_LINE_COST * DEPTH * n_rows)
+        n_groups = max(
+            min(free_bytes // group_bytes, max_groups, -(-len(residuals.limit) // WARP)), 1
+        )
         parts: list[Boosted] = []
         while (first := sum(part.side.shape[2] for part in parts)) < len(residuals.limit):
             with unless_out_of_memory():
@@ -109,26 +113,26 @@ class Booster:
         return Boosted(*(np.concatenate(tables, axis=2) for tables in zip(*parts, strict=True)))
 
     def _target_bytes(self, residuals: Residuals) -> int:
-        """At most: its two tables and its entries, its histograms, and its trees."""
+        """An upper bound on one target's rows, entries, histograms and trees."""
         n_rounds, _, n_candidates = self.rounds.candidates.shape
         row_bytes = 3 * residuals.values.itemsize + 4
-        histogram_bytes = 12 * _MOST_NODES * self.n_bins * n_candidates
+        histogram_bytes = 12 * _MAX_NODES * self.n_bins * n_candidates
         return row_bytes * len(self.row_key) + histogram_bytes + 40 * N_LEAVES * (n_rounds + 1)
 
     def _boost(self, residuals: Residuals, advance: Callable[[int], object]) -> Boosted:
         device, xp, rounds = self.device, self.device.xp, self.rounds
         (rows, targets), n_targets = self._tables(residuals), len(residuals.limit)
         width, bits = len(targets.limit), 8 * rows.word.itemsize
-        shape = width // WARP * rounds.candidates.shape[2] * self.n_bins * _MOST_NODES, WARP
-        histograms = Histograms(xp.empty(shape, xp.int32), xp.empty(shape, xp.int64), self.n_bins)
+        shape = width // WARP * rounds.candidates.shape[2] * self.n_bins * _MAX_NODES, WARP
+        histograms = BinSums(xp.empty(shape, xp.int32), xp.empty(shape, xp.int64), self.n_bins)
         boosted = empty_boosted(xp, len(rounds.seed), N_SPLITS, width)
-        tile_threads, last_round = width * -(-len(rows.key) // _TILE), xp.cuda.Event()
+        tile_threads, last_round = width * -(-len(rows.key) // _N_ROWS_PER_TILE), xp.cuda.Event()
         for number, seed in enumerate(rounds.seed.tolist()):
             tree = Boosted(*(table[number] for table in boosted))
             device.for_each(step_and_draw(bits), tile_threads, rows, targets, seed, tree)
             for depth in range(DEPTH):
                 at = number, depth
-                search = Search(self.columns, self.candidates[at], self.slice_start[at], depth)
+                search = DepthSearch(self.columns, self.candidates[at], self.slice_start[at], depth)
                 self._split(search, int(self.n_slices[at]), rows, targets, histograms, tree)
             device.for_each(sum_left_out(bits), tile_threads, rows, targets, seed, tree)
             last_round.synchronize()  # The host stays one round ahead, and so hears Ctrl-C.
@@ -136,8 +140,8 @@ class Booster:
             advance(n_targets)
         return Boosted(*(device.download(table)[..., :n_targets] for table in boosted))
 
-    def _tables(self, residuals: Residuals) -> tuple[Rows, Targets]:
-        """The lanes that the last group has to spare stay zero, and so never split."""
+    def _tables(self, residuals: Residuals) -> tuple[ResidualRows, TargetTables]:
+        """Upload the targets. The last group's spare lanes stay zero, and so never split."""
         device, xp, n_targets = self.device, self.device.xp, len(residuals.limit)
         width = -(-n_targets // WARP) * WARP
         unlisted, limit, barred_feature = (
@@ -150,48 +154,48 @@ class Booster:
         )
         residual = xp.empty((width // WARP, len(self.row_key), WARP), unlisted.dtype)
         residual[:] = unlisted.reshape(-1, 1, WARP)
-        rows = Rows(residual.ravel(), xp.zeros(residual.size, residual.dtype), self.row_key)
+        rows = ResidualRows(residual.ravel(), xp.zeros(residual.size, residual.dtype), self.row_key)
         entries = map(device.upload, (residuals.start, residuals.rows, residuals.values))
         device.launch(place_residuals(8 * residual.itemsize), n_targets, BLOCK, *entries, rows)
         step, best, moved = (
-            xp.zeros((size, width), xp.int64) for size in (N_LEAVES, _MOST_NODES, 2 * _MOST_NODES)
+            xp.zeros((size, width), xp.int64) for size in (N_LEAVES, _MAX_NODES, 2 * _MAX_NODES)
         )
-        return rows, Targets(limit, step, barred_feature, best, moved)
+        return rows, TargetTables(limit, step, barred_feature, best, moved)
 
     def _split(
         self,
-        search: Search,
+        search: DepthSearch,
         n_slices: int,
-        rows: Rows,
-        targets: Targets,
-        histograms: Histograms,
+        rows: ResidualRows,
+        targets: TargetTables,
+        histograms: BinSums,
         tree: Boosted,
     ) -> None:
-        """The nodes of a round's trees at one depth."""
+        """Split the nodes of a round's trees at one depth."""
         device, rounds, n_nodes = self.device, self.rounds, 1 << search.depth
         width, bits = len(targets.limit), 8 * rows.word.itemsize
         for table in histograms.count, histograms.total:
-            table[: len(table) * n_nodes // _MOST_NODES].fill(0)
+            table[: len(table) * n_nodes // _MAX_NODES].fill(0)
         add_up, n_warps = sum_bins(n_nodes, bits), width // WARP * n_slices
-        for first, stop in self.tuning.launches(n_warps, _SLICE * _LINE_COST):
+        for first, stop in self.tuning.launches(n_warps, _N_ENTRIES_PER_SLICE * _LINE_COST):
             device.for_each(add_up, (stop - first) * WARP, first, stop, search, rows, histograms)
         tables, n_threads = (search, targets, histograms, tree), width * n_nodes
         device.for_each(score_bins, n_threads * len(search.candidates), *tables, rounds.min_leaf)
         device.for_each(split_nodes, n_threads, *tables, rounds.learning_rate)
-        n_blocks = -(-len(rows.key) // _MOVED_ROWS)
+        n_blocks = -(-len(rows.key) // _N_MOVED_PER_BLOCK)
         for number in range(n_nodes):
             arguments = search, rows, targets, number, n_blocks
             device.launch(move_rows(bits), width * n_blocks, BLOCK, *arguments)
 
 
 @device_function
-def _divided(number: int, size: int) -> tuple[int, int]:
+def _divmod(number: int, size: int) -> tuple[int, int]:
     whole = quotient(number, size)
     return whole, number - whole * size
 
 
 @device_function
-def _start(rows: Rows, target: int) -> int:
+def _start(rows: ResidualRows, target: int) -> int:
     """Where a target's row 0 is in `residual` and `word`."""
     return (target >> 5) * WARP * len(rows.key) + (target & WARP - 1)
 
@@ -203,26 +207,34 @@ def _place(start: int, row: int) -> int:
 
 
 @device_function
-def _line_of(histograms: Histograms, search: Search, group: int, candidate: int, bin: int) -> int:
-    """That of the depth's first node, which the other nodes' follow."""
+def _line_of(histograms: BinSums, search: DepthSearch, group: int, candidate: int, bin: int) -> int:
+    """A bin's line in `histograms` for the depth's first node. The other nodes' lines follow."""
     own_bin = bin - search.columns.side_start[u32(2 * search.candidates[u32(candidate)])]
     place = (group * len(search.candidates) + candidate) * histograms.n_bins + own_bin
     return place << search.depth
 
 
 @device_function
-def _own_tile(rows: Rows) -> tuple[int, int, int]:
+def _own_tile(rows: ResidualRows) -> tuple[int, int, int]:
     """A warp owns a tile of one group's rows. Returns the lane's target, and the range of rows."""
     n_rows = len(rows.key)
-    group, tile = _divided(thread_number() >> 5, quotient(n_rows + _TILE - 1, _TILE))
-    return u32(group * WARP + lane_number()), tile * _TILE, min((tile + 1) * _TILE, n_rows)
+    group, tile = _divmod(
+        thread_number() >> 5, quotient(n_rows + _N_ROWS_PER_TILE - 1, _N_ROWS_PER_TILE)
+    )
+    return (
+        u32(group * WARP + lane_number()),
+        tile * _N_ROWS_PER_TILE,
+        min((tile + 1) * _N_ROWS_PER_TILE, n_rows),
+    )
 
 
 @specialised
 def place_residuals(bits: int) -> Any:
     """A block owns a target, and writes its listed rows."""
 
-    def place_residuals(entry_start: Array, listed: Array, values: Array, rows: Rows) -> None:
+    def place_residuals(
+        entry_start: Array, listed: Array, values: Array, rows: ResidualRows
+    ) -> None:
         target = cuda.blockIdx.x
         for entry in range(entry_start[target] + cuda.threadIdx.x, entry_start[target + 1], BLOCK):
             rows.residual[_place(_start(rows, target), listed[entry])] = values[entry]
@@ -234,7 +246,7 @@ def place_residuals(bits: int) -> Any:
 def step_and_draw(bits: int) -> Any:
     """Take the last tree's steps, and put all rows in this one's root. See `_own_tile`."""
 
-    def step_and_draw(rows: Rows, targets: Targets, seed: int, tree: Boosted) -> None:
+    def step_and_draw(rows: ResidualRows, targets: TargetTables, seed: int, tree: Boosted) -> None:
         target, first, stop = _own_tile(rows)
         if target >= len(targets.limit):
             return
@@ -291,17 +303,21 @@ def sum_bins(n_nodes: int, bits: int) -> Any:
             under_2, under_4 = under_4, whole
         return i64(under_2), i64(under_4 - under_2), i64(under_6 - under_4), i64(whole - under_6)
 
-    def sum_bins(first: int, stop: int, search: Search, rows: Rows, histograms: Histograms) -> None:
+    def sum_bins(
+        first: int, stop: int, search: DepthSearch, rows: ResidualRows, histograms: BinSums
+    ) -> None:
         warp, lane = first + (thread_number() >> 5), lane_number()
         if warp >= stop:
             return
         columns, slice_start = search.columns, search.slice_start
-        group, number = _divided(warp, slice_start[len(search.candidates)])
+        group, number = _divmod(warp, slice_start[len(search.candidates)])
         candidate = first_at_least(slice_start, 0, len(slice_start), number + 1) - 1
         side = 2 * search.candidates[candidate]
         first_bin, stop_bin = columns.side_start[side], columns.side_start[side + 2]
-        entry = columns.bin_start[first_bin] + (number - slice_start[candidate]) * _SLICE
-        slice_stop = min(entry + _SLICE, columns.bin_start[stop_bin])
+        entry = (
+            columns.bin_start[first_bin] + (number - slice_start[candidate]) * _N_ENTRIES_PER_SLICE
+        )
+        slice_stop = min(entry + _N_ENTRIES_PER_SLICE, columns.bin_start[stop_bin])
         bin = first_at_least(columns.bin_start, first_bin, stop_bin, entry + 1) - 1
         line = _line_of(histograms, search, group, candidate, bin)
         start = _start(rows, group * WARP + lane)
@@ -327,12 +343,12 @@ def sum_bins(n_nodes: int, bits: int) -> Any:
 
 @kernel
 def score_bins(
-    search: Search, targets: Targets, histograms: Histograms, tree: Boosted, min_leaf: int
+    search: DepthSearch, targets: TargetTables, histograms: BinSums, tree: Boosted, min_leaf: int
 ) -> None:
     """A warp owns one node and candidate of a group, and offers the candidate's best split."""
     n_nodes, lane, side_start = 1 << search.depth, lane_number(), search.columns.side_start
-    rest, number = _divided(thread_number() >> 5, n_nodes)
-    group, candidate = _divided(rest, len(search.candidates))
+    rest, number = _divmod(thread_number() >> 5, n_nodes)
+    group, candidate = _divmod(rest, len(search.candidates))
     feature, target = search.candidates[candidate], group * WARP + lane
     if target >= len(targets.limit) or feature == targets.barred_feature[target]:
         return
@@ -358,16 +374,20 @@ def score_bins(
 
 @kernel
 def split_nodes(
-    search: Search, targets: Targets, histograms: Histograms, tree: Boosted, learning_rate: float
+    search: DepthSearch,
+    targets: TargetTables,
+    histograms: BinSums,
+    tree: Boosted,
+    learning_rate: float,
 ) -> None:
     """A thread owns one node of one target. It finds both children's sums and steps."""
-    number, target = _divided(thread_number(), len(targets.limit))
+    number, target = _divmod(thread_number(), len(targets.limit))
     if number >> search.depth:
         return
     side_start, key = search.columns.side_start, targets.best[number, target]
     first_bin = stop_bin = count = total = 0
     if key:
-        candidate, own_bin = _divided(_LAST_PLACE - (key & _LAST_PLACE), N_BINS)
+        candidate, own_bin = _divmod(_LAST_PLACE - (key & _LAST_PLACE), N_BINS)
         side = 2 * search.candidates[candidate]
         stop_bin = side_start[side] + own_bin + 1
         side += stop_bin > side_start[side + 1]
@@ -392,13 +412,15 @@ def split_nodes(
 
 @specialised
 def move_rows(bits: int) -> Any:
-    """So many blocks own one target's split of a node, and a thread owns some of its entries.
+    """`n_blocks` blocks own one target's split of a node, and a thread owns some of its entries.
 
     Each node has its own launch, since two splits may list the same row.
     """
 
-    def move_rows(search: Search, rows: Rows, targets: Targets, number: int, n_blocks: int) -> None:
-        target, thread = _divided(thread_number(), n_blocks * BLOCK)
+    def move_rows(
+        search: DepthSearch, rows: ResidualRows, targets: TargetTables, number: int, n_blocks: int
+    ) -> None:
+        target, thread = _divmod(thread_number(), n_blocks * BLOCK)
         words, start = rows.word, _start(rows, target)
         entry = targets.moved[2 * number, target] + thread
         stop = targets.moved[2 * number + 1, target]
@@ -415,7 +437,7 @@ def move_rows(bits: int) -> Any:
 def sum_left_out(bits: int) -> Any:
     """Add the rows that were left out to their leaves. See `_own_tile`."""
 
-    def sum_left_out(rows: Rows, targets: Targets, seed: int, tree: Boosted) -> None:
+    def sum_left_out(rows: ResidualRows, targets: TargetTables, seed: int, tree: Boosted) -> None:
         target, first, stop = _own_tile(rows)
         if target >= len(targets.limit):
             return

@@ -10,8 +10,8 @@ from gpuforest_kernels.cuda.frontier import (
     MIN_SAMPLES,
     MIN_WEIGHT,
     MIXED,
-    N_FACTS,
     N_SAMPLES,
+    N_STATS,
     N_TOTALS,
     SHIFT,
     TERMS,
@@ -30,7 +30,13 @@ from gpuforest_kernels.cuda.frontier import (
 )
 from gpuforest_kernels.cuda.integers import bits_below, top_bit, u32
 from gpuforest_kernels.cuda.jit import device_function, kernel, specialised
-from gpuforest_kernels.cuda.warps import LOWEST, add_to, lane_number, raise_both, thread_number
+from gpuforest_kernels.cuda.warps import (
+    LOWEST,
+    lane_number,
+    thread_number,
+    warp_atomic_add,
+    warp_atomic_max_pair,
+)
 from gpuforest_kernels.rules import scores
 from gpuforest_kernels.rules.primitives import (
     bits_of_float64,
@@ -41,10 +47,10 @@ from gpuforest_kernels.rules.primitives import (
 from gpuforest_kernels.tables import SQUARED_ERROR, Array, Batch, Task
 
 
-class Extent(NamedTuple):
+class NodeRanges(NamedTuple):
     """How heavy a depth's nodes are, and how far their targets reach."""
 
-    facts: Array  # as in `Measured`
+    stats: Array  # as in `Measured`
     extremes: Array  # int64 (nodes * outputs, 2): ~`float64_key` of the lowest; that of the highest
     origin: Array  # float64 (nodes * outputs): see `scores.Scale`. Both are empty for classes
 
@@ -56,33 +62,33 @@ def measure(
     batch: Batch,
     samples: Samples,
     front: Frontier,
-    roots: Extent | None,
-) -> tuple[Measured, Extent]:
-    """`roots` is the extent that was found at depth 0. `set_limits` then completes a node."""
+    roots: NodeRanges | None,
+) -> tuple[Measured, NodeRanges]:
+    """`roots` is what was found at depth 0. `set_limits` then completes a node."""
     xp, n_nodes, n_pairs = device.xp, len(front.tree), len(front.pairs)
-    facts, no_runs = xp.zeros((n_nodes, N_FACTS), xp.int64), front.node[:0]
+    stats, no_runs = xp.zeros((n_nodes, N_STATS), xp.int64), front.node[:0]
     n_targets = n_nodes * task.n_outputs * (case.criterion == SQUARED_ERROR)
     extremes = xp.full((n_targets, 2), LOWEST, xp.int64)
-    extent = Extent(facts, extremes, xp.empty(n_targets, xp.float64))
+    ranges = NodeRanges(stats, extremes, xp.empty(n_targets, xp.float64))
     if n_targets:
-        measured = Measured(facts, no_runs, no_runs, xp.zeros((2, n_targets), xp.int64))
+        measured = Measured(stats, no_runs, no_runs, xp.zeros((2, n_targets), xp.int64))
     else:
-        most_runs, runs = min(n_pairs, n_nodes * len(task.columns)), xp.empty(n_pairs, xp.int32)
+        max_runs, runs = min(n_pairs, n_nodes * len(task.columns)), xp.empty(n_pairs, xp.int32)
         device.for_each(mark_runs, n_pairs, front, runs)
         runs = xp.cumsum(runs, dtype=xp.int32)
         measured = Measured(
-            facts, runs, xp.empty(most_runs + 1, "i4"), xp.zeros((1, most_runs), "i8")
+            stats, runs, xp.empty(max_runs + 1, "i4"), xp.zeros((1, max_runs), "i8")
         )
 
-    inputs = task.targets, batch.target, samples, front, measured, extent
+    inputs = task.targets, batch.target, samples, front, measured, ranges
     if n_targets or case.weighted:
         device.for_each(weigh_pairs(case), n_pairs, *inputs)
     if n_targets:
-        device.for_each(choose_scales, n_nodes, batch.l2, front.tree, roots or extent, extent)
+        device.for_each(choose_scales, n_nodes, batch.l2, front.tree, roots or ranges, ranges)
         device.for_each(sum_targets(case), n_pairs, *inputs)
     else:
         device.for_each(sum_classes(case), n_pairs, samples, front, measured)
-    return measured, extent
+    return measured, ranges
 
 
 @device_function
@@ -103,10 +109,9 @@ def mark_runs(front: Frontier, starts_run: Array) -> None:
     """A thread owns a pair."""
     pair, before = u32(thread_number()), u32(max(thread_number() - 1, 0))
     if pair < len(starts_run):
-        differs = (front.node[pair] != front.node[before]) | (
-            front.label[pair] != front.label[before]
-        )
-        starts_run[pair] = differs | (pair == 0)
+        is_new_node = front.node[pair] != front.node[before]
+        is_new_class = front.label[pair] != front.label[before]
+        starts_run[pair] = is_new_node | is_new_class | (pair == 0)
 
 
 @specialised
@@ -119,7 +124,7 @@ def weigh_pairs(case: Case) -> Any:
         samples: Samples,
         front: Frontier,
         measured: Measured,
-        extent: Extent,
+        ranges: NodeRanges,
     ) -> None:
         if is_spare_warp(front):
             return
@@ -132,8 +137,8 @@ def weigh_pairs(case: Case) -> Any:
             rest, row = u32(rest & bits_below(bit)), row_of(word, bit)
             n_samples += counts[row]
             weight += counts[row] * (samples.weights[weighting, row] if case.weighted else 1)
-        add_to(measured.facts[:, N_SAMPLES], number, n_samples)
-        add_to(measured.facts[:, FULL_WEIGHT], number, weight)
+        warp_atomic_add(measured.stats[:, N_SAMPLES], number, n_samples)
+        warp_atomic_add(measured.stats[:, FULL_WEIGHT], number, weight)
 
         for output in range(samples.n_outputs if is_regression(case) else 0):
             values, lowest, highest, rest = targets[target[tree] + output], LOWEST, LOWEST, mask
@@ -141,44 +146,46 @@ def weigh_pairs(case: Case) -> Any:
                 bit = top_bit(rest)
                 rest, key = u32(rest & bits_below(bit)), float64_key(values[row_of(word, bit)])
                 lowest, highest = max(lowest, ~key), max(highest, key)
-            raise_both(extent.extremes, number * samples.n_outputs + output, lowest, highest)
+            warp_atomic_max_pair(
+                ranges.extremes, number * samples.n_outputs + output, lowest, highest
+            )
 
     return weigh_pairs
 
 
 @device_function
-def _bounds(extent: Extent, at: int) -> tuple[float, float]:
-    return float64_of_key(~extent.extremes[at, 0]), float64_of_key(extent.extremes[at, 1])
+def _bounds(ranges: NodeRanges, at: int) -> tuple[float, float]:
+    return float64_of_key(~ranges.extremes[at, 0]), float64_of_key(ranges.extremes[at, 1])
 
 
 @device_function
-def _span_and_scale(extent: Extent, node: int, n_outputs: int, l2: float) -> tuple[float, Any]:
+def _span_and_scale(ranges: NodeRanges, node: int, n_outputs: int, l2: float) -> tuple[float, Any]:
     span, reach = 0.0, 0.0
     for at in range(node * n_outputs, (node + 1) * n_outputs):
-        lowest, highest = _bounds(extent, at)
+        lowest, highest = _bounds(ranges, at)
         span = max(span, highest - lowest)
         reach = max(reach, scores.target_reach(lowest, highest, scores.target_origin(lowest, l2)))
-    return span, scores.target_scale(reach, extent.facts[node, FULL_WEIGHT])
+    return span, scores.target_scale(reach, ranges.stats[node, FULL_WEIGHT])
 
 
 @kernel
-def choose_scales(penalties: Array, trees: Array, roots: Extent, extent: Extent) -> None:
+def choose_scales(penalties: Array, trees: Array, roots: NodeRanges, ranges: NodeRanges) -> None:
     """A thread owns a node of a regression tree."""
     node = thread_number()
     if node >= len(trees):
         return
-    tree, n_outputs = i64(trees[node]), len(extent.origin) // len(trees)
-    facts, l2 = extent.facts[node], penalties[tree]
-    span, own_scale = _span_and_scale(extent, node, n_outputs, l2)
+    tree, n_outputs = i64(trees[node]), len(ranges.origin) // len(trees)
+    stats, l2 = ranges.stats[node], penalties[tree]
+    span, own_scale = _span_and_scale(ranges, node, n_outputs, l2)
     root_span, root_scale = _span_and_scale(roots, tree, n_outputs, l2)
-    root_weight = roots.facts[tree, FULL_WEIGHT]
-    is_own = scores.needs_own_scale(span, facts[FULL_WEIGHT], root_span, root_weight, l2)
+    root_weight = roots.stats[tree, FULL_WEIGHT]
+    is_own = scores.needs_own_scale(span, stats[FULL_WEIGHT], root_span, root_weight, l2)
     unit, shift = own_scale if is_own else root_scale
-    facts[UNIT], facts[SHIFT], facts[MIXED] = bits_of_float64(unit), shift, span > 0
+    stats[UNIT], stats[SHIFT], stats[MIXED] = bits_of_float64(unit), shift, span > 0
     for output in range(n_outputs):
         at = node * n_outputs + output
-        lowest, _ = _bounds(extent, at) if is_own else _bounds(roots, tree * n_outputs + output)
-        extent.origin[at] = scores.target_origin(lowest, l2)
+        lowest, _ = _bounds(ranges, at) if is_own else _bounds(roots, tree * n_outputs + output)
+        ranges.origin[at] = scores.target_origin(lowest, l2)
 
 
 @specialised
@@ -191,17 +198,17 @@ def sum_targets(case: Case) -> Any:
         samples: Samples,
         front: Frontier,
         measured: Measured,
-        extent: Extent,
+        ranges: NodeRanges,
     ) -> None:
         if is_spare_warp(front):
             return
         pair, word, mask = own_pair(front)
         number = u32(front.node[pair])
         node = node_at(case, samples, front, measured, number)
-        scale = scale_of(node.facts)
+        scale = scale_of(node.stats)
         for output in range(samples.n_outputs):
             at = number * samples.n_outputs + output
-            values, origin = targets[target[front.tree[number]] + output], extent.origin[at]
+            values, origin = targets[target[front.tree[number]] + output], ranges.origin[at]
             scaled, total, squares, rest = node.scaled[node.first_output + output], 0, 0, mask
             while rest:
                 bit = top_bit(rest)
@@ -209,8 +216,8 @@ def sum_targets(case: Case) -> Any:
                 _, weight = count_and_weight(case, node, row)
                 statistic, square = scores.scaled_target(values[row], origin, scale, weight)
                 scaled[row], total, squares = statistic, total + statistic, squares + square
-            add_to(measured.totals[0], at, total)
-            add_to(measured.totals[1], at, squares)
+            warp_atomic_add(measured.totals[0], at, total)
+            warp_atomic_add(measured.totals[1], at, squares)
 
     return sum_targets
 
@@ -229,7 +236,7 @@ def sum_classes(case: Case) -> Any:
             rest = u32(rest & bits_below(bit))
             total += count_and_weight(case, node, row_of(word, bit))[1]
         run = u32(measured.runs_through[pair] - 1)
-        add_to(measured.totals[0], run, total)
+        warp_atomic_add(measured.totals[0], run, total)
         if thread_number() == 0:
             measured.run_start[0] = 0
         is_last = pair + 1 == len(front.pairs) or measured.runs_through[u32(pair + 1)] != run + 1
@@ -249,26 +256,26 @@ def set_limits(
     roots: Array,
     number: int,
 ) -> bool:
-    """Complete a node's facts, and say whether its rows differ. `roots` are the roots' facts."""
-    facts, tree = measured.facts[number], front.tree[number]
+    """Complete a node's statistics, and say whether its rows differ. `roots` has the roots'."""
+    stats, tree = measured.stats[number], front.tree[number]
     if is_regression(case):
         first, stop = number * task.n_outputs, (number + 1) * task.n_outputs
-        facts[WEIGHT], facts[TERMS] = facts[FULL_WEIGHT], measured.totals[0, first]
+        stats[WEIGHT], stats[TERMS] = stats[FULL_WEIGHT], measured.totals[0, first]
     else:
         first = measured.runs_through[front.start[number]] - 1
         stop, weight, terms = i64(measured.runs_through[front.start[number + 1] - 1]), 0, 0
         for run in range(first, stop):
             weight += measured.totals[0, run]
             terms += scores.class_term(case.criterion, measured.totals[0, run])
-        facts[WEIGHT], facts[TERMS], facts[MIXED] = weight, terms, stop - first > 1
+        stats[WEIGHT], stats[TERMS], stats[MIXED] = weight, terms, stop - first > 1
         if not case.weighted:
-            facts[N_SAMPLES] = facts[FULL_WEIGHT] = weight
-    facts[FIRST_TOTAL], facts[N_TOTALS] = first, stop - first
+            stats[N_SAMPLES] = stats[FULL_WEIGHT] = weight
+    stats[FIRST_TOTAL], stats[N_TOTALS] = first, stop - first
 
     tree_weight = roots[tree, FULL_WEIGHT]
-    least = scores.min_leaf_weight(batch.min_weight[tree], task.min_fraction, tree_weight)
-    sizes = facts[N_SAMPLES], facts[FULL_WEIGHT], facts[WEIGHT]
-    limits = scores.node_limits(*sizes, batch.min_leaf[tree], least, batch.l2[tree])
-    facts[MIN_SAMPLES], facts[MIN_WEIGHT] = limits.min_samples, limits.min_weight
-    facts[L2] = bits_of_float64(limits.l2)
-    return facts[MIXED] != 0
+    min_weight = scores.min_leaf_weight(batch.min_weight[tree], task.min_fraction, tree_weight)
+    sizes = stats[N_SAMPLES], stats[FULL_WEIGHT], stats[WEIGHT]
+    limits = scores.node_limits(*sizes, batch.min_leaf[tree], min_weight, batch.l2[tree])
+    stats[MIN_SAMPLES], stats[MIN_WEIGHT] = limits.min_samples, limits.min_weight
+    stats[L2] = bits_of_float64(limits.l2)
+    return stats[MIXED] != 0

@@ -16,28 +16,28 @@ from gpuforest_kernels.rules.primitives import quotient
 from gpuforest_kernels.tables import Array, Batch, Sampling, Task, n_rows_of
 
 
-class AllRows(NamedTuple):
+class RootPairs(NamedTuple):
     """The pairs of all rows, for each column of labels. Spare pairs have an empty mask."""
 
     pairs: Array  # uint64 (label columns, or 1 for regression; pairs)
     label: Array  # int32, of the same shape
 
 
-def most_draws(sampling: Sampling) -> int:
-    """Of any one tree. On the host."""
+def max_draws(sampling: Sampling) -> int:
+    """The most rows that any one tree draws. `sampling` is on the host."""
     return int(np.diff(sampling.draw_start[sampling.stratum_start]).max())
 
 
-def all_rows(xp: Any, task: Task) -> AllRows:
-    """Those of classes are made on the host. Those of regression, on the device: no bytes move."""
+def root_pairs(xp: Any, task: Task) -> RootPairs:
+    """Make the pairs on the host for classes. Regression has no labels, so the device can."""
     if not len(task.labels):
         n_words = -(-n_rows_of(task) // 32)
         pairs = xp.arange(n_words, dtype=np.uint64)[None] << 32 | (2**32 - 1)
         pairs[0, -1:] ^= 2**32 - 2 ** (n_rows_of(task) - 32 * (n_words - 1))
-        return AllRows(pairs, xp.zeros(pairs.shape, np.int32))
+        return RootPairs(pairs, xp.zeros(pairs.shape, np.int32))
     by_column = [_pairs_by_class(labels) for labels in task.labels]
     shape = len(by_column), max(len(pairs) for pairs, _ in by_column)
-    rows = AllRows(np.zeros(shape, np.uint64), np.zeros(shape, np.int32))
+    rows = RootPairs(np.zeros(shape, np.uint64), np.zeros(shape, np.int32))
     for column, (pairs, label) in enumerate(by_column):
         rows.pairs[column, : len(pairs)], rows.label[column, : len(pairs)] = pairs, label
     return rows
@@ -51,9 +51,9 @@ def _pairs_by_class(labels: Array) -> tuple[Array, Array]:
 
 
 def make_roots(
-    device: Device, task: Task, batch: Batch, rows: AllRows, samples: Samples, n_draws: int
+    device: Device, task: Task, batch: Batch, rows: RootPairs, samples: Samples, n_draws: int
 ) -> Frontier:
-    """Fill in `samples.bootstrap_counts`, and return the roots. `n_draws` is `most_draws`."""
+    """Fill in `samples.bootstrap_counts`, and return the roots. `n_draws` is `max_draws`."""
     xp, n_trees = device.xp, len(batch.seed)
     draws = task.sampling, batch.seed, batch.population, n_draws, samples.bootstrap_counts
     device.for_each(draw_rows, n_trees * n_draws, *draws)
@@ -99,7 +99,7 @@ def draw_rows(
 
 @kernel
 def keep_drawn_rows(
-    rows: AllRows, batch: Batch, samples: Samples, pairs: Array, is_kept: Array
+    rows: RootPairs, batch: Batch, samples: Samples, pairs: Array, is_kept: Array
 ) -> None:
     """A thread owns one pair of one tree, and drops the rows that are not drawn or weigh 0."""
     tree = quotient(thread_number(), pairs.shape[1])
@@ -120,7 +120,7 @@ def keep_drawn_rows(
 
 @kernel
 def gather_roots(
-    rows: AllRows, batch: Batch, pairs: Array, kept_before: Array, roots: Frontier
+    rows: RootPairs, batch: Batch, pairs: Array, kept_before: Array, roots: Frontier
 ) -> None:
     """A thread owns one pair of one tree."""
     tree = quotient(thread_number(), pairs.shape[1])

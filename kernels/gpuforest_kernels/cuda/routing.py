@@ -23,16 +23,16 @@ from gpuforest_kernels.rules.routing import (
 from gpuforest_kernels.tables import Array, Binned, Matrix, Trees
 
 ROUTE_COST = 1000  # of a row in a very deep tree, as `Processor.for_each` counts it
-_WORDS = 2048  # of the bitmaps in a block's shared memory
-_FEWEST_TREES = 4  # that repay a row's bitmap
-_ROUTES_A_BLOCK = 4 * BLOCK  # of a row through a tree, where that many rows fit
+_MAX_WORDS = 2048  # of the bitmaps in a block's shared memory
+_MIN_TREES = 4  # that repay a row's bitmap
+_N_ROUTES_PER_BLOCK = 4 * BLOCK  # a route is one row through one tree
 
 
 def route(device: Device, matrix: Matrix, trees: Trees, leaves: Array) -> None:
     """Fill in what `Backend.apply` returns, with all of it on the device."""
     (n_rows, n_trees), n_words = leaves.shape, -(-matrix.n_features // 32)
-    if not is_dense(matrix) and n_words <= _WORDS and n_trees >= _FEWEST_TREES:
-        step = min(_WORDS // n_words, -(-_ROUTES_A_BLOCK // n_trees))
+    if not is_dense(matrix) and n_words <= _MAX_WORDS and n_trees >= _MIN_TREES:
+        step = min(_MAX_WORDS // n_words, -(-_N_ROUTES_PER_BLOCK // n_trees))
         device.launch(find_leaves_by_bitmap, -(-n_rows // step), BLOCK, matrix, trees, step, leaves)
     else:
         device.for_each(find_leaves, leaves.size, matrix, trees, leaves)
@@ -72,7 +72,10 @@ def find_leaves(matrix: Matrix, trees: Trees, leaves: Array) -> None:
 @kernel
 def find_leaves_by_bitmap(matrix: Matrix, trees: Trees, step: int, leaves: Array) -> None:
     """A block owns `step` sparse rows, and marks their features so that no tree has to search."""
-    marks, starts = cuda.shared.array(_WORDS, np.uint32), cuda.shared.array(_WORDS, np.uint16)
+    marks, starts = (
+        cuda.shared.array(_MAX_WORDS, np.uint32),
+        cuda.shared.array(_MAX_WORDS, np.uint16),
+    )
     first_row, thread = i64(cuda.blockIdx.x) * step, u32(cuda.threadIdx.x)
     n_rows, n_trees = min(step, len(leaves) - first_row), leaves.shape[1]
     n_words = (matrix.n_features + 31) >> 5

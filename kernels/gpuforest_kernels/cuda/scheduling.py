@@ -33,8 +33,8 @@ from gpuforest_kernels.rules.primitives import i64, quotient
 from gpuforest_kernels.tables import N_BINS, SQUARED_ERROR, Array, Batch, Task
 
 _PARTS, _SLICES, _HISTOGRAMS = range(3)
-_MOST_PARTS = 2048  # of a node, since one thread compares their results
-_PARTS_A_DEPTH = 1 << 20  # beyond one for each node
+_MAX_PARTS_PER_NODE = 2048  # since one thread compares their results
+_MAX_PARTS_PER_DEPTH = 1 << 20  # beyond one for each node
 _SLICE_GROWTH = 8  # a depth with work enough for the device has slices this many times as long
 
 
@@ -63,7 +63,9 @@ class Tuning(NamedTuple):
         return self._replace(histograms=min(self.histograms, n_bytes // (3 * 8 * N_BINS)))
 
 
-class Work(NamedTuple):
+class Schedule(NamedTuple):
+    """The parts and slices of one depth."""
+
     part_node: Array  # int32 (parts). A node's parts stand together, in order of candidate
     slices: Array  # int32 (slices, 3): the node, and the range of its pairs
     histograms: Array  # int64 (histograms * planes, N_BINS): see `histograms`
@@ -78,14 +80,14 @@ def schedule(
     inputs: tuple[Task, Batch, Frontier, Measured, Array],
     depth: int,
     max_features: int,
-) -> Work:
+) -> Schedule:
     """The work for the nodes that may be split. `inputs` are the arguments of `set_limits`."""
     xp, front = device.xp, inputs[2]
     n_nodes, n_pairs = len(front.tree), len(front.pairs)
-    n_probes, least = n_pairs * max_features, tuning.slice_pairs
+    n_probes, min_pairs = n_pairs * max_features, tuning.slice_pairs
     tuning = tuning._replace(
-        part_probes=max(tuning.part_probes, n_probes // _PARTS_A_DEPTH),
-        slice_pairs=min(max(n_probes // tuning.busy_warps, least), _SLICE_GROWTH * least),
+        part_probes=max(tuning.part_probes, n_probes // _MAX_PARTS_PER_DEPTH),
+        slice_pairs=min(max(n_probes // tuning.busy_warps, min_pairs), _SLICE_GROWTH * min_pairs),
     )
     part_node = xp.empty(n_nodes + n_probes // tuning.part_probes, xp.int32)
     slices, counts = xp.empty((n_pairs // tuning.slice_pairs, 3), xp.int32), xp.zeros(4, xp.int64)
@@ -94,7 +96,7 @@ def schedule(
     n_parts, n_slices, n_histograms, _ = device.download(counts).tolist()
     n_planes = 1 + (case.criterion == SQUARED_ERROR) + case.weighted
     shape = min(n_histograms, tuning.histograms) * n_planes, N_BINS
-    return Work(part_node[:n_parts], slices[:n_slices], xp.zeros(shape, np.int64), counts[-1:])
+    return Schedule(part_node[:n_parts], slices[:n_slices], xp.zeros(shape, np.int64), counts[-1:])
 
 
 @specialised
@@ -116,24 +118,24 @@ def divide_work(case: Case) -> Any:
         number = thread_number()
         if number >= len(front.tree):
             return
-        facts, tree, key = measured.facts[number], front.tree[number], front.key[number]
+        stats, tree, key = measured.stats[number], front.tree[number], front.key[number]
         is_mixed = set_limits(case, task, batch, front, measured, roots, number)
-        has_room = scores.has_room(limits_of(facts), task.min_split)
+        has_room = scores.has_room(limits_of(stats), task.min_split)
         if not (is_mixed and has_room and depth < batch.max_depth[tree]):
             return
-        facts[KEY] = key
-        facts[OFFSET], facts[STRIDE] = random.feature_walk(key, batch.n_usable[tree], task.primes)
+        stats[KEY] = key
+        stats[OFFSET], stats[STRIDE] = random.feature_walk(key, batch.n_usable[tree], task.primes)
 
         first, stop = i64(front.start[number]), i64(front.start[number + 1])
         n_candidates = batch.max_features[tree]
         n_parts = quotient((stop - first) * n_candidates, tuning.part_probes)
-        n_parts = max(min(n_parts, n_candidates, _MOST_PARTS), 1)
-        facts[FIRST_PART], facts[N_PARTS] = cuda.atomic.add(counts, _PARTS, n_parts), n_parts
-        for part in range(facts[FIRST_PART], facts[FIRST_PART] + n_parts):
+        n_parts = max(min(n_parts, n_candidates, _MAX_PARTS_PER_NODE), 1)
+        stats[FIRST_PART], stats[N_PARTS] = cuda.atomic.add(counts, _PARTS, n_parts), n_parts
+        for part in range(stats[FIRST_PART], stats[FIRST_PART] + n_parts):
             part_node[part] = number
-        n_runs = 1 if case.criterion == SQUARED_ERROR else facts[N_TOTALS]
+        n_runs = 1 if case.criterion == SQUARED_ERROR else stats[N_TOTALS]
         if stop - first >= max(2 * tuning.slice_pairs, tuning.run_pairs * n_runs):
-            _slice(tuning, facts, number, first, stop, n_candidates, counts, slices)
+            _slice(tuning, stats, number, first, stop, n_candidates, counts, slices)
 
     return divide_work
 
@@ -141,7 +143,7 @@ def divide_work(case: Case) -> Any:
 @device_function
 def _slice(
     tuning: Tuning,
-    facts: Array,
+    stats: Array,
     number: int,
     first: int,
     stop: int,
@@ -150,13 +152,13 @@ def _slice(
     slices: Array,
 ) -> None:
     """List a node's slices, if there is still room for its histograms."""
-    needed = n_candidates * facts[N_TOTALS]
+    needed = n_candidates * stats[N_TOTALS]
     if needed > tuning.histograms:
         return
-    facts[FIRST_HISTOGRAM] = cuda.atomic.add(counts, _HISTOGRAMS, needed)
-    if facts[FIRST_HISTOGRAM] + needed > tuning.histograms:
+    stats[FIRST_HISTOGRAM] = cuda.atomic.add(counts, _HISTOGRAMS, needed)
+    if stats[FIRST_HISTOGRAM] + needed > tuning.histograms:
         return
-    facts[N_SLICED], n_slices = n_candidates, quotient(stop - first, tuning.slice_pairs)
+    stats[N_SLICED], n_slices = n_candidates, quotient(stop - first, tuning.slice_pairs)
     at = cuda.atomic.add(counts, _SLICES, n_slices)
     for i in range(n_slices):
         slices[at + i, 0] = number

@@ -39,11 +39,11 @@ class Split(NamedTuple):
     left: int  # each side's sum, as `add_terms` builds it
     right: int
     weight: int  # of the right side
-    choice: int  # see `choice_of`
+    choice: int  # see `encode_choice`
     drawn: float  # the random threshold, or NaN
 
 
-class Basis(NamedTuple):
+class EstimateInputs(NamedTuple):
     """What an estimate needs of the node and the candidate."""
 
     terms: int
@@ -52,7 +52,7 @@ class Basis(NamedTuple):
     precedence: float  # if not 0, it stands in for all of a candidate's estimates
 
 
-class Proposals(NamedTuple):
+class BestSplits(NamedTuple):
     """The best split of each part."""
 
     score: Array  # float64, or minus infinity for none
@@ -61,13 +61,13 @@ class Proposals(NamedTuple):
 
 
 @device_function
-def choice_of(candidate: int, second_sweep: bool, first_right: int, missing_left: bool) -> int:
+def encode_choice(candidate: int, second_sweep: bool, first_right: int, missing_left: bool) -> int:
     """A split, as a number that is lower for the one that wins a tie: see `scores.beats`."""
     return i64(candidate) << 10 | second_sweep << 9 | (MISSING - first_right) << 1 | missing_left
 
 
 @device_function
-def chosen(choice: int) -> tuple[int, int, bool]:
+def decode_choice(choice: int) -> tuple[int, int, bool]:
     """The candidate, the first bin on the right, and whether missing values go left."""
     return choice >> 10, MISSING - (choice >> 1 & 255), choice & 1 != 0
 
@@ -94,45 +94,46 @@ def add_terms(case: Case, left: int, right: int, total: int, statistic: int) -> 
 
 @device_function
 def _left_terms(case: Case, terms: int, left: int, right: int) -> int:
-    """From the node's `terms`. Gini's (total - statistic)^2 is expanded, to save a subtraction."""
+    """The left side's terms. Gini's (total - statistic)^2 is expanded, to save a subtraction."""
     return terms - 2 * left + right if case.criterion == GINI else terms - left
 
 
 @device_function
-def exact_score(case: Case, facts: Array, left: int, right: int, weight: int) -> float:
-    rest, l2 = facts[WEIGHT] - weight, float64_of_bits(facts[L2])
+def exact_score(case: Case, stats: Array, left: int, right: int, weight: int) -> float:
+    rest, l2 = stats[WEIGHT] - weight, float64_of_bits(stats[L2])
     if case.several_outputs:
         return scores.target_score(float64_of_bits(left), rest, float64_of_bits(right), weight, l2)
     if is_regression(case):
-        terms = scores.target_term(facts[TERMS] - left), scores.target_term(right)
+        terms = scores.target_term(stats[TERMS] - left), scores.target_term(right)
         return scores.target_score(terms[0], rest, terms[1], weight, l2)
-    left = _left_terms(case, facts[TERMS], left, right)
+    left = _left_terms(case, stats[TERMS], left, right)
     return scores.class_score(case.criterion, left, rest, right, weight)
 
 
 @device_function
-def basis_of(case: Case, facts: Array, candidate: int, first_usable: bool) -> Basis:
+def estimate_inputs(case: Case, stats: Array, candidate: int, first_usable: bool) -> EstimateInputs:
     """With `first_usable`, any split of one of 32 candidates beats those of the later ones."""
-    l2 = f32(float64_of_bits(facts[L2])) if is_regression(case) else f32(0)
+    l2 = f32(float64_of_bits(stats[L2])) if is_regression(case) else f32(0)
     precedence = f32(u32(32 - (candidate & 31) if first_usable else 0))
-    return Basis(facts[TERMS], facts[WEIGHT], l2, precedence)
+    return EstimateInputs(stats[TERMS], stats[WEIGHT], l2, precedence)
 
 
 @device_function
-def estimate(case: Case, facts: Array, basis: Basis, left: int, right: int, weight: int) -> float:
-    if basis.precedence:
-        return basis.precedence
+def estimate(
+    case: Case, stats: Array, inputs: EstimateInputs, left: int, right: int, weight: int
+) -> float:
+    if inputs.precedence:
+        return inputs.precedence
     divide = cuda.libdevice.fast_fdividef
     if case.criterion == GINI:
-        rest = f32(u32(basis.weight - weight))
-        left = _left_terms(case, basis.terms, left, right)
+        rest = f32(u32(inputs.weight - weight))
+        left = _left_terms(case, inputs.terms, left, right)
         return divide(f32(left), rest) + divide(f32(right), f32(u32(weight)))
     if case.criterion == ENTROPY or case.several_outputs:
-        return f32(exact_score(case, facts, left, right, weight) * 2.0**-32)
-    staying, moved = f32(basis.terms - left), f32(right)
-    return divide(staying * staying, f32(basis.weight - weight) + basis.l2) + divide(
-        moved * moved, f32(weight) + basis.l2
-    )
+        return f32(exact_score(case, stats, left, right, weight) * 2.0**-32)
+    staying, moved = f32(inputs.terms - left), f32(right)
+    of_left = divide(staying * staying, f32(inputs.weight - weight) + inputs.l2)
+    return of_left + divide(moved * moved, f32(weight) + inputs.l2)
 
 
 @device_function
@@ -146,15 +147,15 @@ def forget_best(best: Array) -> None:
 
 
 @device_function
-def keep_if_better(case: Case, facts: Array, best: Array, floor: float, split: Split) -> None:
-    """For one lane, and a split that is not under the floor."""
+def keep_if_better(case: Case, stats: Array, best: Array, floor: float, split: Split) -> None:
+    """Keep a split that is not under the floor, if it beats this lane's best."""
     lane = lane_number()
     if float32_of_bits(best[_ESTIMATE, lane]) >= floor:
         old = best[_LEFT, lane], best[_RIGHT, lane], best[_WEIGHT, lane]
         wins = split.choice < best[_CHOICE, lane]
         if old != (split.left, split.right, split.weight):
-            score = exact_score(case, facts, split.left, split.right, split.weight)
-            old_score = exact_score(case, facts, old[0], old[1], old[2])
+            score = exact_score(case, stats, split.left, split.right, split.weight)
+            old_score = exact_score(case, stats, old[0], old[1], old[2])
             wins = wins if score == old_score else score > old_score
         if not wins:
             return
@@ -165,18 +166,18 @@ def keep_if_better(case: Case, facts: Array, best: Array, floor: float, split: S
 
 
 @device_function
-def propose(
-    case: Case, facts: Array, best: Array, floor: float, proposals: Proposals, part: int
+def write_best(
+    case: Case, stats: Array, best: Array, floor: float, best_splits: BestSplits, part: int
 ) -> None:
     """Write the best of the lanes' splits. There must be one."""
     lane, key, choice = lane_number(), LOWEST, 0
     if float32_of_bits(best[_ESTIMATE, lane]) >= floor:
-        score = exact_score(case, facts, best[_LEFT, lane], best[_RIGHT, lane], best[_WEIGHT, lane])
+        score = exact_score(case, stats, best[_LEFT, lane], best[_RIGHT, lane], best[_WEIGHT, lane])
         key, choice = float64_key(score), best[_CHOICE, lane]
     is_best = key != LOWEST
     if count_bits(ballot(is_best)) > 1:
         is_best = key == warp_max(key)
         is_best = -choice == warp_max(-choice if is_best else LOWEST) and is_best
     if is_best:
-        proposals.score[part], proposals.choice[part] = float64_of_key(key), choice
-        proposals.drawn[part] = float32_of_bits(best[_DRAWN, lane])
+        best_splits.score[part], best_splits.choice[part] = float64_of_key(key), choice
+        best_splits.drawn[part] = float32_of_bits(best[_DRAWN, lane])

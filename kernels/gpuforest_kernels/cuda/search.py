@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuforest_kernels.cuda.categories import keep_order
-from gpuforest_kernels.cuda.columns import Columns, column_at, is_constant
+from gpuforest_kernels.cuda.columns import BinnedColumns, column_at, is_constant
 from gpuforest_kernels.cuda.frontier import (
     FIRST_PART,
     N_PARTS,
@@ -31,15 +31,15 @@ from gpuforest_kernels.cuda.histograms import (
 )
 from gpuforest_kernels.cuda.integers import add32, bits_below, top_bit, u32
 from gpuforest_kernels.cuda.jit import cuda, device_function, has_files, specialised
-from gpuforest_kernels.cuda.scheduling import Work
+from gpuforest_kernels.cuda.scheduling import Schedule
 from gpuforest_kernels.cuda.scoring import (
     N_BEST_FIELDS,
     NO_FLOOR,
-    Proposals,
+    BestSplits,
     forget_best,
-    propose,
+    write_best,
 )
-from gpuforest_kernels.cuda.short_lists import MOST_PAIRS, Lists, search_short_lists
+from gpuforest_kernels.cuda.short_lists import MAX_PAIRS, RowLists, search_short_lists
 from gpuforest_kernels.cuda.sweeping import search_histogram
 from gpuforest_kernels.cuda.warps import WARP, ballot, lane_number
 from gpuforest_kernels.rules import random
@@ -47,7 +47,7 @@ from gpuforest_kernels.rules.primitives import i64, quotient, remainder
 from gpuforest_kernels.tables import GINI, Array, Batch
 
 MAX_REGISTERS = 96
-WARP_PROBES = 1 << 23  # that one warp may make in a launch past `max_features`
+MAX_PROBES_PER_WARP = 1 << 23  # that one warp may make in a launch past `max_features`
 _FINISHED = 2**31 - 1  # a `NEXT_CANDIDATE` past any feature
 
 
@@ -58,11 +58,11 @@ def is_compiled() -> bool:
 
 @device_function
 def candidate_feature(
-    batch: Batch, tree: int, n_features: int, facts: Array, candidate: int
+    batch: Batch, tree: int, n_features: int, stats: Array, candidate: int
 ) -> int:
     tree = u32(tree)
     order = random.feature_order(batch.seed[tree], n_features, batch.barred_feature[tree])
-    place = remainder(facts[OFFSET] + i64(candidate) * facts[STRIDE], batch.n_usable[tree])
+    place = remainder(stats[OFFSET] + i64(candidate) * stats[STRIDE], batch.n_usable[tree])
     return random.feature_at(order, place)
 
 
@@ -72,28 +72,28 @@ def fill_histograms(case: Case) -> Any:
     shape, n_places = shared_sizes(case)
 
     def fill_histograms(
-        columns: Columns,
+        columns: BinnedColumns,
         batch: Batch,
         samples: Samples,
         front: Frontier,
         measured: Measured,
-        work: Work,
+        work: Schedule,
     ) -> None:
         planes, places = cuda.shared.array(shape, np.uint32), cuda.shared.array(n_places, np.uint8)
         histogram = Histogram(planes, places, cuda.shared.array(1, np.int64), work.histograms)
         candidate = quotient(i64(_own_block(work)), len(work.slices))
         number, first, stop = work.slices[_own_block(work) - candidate * len(work.slices)]
         node = node_at(case, samples, front, measured, number)
-        if candidate >= node.facts[N_SLICED]:
+        if candidate >= node.stats[N_SLICED]:
             return
         n_features = len(columns.binned.location)
-        feature = candidate_feature(batch, front.tree[number], n_features, node.facts, candidate)
+        feature = candidate_feature(batch, front.tree[number], n_features, node.stats, candidate)
         if is_constant(columns, feature):
             return
         column = column_at(columns, feature, case.rare)
         if case.categorical:
             keep_order(histogram)
-        for which in range(node.facts[N_TOTALS]):
+        for which in range(node.stats[N_TOTALS]):
             begin, end = pairs_of(case, node, which)
             begin, end = max(begin, u32(first)), min(end, u32(stop))
             if begin < end:
@@ -108,12 +108,12 @@ def fill_histograms(case: Case) -> Any:
 
 
 @device_function
-def _own_block(work: Work) -> int:
+def _own_block(work: Schedule) -> int:
     return add32(work.first_block, cuda.blockIdx.x)
 
 
 @device_function
-def _own_node(work: Work) -> int:
+def _own_node(work: Schedule) -> int:
     return u32(work.part_node[_own_block(work)])
 
 
@@ -124,24 +124,24 @@ def _n_pairs(front: Frontier, number: int) -> int:
 
 @device_function
 def _candidates(
-    n_further: int, batch: Batch, front: Frontier, measured: Measured, work: Work
+    n_further: int, batch: Batch, front: Frontier, measured: Measured, work: Schedule
 ) -> tuple[int, int]:
-    """The range of them that this block is to search."""
-    facts, tree = measured.facts[_own_node(work)], u32(front.tree[_own_node(work)])
-    part, n_candidates = _own_block(work) - facts[FIRST_PART], batch.max_features[tree]
+    """The range of candidates that this block is to search."""
+    stats, tree = measured.stats[_own_node(work)], u32(front.tree[_own_node(work)])
+    part, n_candidates = _own_block(work) - stats[FIRST_PART], batch.max_features[tree]
     if not n_further:
         first, stop = n_candidates * part, n_candidates * (part + 1)
-        return u32(quotient(first, facts[N_PARTS])), u32(quotient(stop, facts[N_PARTS]))
-    if part or facts[NEXT_CANDIDATE] == _FINISHED:
+        return u32(quotient(first, stats[N_PARTS])), u32(quotient(stop, stats[N_PARTS]))
+    if part or stats[NEXT_CANDIDATE] == _FINISHED:
         return u32(0), u32(0)
-    first = max(n_candidates, facts[NEXT_CANDIDATE])
-    n_further = min(n_further, quotient(WARP_PROBES, _n_pairs(front, _own_node(work))) + 1)
+    first = max(n_candidates, stats[NEXT_CANDIDATE])
+    n_further = min(n_further, quotient(MAX_PROBES_PER_WARP, _n_pairs(front, _own_node(work))) + 1)
     return u32(first), u32(min(first + n_further, batch.n_usable[tree]))
 
 
 @device_function
 def _next_group(first: int, first_usable: bool) -> int:
-    """Where the candidates that are taken together end. `scoring.basis_of` needs them aligned."""
+    """The end of a group of candidates, which `scoring.estimate_inputs` needs aligned."""
     return u32((first | 31) + 1 if first_usable else first + WARP)
 
 
@@ -157,20 +157,20 @@ def search(case: Case) -> Any:
     def search(
         n_further: int,
         short_pairs: int,
-        columns: Columns,
+        columns: BinnedColumns,
         batch: Batch,
         samples: Samples,
         front: Frontier,
         measured: Measured,
-        work: Work,
-        proposals: Proposals,
+        work: Schedule,
+        best_splits: BestSplits,
     ) -> None:
         first_usable = n_further > 0 and not case.gathered
         first, stop = _candidates(n_further * first_usable, batch, front, measured, work)
         if first >= stop:
             return
         best = cuda.shared.array((N_BEST_FIELDS, WARP), np.int64)
-        lists = Lists(
+        lists = RowLists(
             cuda.shared.array(WARP, np.uint32),
             cuda.shared.array(WARP, np.uint32),
             cuda.shared.array((WARP, WARP), np.uint16),
@@ -192,14 +192,14 @@ def search(case: Case) -> Any:
             candidate, varies = add32(first, lane_number()), False
             if candidate < end:
                 feature = candidate_feature(
-                    batch, front.tree[number], n_features, node.facts, candidate
+                    batch, front.tree[number], n_features, node.stats, candidate
                 )
                 lists.feature[lane_number()], varies = feature, not is_constant(columns, feature)
             cuda.syncwarp()  # every lane reads all of the features
 
             long = ballot(varies)  # a bit for each candidate that has yet to be searched
-            is_small = node.stop_pair - node.first_pair <= min(short_pairs, MOST_PAIRS)
-            if is_small and first >= node.facts[N_SLICED]:
+            is_small = node.stop_pair - node.first_pair <= min(short_pairs, MAX_PAIRS)
+            if is_small and first >= node.stats[N_SLICED]:
                 floor, long = search_short_lists(
                     case, first_usable, columns, node, lists, first, long, best, floor
                 )
@@ -211,16 +211,16 @@ def search(case: Case) -> Any:
                 )
             first = _next_group(first, first_usable)
 
-        facts, part = measured.facts[_own_node(work)], _own_block(work)
+        stats, part = measured.stats[_own_node(work)], _own_block(work)
         if floor > NO_FLOOR:
-            propose(case, facts, best, floor, proposals, part)
+            write_best(case, stats, best, floor, best_splits, part)
         if lane_number() == 0:
             if floor > NO_FLOOR:
-                cuda.atomic.max(facts, NEXT_CANDIDATE, _FINISHED)
+                cuda.atomic.max(stats, NEXT_CANDIDATE, _FINISHED)
                 return
-            proposals.score[part] = -np.inf
+            best_splits.score[part] = -np.inf
             if first_usable:
-                facts[NEXT_CANDIDATE] = stop
+                stats[NEXT_CANDIDATE] = stop
                 if stop < batch.n_usable[u32(front.tree[_own_node(work)])]:
                     cuda.atomic.add(work.unfinished, 0, _n_pairs(front, _own_node(work)))
 

@@ -13,8 +13,8 @@ that running sums give the right side of the split under each row:
 from typing import NamedTuple
 
 from gpuforest_kernels.cuda.columns import (
+    BinnedColumns,
     Column,
-    Columns,
     candidate_column,
     first_stored,
     gathered_bin,
@@ -49,20 +49,20 @@ from gpuforest_kernels.cuda.scoring import (
     NOT_DRAWN,
     Split,
     add_terms,
-    basis_of,
-    choice_of,
+    encode_choice,
     estimate,
+    estimate_inputs,
     floor_under,
     keep_if_better,
 )
 from gpuforest_kernels.cuda.warps import (
     WARP,
     ballot,
-    from_lane,
     lane_number,
-    lanes_like,
+    match_any,
     running_sum,
     running_sum_among,
+    shuffle,
     warp_max,
 )
 from gpuforest_kernels.rules import random, scores
@@ -70,12 +70,12 @@ from gpuforest_kernels.rules.primitives import i64
 from gpuforest_kernels.rules.thresholds import is_drawn_split
 from gpuforest_kernels.tables import MISSING, Array
 
-MOST_PAIRS = 2048  # of a node, so that a listed row fits 16 bits
+MAX_PAIRS = 2048  # of a node, so that a listed row fits 16 bits
 _GROUP_BITS = 2  # at most 2^2 lanes probe one candidate together
 
 
-class Lists(NamedTuple):
-    """In shared memory."""
+class RowLists(NamedTuple):
+    """The rows with a stored value of each of 32 candidates, in shared memory."""
 
     feature: Array  # uint32 (candidates)
     length: Array  # uint32 (candidates)
@@ -83,7 +83,7 @@ class Lists(NamedTuple):
     tile: Array  # uint64 (WARP): for sorting
 
 
-class Place(NamedTuple):
+class LanePlace(NamedTuple):
     """A lane's place in a tile. Spare lanes repeat the tile's first row, and are not `in_use`."""
 
     in_use: bool
@@ -97,30 +97,30 @@ class Place(NamedTuple):
 def search_short_lists(
     case: Case,
     first_usable: bool,
-    columns: Columns,
+    columns: BinnedColumns,
     node: Node,
-    lists: Lists,
+    lists: RowLists,
     first_candidate: int,
     candidates: int,
     best: Array,
     floor: float,
 ) -> tuple[float, int]:
-    """`candidates` has a bit for each. Returns the new floor, and those that need a histogram."""
+    """Search the mask `candidates`. Returns the new floor, and those that need a histogram."""
     _list_rows(case, columns, node, lists, first_candidate, candidates)
     length = lists.length[lane_number()]
     long = ballot(length > WARP)
     length = u32(0) if length > WARP else length
     end = u32(running_sum(length, lane_number(), False))
-    done, n_rows = u32(0), from_lane(end, WARP - 1)
+    done, n_rows = u32(0), shuffle(end, WARP - 1)
     while done < n_rows:
-        stop = from_lane(end, top_bit(ballot(end <= u32(done + WARP))))
+        stop = shuffle(end, top_bit(ballot(end <= u32(done + WARP))))
         place = _place_in_tile(end, length, done, stop)
         floor, missing = _search_tile(
             case, first_usable, columns, node, lists, first_candidate, place, best, floor
         )
         while missing:
             lane = top_bit(missing)
-            long = u32(long | 1 << from_lane(place.candidate, lane))
+            long = u32(long | 1 << shuffle(place.candidate, lane))
             missing = u32(missing & bits_below(lane))
         done = stop
     return floor, long
@@ -128,7 +128,12 @@ def search_short_lists(
 
 @device_function
 def _list_rows(
-    case: Case, columns: Columns, node: Node, lists: Lists, first_candidate: int, candidates: int
+    case: Case,
+    columns: BinnedColumns,
+    node: Node,
+    lists: RowLists,
+    first_candidate: int,
+    candidates: int,
 ) -> None:
     """List each candidate's rows in any order. Groups of lanes take a candidate each."""
     group_bits = min(top_bit(2 * (node.stop_pair - node.first_pair) - 1), u32(_GROUP_BITS))
@@ -147,14 +152,14 @@ def _list_rows(
 @device_function
 def _list_candidate(
     case: Case,
-    columns: Columns,
+    columns: BinnedColumns,
     column: Column,
     node: Node,
-    lists: Lists,
+    lists: RowLists,
     candidate: int,
     group: int,
 ) -> None:
-    """A list that is too long is given up, and so is a categorical feature's."""
+    """List one candidate's rows, unless they are too many or its feature is categorical."""
     is_long = column.default != 0 and node.stop_pair - node.first_pair > WARP
     if is_long or (case.categorical and columns.binned.bins.categorical[column.feature]):
         cuda.atomic.add(lists.length, candidate, u32(WARP + 1))
@@ -176,22 +181,30 @@ def _list_candidate(
 
 
 @device_function
-def _place_in_tile(end: int, length: int, start: int, stop: int) -> Place:
-    """For rows `start` to `stop` of all lists. Lane i has list i's `end` and `length`."""
+def _place_in_tile(end: int, length: int, start: int, stop: int) -> LanePlace:
+    """This lane's place among rows `start` to `stop` of all lists.
+
+    Lane i has the `end` and the `length` of list i.
+    """
     in_use = u32(start + lane_number()) < stop
     at, candidate = u32(start + lane_number()) if in_use else start, u32(0)
     for step in range(4, -1, -1):
-        if from_lane(end, candidate + (1 << step) - 1) <= at:
+        if shuffle(end, candidate + (1 << step) - 1) <= at:
             candidate = u32(candidate + (1 << step))
-    own_length = from_lane(length, candidate)
-    position = u32(at + own_length - from_lane(end, candidate))
+    own_length = shuffle(length, candidate)
+    position = u32(at + own_length - shuffle(end, candidate))
     lanes = u32(((1 << own_length) - 1) << (lane_number() - position))
-    return Place(in_use, candidate, position, own_length, lanes if in_use else u32(0))
+    return LanePlace(in_use, candidate, position, own_length, lanes if in_use else u32(0))
 
 
 @device_function
 def _sorted_row(
-    case: Case, columns: Columns, node: Node, lists: Lists, first_candidate: int, place: Place
+    case: Case,
+    columns: BinnedColumns,
+    node: Node,
+    lists: RowLists,
+    first_candidate: int,
+    place: LanePlace,
 ) -> tuple[int, int, int]:
     """The row, the pair and the bin that a lane has once its list is in order of falling bin."""
     listed = lists.rows[place.candidate, place.position]
@@ -223,12 +236,12 @@ def _sorted_row(
 
 @device_function
 def _sides(
-    case: Case, node: Node, place: Place, row: int, pair: int, weight: int
+    case: Case, node: Node, place: LanePlace, row: int, pair: int, weight: int
 ) -> tuple[int, int]:
     """Each side's sum, if this lane's row and those before it in its list go right."""
     left, right = 0, 0
     if is_regression(case):
-        for output in range(node.facts[N_TOTALS] if case.several_outputs else 1):
+        for output in range(node.stats[N_TOTALS] if case.several_outputs else 1):
             statistic = node.scaled[u32(node.first_output + output), row]
             statistic = running_sum(statistic, place.position, True)
             left, right = add_terms(case, left, right, total_of(node, output), statistic)
@@ -236,7 +249,7 @@ def _sides(
     # A row that goes right changes only the terms of its own class.
     run = u32(node.runs_through[pair] - 1)
     total = node.totals[0, run]
-    moved = i64(running_sum_among(weight, lanes_like(run) & place.lanes))
+    moved = i64(running_sum_among(weight, match_any(run) & place.lanes))
     left, right = add_terms(case, 0, 0, total, moved - weight)
     left, right = add_terms(case, -left, -right, total, moved)
     return running_sum(left, place.position, True), running_sum(right, place.position, True)
@@ -246,15 +259,15 @@ def _sides(
 def _search_tile(
     case: Case,
     first_usable: bool,
-    columns: Columns,
+    columns: BinnedColumns,
     node: Node,
-    lists: Lists,
+    lists: RowLists,
     first_candidate: int,
-    place: Place,
+    place: LanePlace,
     best: Array,
     floor: float,
 ) -> tuple[float, int]:
-    """Returns the new floor, and the first lane of each list that has a missing value."""
+    """Score a tile's splits. Returns the new floor, and the first lane of each list with NaN."""
     row, pair, number = _sorted_row(case, columns, node, lists, first_candidate, place)
     count, own_weight = count_and_weight(case, node, row)
     left, right = _sides(case, node, place, row, pair, own_weight)
@@ -262,28 +275,28 @@ def _search_tile(
     n_samples = running_sum(count, place.position, False) if case.weighted else weight
 
     candidate, start = first_candidate + place.candidate, u32(lane_number() - place.position)
-    highest, below = from_lane(number, start), from_lane(number, lane_number() + 1)
+    highest, below = shuffle(number, start), shuffle(number, lane_number() + 1)
     below = below if u32(place.position + 1) < place.length else u32(0)
     is_valid = place.in_use & (number != below) & (highest != MISSING)
-    is_valid &= scores.allowed(limits_of(node.facts), n_samples, weight)
+    is_valid &= scores.allowed(limits_of(node.stats), n_samples, weight)
     drawn = NOT_DRAWN
     if case.random_thresholds:
         last = u32(start + place.length - 1)
-        lowest, n_listed = from_lane(number, last), from_lane(n_samples, last)
+        lowest, n_listed = shuffle(number, last), shuffle(n_samples, last)
         if is_valid:
             bins, feature = columns.binned.bins, lists.feature[place.candidate]
             tops = bins.high[bins.start[feature] :]
-            bounds = tops[lowest if n_listed == node.facts[N_SAMPLES] else 0], tops[highest]
-            drawn = random.random_threshold(node.facts[KEY], candidate, bounds[0], bounds[1])
+            bounds = tops[lowest if n_listed == node.stats[N_SAMPLES] else 0], tops[highest]
+            drawn = random.random_threshold(node.stats[KEY], candidate, bounds[0], bounds[1])
             is_valid = is_drawn_split(bins, feature, i64(below), i64(number), drawn)
 
-    basis, estimated = basis_of(case, node.facts, candidate, first_usable), NO_FLOOR
+    inputs, estimated = estimate_inputs(case, node.stats, candidate, first_usable), NO_FLOOR
     if is_valid:
-        estimated = estimate(case, node.facts, basis, left, right, weight)
+        estimated = estimate(case, node.stats, inputs, left, right, weight)
     if ballot(is_valid & (estimated >= floor)):
         floor = max(floor, floor_under(warp_max(estimated)))
         if estimated >= floor:
-            choice = choice_of(candidate, False, i64(number), basis.weight - weight > weight)
+            choice = encode_choice(candidate, False, i64(number), inputs.weight - weight > weight)
             split = Split(estimated, left, right, weight, choice, drawn)
-            keep_if_better(case, node.facts, best, floor, split)
+            keep_if_better(case, node.stats, best, floor, split)
     return floor, ballot(place.in_use & (place.position == 0) & (number == MISSING))

@@ -11,8 +11,8 @@ from typing import Any
 
 from gpuforest_kernels.host import unless_out_of_memory
 
-_GROWTH = 1 / 5  # a new slab is at least this share of all the earlier ones,
-_SMALLEST = 1 << 16  # and at least this many bytes
+_MIN_GROWTH = 1 / 5  # a new slab is at least this share of all the earlier ones,
+_MIN_BYTES = 1 << 16  # and at least this many bytes
 
 
 class _NoRoomError(Exception):
@@ -39,7 +39,7 @@ class Slabs:
             return self.pool.malloc(n_bytes)
         if not self._is_tight:
             with unless_out_of_memory():
-                self._add_slab(max(n_bytes, int(_GROWTH * self.pool.total_bytes()), _SMALLEST))
+                self._add_slab(max(n_bytes, int(_MIN_GROWTH * self.pool.total_bytes()), _MIN_BYTES))
                 return self.pool.malloc(n_bytes)
             self._is_tight = True  # so from here on, no more is asked for than is needed
         self.pool.free_all_blocks()

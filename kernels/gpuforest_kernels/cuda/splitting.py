@@ -5,7 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuforest_kernels.cuda.categories import order_categories
-from gpuforest_kernels.cuda.columns import Columns, column_at, first_stored, stored_bin, stored_rows
+from gpuforest_kernels.cuda.columns import (
+    BinnedColumns,
+    column_at,
+    first_stored,
+    stored_bin,
+    stored_rows,
+)
 from gpuforest_kernels.cuda.frontier import (
     FIRST_PART,
     FIRST_TOTAL,
@@ -33,9 +39,15 @@ from gpuforest_kernels.cuda.integers import (
 )
 from gpuforest_kernels.cuda.jit import cuda, device_function, kernel, specialised
 from gpuforest_kernels.cuda.measuring import is_spare_warp, own_pair
-from gpuforest_kernels.cuda.scoring import Proposals, chosen
+from gpuforest_kernels.cuda.scoring import BestSplits, decode_choice
 from gpuforest_kernels.cuda.search import MAX_REGISTERS, candidate_feature
-from gpuforest_kernels.cuda.warps import WARP, ballot, lane_number, raise_both, thread_number
+from gpuforest_kernels.cuda.warps import (
+    WARP,
+    ballot,
+    lane_number,
+    thread_number,
+    warp_atomic_max_pair,
+)
 from gpuforest_kernels.nodes import Nodes
 from gpuforest_kernels.rules import random, scores
 from gpuforest_kernels.rules.categories import ABSENT
@@ -50,7 +62,7 @@ SECOND = 1 << 32  # two counts share an int64, so that one running sum serves bo
 class Splits(NamedTuple):
     """What is known of a depth's splits until their thresholds are."""
 
-    choice: Array  # int64 (nodes): see `scoring.choice_of`
+    choice: Array  # int64 (nodes): see `scoring.encode_choice`
     gap: Array  # int32 (nodes, 2): the highest bin on the left; 255 less the lowest on the right
     left_mask: Array  # uint32 (pairs)
     # Counts, from the second element on, and then their running sums. First each node's values as a
@@ -59,10 +71,10 @@ class Splits(NamedTuple):
 
 
 @device_function
-def _target_sums(measured: Measured, facts: Array) -> tuple[float, float]:
+def _target_sums(measured: Measured, stats: Array) -> tuple[float, float]:
     """A regression node's terms, and its sum of squares."""
     terms, squares = 0.0, 0.0
-    for at in range(facts[FIRST_TOTAL], facts[FIRST_TOTAL] + facts[N_TOTALS]):
+    for at in range(stats[FIRST_TOTAL], stats[FIRST_TOTAL] + stats[N_TOTALS]):
         terms += scores.target_term(measured.totals[0, at])
         squares += as_float64(measured.totals[1, at])
     return terms, squares
@@ -78,44 +90,44 @@ def choose_splits(case: Case) -> Any:
         batch: Batch,
         measured: Measured,
         roots: Array,
-        proposals: Proposals,
+        best_splits: BestSplits,
         nodes: Nodes,
         splits: Splits,
     ) -> None:
         number = thread_number()
         if number >= len(nodes.tree):
             return
-        facts, tree, best, score = measured.facts[number], nodes.tree[number], -1, -np.inf
-        for part in range(facts[FIRST_PART], facts[FIRST_PART] + facts[N_PARTS]):
-            if proposals.score[u32(part)] > score:
-                best, score = part, proposals.score[u32(part)]
+        stats, tree, best, score = measured.stats[number], nodes.tree[number], -1, -np.inf
+        for part in range(stats[FIRST_PART], stats[FIRST_PART] + stats[N_PARTS]):
+            if best_splits.score[u32(part)] > score:
+                best, score = part, best_splits.score[u32(part)]
 
-        weight, n_outputs = facts[WEIGHT], facts[N_TOTALS]
+        weight, n_outputs = stats[WEIGHT], stats[N_TOTALS]
         if is_regression(case):
-            (terms, squares), scale = _target_sums(measured, facts), scale_of(facts)
+            (terms, squares), scale = _target_sums(measured, stats), scale_of(stats)
             nodes.impurity[number] = scores.target_impurity(
                 squares, terms, weight, scale, n_outputs
             )
-            l2 = limits_of(facts).l2
+            l2 = limits_of(stats).l2
             decrease = scores.target_decrease(score, terms, weight, l2, scale, n_outputs)
         else:
-            decrease = scores.class_decrease(case.criterion, score, facts[TERMS], weight)
-        weights = facts[FULL_WEIGHT], roots[tree, FULL_WEIGHT]
+            decrease = scores.class_decrease(case.criterion, score, stats[TERMS], weight)
+        weights = stats[FULL_WEIGHT], roots[tree, FULL_WEIGHT]
         is_split = best >= 0 and scores.worthwhile(decrease, weights[0], weights[1], min_decrease)
 
-        nodes.n_samples[number] = facts[N_SAMPLES]
+        nodes.n_samples[number] = stats[N_SAMPLES]
         if case.weighted:
-            nodes.weight[number] = mul(facts[FULL_WEIGHT], batch.weight_unit[tree])
-        nodes.n_values[number] = 0 if is_split else facts[N_TOTALS]
-        splits.before[number + 1] = SECOND if is_split else facts[N_TOTALS]
+            nodes.weight[number] = mul(stats[FULL_WEIGHT], batch.weight_unit[tree])
+        nodes.n_values[number] = 0 if is_split else stats[N_TOTALS]
+        splits.before[number + 1] = SECOND if is_split else stats[N_TOTALS]
         splits.gap[number, 0] = splits.gap[number, 1] = 0
         if number == 0:
             splits.before[0] = 0
         feature, missing_left, drawn = LEAF, False, np.float32(0)
         if is_split:
-            splits.choice[number], drawn = proposals.choice[best], proposals.drawn[best]
-            candidate, _, missing_left = chosen(proposals.choice[best])
-            feature = candidate_feature(batch, tree, n_features, facts, candidate)
+            splits.choice[number], drawn = best_splits.choice[best], best_splits.drawn[best]
+            candidate, _, missing_left = decode_choice(best_splits.choice[best])
+            feature = candidate_feature(batch, tree, n_features, stats, candidate)
         nodes.feature[number], nodes.missing_left[number] = feature, missing_left
         nodes.threshold[number] = drawn
 
@@ -131,7 +143,7 @@ def choose_categories(case: Case) -> Any:
     shape, n_places = shared_sizes(case)
 
     def choose_categories(
-        columns: Columns,
+        columns: BinnedColumns,
         samples: Samples,
         front: Frontier,
         measured: Measured,
@@ -145,7 +157,7 @@ def choose_categories(case: Case) -> Any:
             return
         planes, places = cuda.shared.array(shape, np.uint32), cuda.shared.array(n_places, np.uint8)
         histogram = Histogram(planes, places, cuda.shared.array(n_places, np.int64), sliced)
-        candidate, first_right, missing_left = chosen(splits.choice[number])
+        candidate, first_right, missing_left = decode_choice(splits.choice[number])
         node = node_at(case, samples, front, measured, number)
         column = column_at(columns, feature, case.rare)
         order_categories(case, columns, column, node, histogram, u32(candidate))
@@ -166,7 +178,7 @@ def choose_categories(case: Case) -> Any:
 def split_pairs(case: Case) -> Any:
     """A thread owns a pair, finds its rows that go left, and narrows the gap between the sides."""
 
-    def split_pairs(columns: Columns, front: Frontier, nodes: Nodes, splits: Splits) -> None:
+    def split_pairs(columns: BinnedColumns, front: Frontier, nodes: Nodes, splits: Splits) -> None:
         if is_spare_warp(front):
             return
         pair, word, mask = own_pair(front)
@@ -175,7 +187,7 @@ def split_pairs(case: Case) -> Any:
         if feature != LEAF:
             column, sets = column_at(columns, feature, case.rare), nodes.left_categories
             categorical = case.categorical and columns.binned.bins.categorical[u32(feature)]
-            _, first_right, missing_left = chosen(splits.choice[number])
+            _, first_right, missing_left = decode_choice(splits.choice[number])
             stored = stored_rows(columns.binned, column, word)
             start = first_stored(columns.binned, column, word)
             rest = mask
@@ -192,7 +204,7 @@ def split_pairs(case: Case) -> Any:
                     below = below if own == MISSING else max(below, i32(own))
                 else:
                     above = min(above, i32(own))
-        raise_both(splits.gap, number, below, i32(MISSING - above))
+        warp_atomic_max_pair(splits.gap, number, below, i32(MISSING - above))
         if pair == thread_number():
             splits.left_mask[pair] = left
             sides = (left != 0) + SECOND * (left != mask)
@@ -237,16 +249,16 @@ def finish_nodes(case: Case) -> Any:
             return
         if number == 0:
             children.start[len(children.tree)] = len(children.pairs)
-        facts, feature = measured.facts[number], i64(nodes.feature[number])
+        stats, feature = measured.stats[number], i64(nodes.feature[number])
         first_value, earlier_splits = _counts(splits, 0, number)
         for which in range(nodes.n_values[number]):
-            at = facts[FIRST_TOTAL] + which
+            at = stats[FIRST_TOTAL] + which
             if is_regression(case):
-                total, scale, index = measured.totals[0, at], scale_of(facts), i64(which)
-                value = scores.mean_target(total, facts[WEIGHT], origin[at], scale)
+                total, scale, index = measured.totals[0, at], scale_of(stats), i64(which)
+                value = scores.mean_target(total, stats[WEIGHT], origin[at], scale)
             else:
                 index = i64(front.label[measured.run_start[at]])
-                value = div(measured.totals[0, at], facts[WEIGHT])
+                value = div(measured.totals[0, at], stats[WEIGHT])
             nodes.value_column[first_value + which] = task.columns[index]
             nodes.value[first_value + which] = value
         if feature == LEAF:

@@ -1,7 +1,7 @@
 """Score every threshold of one candidate from its histograms, one class or output after another."""
 
 from gpuforest_kernels.cuda.categories import order_categories
-from gpuforest_kernels.cuda.columns import Columns, candidate_column
+from gpuforest_kernels.cuda.columns import BinnedColumns, candidate_column
 from gpuforest_kernels.cuda.frontier import (
     KEY,
     N_SAMPLES,
@@ -32,7 +32,7 @@ from gpuforest_kernels.cuda.integers import (
     add,
     bits_below,
     i32,
-    rolled,
+    no_unroll,
     top_bit,
     u32,
 )
@@ -42,13 +42,13 @@ from gpuforest_kernels.cuda.scoring import (
     NOT_DRAWN,
     Split,
     add_terms,
-    basis_of,
-    choice_of,
+    encode_choice,
     estimate,
+    estimate_inputs,
     floor_under,
     keep_if_better,
 )
-from gpuforest_kernels.cuda.warps import ballot, warp_max, wide_from_lane
+from gpuforest_kernels.cuda.warps import ballot, warp_max, wide_shuffle
 from gpuforest_kernels.rules import random, scores
 from gpuforest_kernels.rules.primitives import i64
 from gpuforest_kernels.tables import ENTROPY, MISSING, Array
@@ -56,17 +56,17 @@ from gpuforest_kernels.tables import ENTROPY, MISSING, Array
 
 @device_function
 def _lane_bins(case: Case) -> int:
-    """Where registers are scarce, a lane's sums stay in memory."""
+    """`LANE_BINS`, as a loop's length. Where registers are scarce, the loop is not unrolled."""
     is_crowded = case.criterion == ENTROPY or case.several_outputs or case.categorical
     is_crowded |= case.weighted and case.rare
-    return rolled(LANE_BINS) if is_crowded else LANE_BINS
+    return no_unroll(LANE_BINS) if is_crowded else LANE_BINS
 
 
 @device_function
 def search_histogram(
     case: Case,
     first_usable: bool,
-    columns: Columns,
+    columns: BinnedColumns,
     node: Node,
     histogram: Histogram,
     feature: int,
@@ -83,7 +83,7 @@ def search_histogram(
     default = default if default else -1  # bin 0 is left of every threshold, so it needs no sums
 
     left, right = cuda.local.array(LANE_BINS, i64), cuda.local.array(LANE_BINS, i64)
-    n_totals = u32(node.facts[N_TOTALS] if case.several_outputs or not is_regression(case) else 1)
+    n_totals = u32(node.stats[N_TOTALS] if case.several_outputs or not is_regression(case) else 1)
     first_sliced, missing_left = sliced_histogram(node, candidate), False
     while True:
         column = candidate_column(case, columns, feature, candidate)  # anew, to free registers
@@ -113,7 +113,7 @@ def search_histogram(
             first_usable,
             columns,
             feature,
-            node.facts,
+            node.stats,
             planes,
             sweep,
             left,
@@ -130,9 +130,9 @@ def search_histogram(
 def _score_bins(
     case: Case,
     first_usable: bool,
-    columns: Columns,
+    columns: BinnedColumns,
     feature: int,
-    facts: Array,
+    stats: Array,
     planes: Array,
     sweep: tuple[int, int, bool],
     left: Array,
@@ -145,16 +145,16 @@ def _score_bins(
     weights, wide = weight_plane(case), is_wide(case, weight_plane(case))
     if case.random_thresholds:  # which must know whether bin 0 has rows
         default = max(default, 0)
-    weight = sum_of_higher_bins(case, planes, weights, facts[WEIGHT], default, missing_left)
+    weight = sum_of_higher_bins(case, planes, weights, stats[WEIGHT], default, missing_left)
     n_samples = weight
     if case.weighted:
-        total = facts[N_SAMPLES]
+        total = stats[N_SAMPLES]
         n_samples = sum_of_higher_bins(case, planes, SAMPLES, total, default, missing_left)
     if case.random_thresholds:
-        drawn, drawn_bin = _draw_threshold(case, columns, feature, facts, planes, candidate)
-    basis = basis_of(case, facts, candidate, first_usable)
-    missing = wide_from_lane(read(case, planes, weights, 0), 0, wide)
-    heaviest = basis.weight - missing * missing_left  # the left side needs a known value
+        drawn, drawn_bin = _draw_threshold(case, columns, feature, stats, planes, candidate)
+    inputs = estimate_inputs(case, stats, candidate, first_usable)
+    missing = wide_shuffle(read(case, planes, weights, 0), 0, wide)
+    heaviest = inputs.weight - missing * missing_left  # the left side needs a known value
 
     # Until the lanes have compared estimates, each only marks the splits that are its best so far.
     marked, top, higher = u32(0), NO_FLOOR, weight
@@ -164,11 +164,11 @@ def _score_bins(
         n_samples = add(n_samples, read(case, planes, SAMPLES, i), False)
         if own == 0:
             continue
-        estimated = estimate(case, facts, basis, left[i], right[i], weight)
+        estimated = estimate(case, stats, inputs, left[i], right[i], weight)
         if estimated >= floor:
             number = own_bin(i)
             is_tried = (not case.random_thresholds) | (number == drawn_bin) | (number == MISSING)
-            if is_tried & scores.allowed(limits_of(facts), n_samples, weight) & (weight < heaviest):
+            if is_tried & scores.allowed(limits_of(stats), n_samples, weight) & (weight < heaviest):
                 floor = max(floor, floor_under(estimated))
                 marked, top = u32((marked if top >= floor else 0) | 1 << i), max(top, estimated)
 
@@ -182,31 +182,31 @@ def _score_bins(
         while marked and top >= floor:
             at = top_bit(marked)
             marked, weight = u32(marked & bits_below(at)), moved[at]
-            estimated = estimate(case, facts, basis, lefts[at], rights[at], weight)
+            estimated = estimate(case, stats, inputs, lefts[at], rights[at], weight)
             if estimated >= floor:
-                goes_left = missing_left if missing else basis.weight - weight > weight
-                choice = choice_of(candidate, missing_left, i64(own_bin(at)), goes_left)
+                goes_left = missing_left if missing else inputs.weight - weight > weight
+                choice = encode_choice(candidate, missing_left, i64(own_bin(at)), goes_left)
                 split = Split(estimated, lefts[at], rights[at], weight, choice, drawn)
-                keep_if_better(case, facts, best, floor, split)
+                keep_if_better(case, stats, best, floor, split)
     return floor, missing > 0
 
 
 @device_function
 def _draw_threshold(
-    case: Case, columns: Columns, feature: int, facts: Array, planes: Array, candidate: int
+    case: Case, columns: BinnedColumns, feature: int, stats: Array, planes: Array, candidate: int
 ) -> tuple[float, int]:
     """A random threshold among the node's known values, and their first bin above it."""
     bins = columns.binned.bins
     tops, lowest, highest = bins.high[bins.start[feature] :], i32(MISSING), i32(0)
-    for i in range(rolled(LANE_BINS)):
+    for i in range(no_unroll(LANE_BINS)):
         if own_bin(i) != MISSING and read(case, planes, weight_plane(case), i):
             lowest, highest = i32(own_bin(i)), max(highest, i32(own_bin(i)))
     lowest, highest = i32(-warp_max(i32(-lowest))), warp_max(highest)
     if lowest >= highest:
         return NOT_DRAWN, i64(MISSING)
-    drawn = random.random_threshold(facts[KEY], i64(candidate), tops[lowest], tops[highest])
+    drawn = random.random_threshold(stats[KEY], i64(candidate), tops[lowest], tops[highest])
     above = highest
-    for i in range(rolled(LANE_BINS)):
+    for i in range(no_unroll(LANE_BINS)):
         number = i32(own_bin(i))
         if number < highest and read(case, planes, weight_plane(case), i) and tops[number] > drawn:
             above = number

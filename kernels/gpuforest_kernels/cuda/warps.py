@@ -29,22 +29,22 @@ def ballot(condition: bool) -> int:
 
 
 @device_function
-def lanes_like(value: int) -> int:
+def match_any(value: int) -> int:
     """A bit for each lane that has the same 32-bit value as this one."""
     return u32(cuda.match_any_sync(EVERY_LANE, i32(value)))
 
 
 @device_function
-def from_lane(value: int, lane: int) -> int:
+def shuffle(value: int, lane: int) -> int:
     """Another lane's 32-bit value."""
     return u32(cuda.shfl_sync(EVERY_LANE, i32(value), i32(lane)))
 
 
 @device_function
-def wide_from_lane(value: int, lane: int, wide: bool) -> int:
+def wide_shuffle(value: int, lane: int, wide: bool) -> int:
     if wide:
         return cuda.shfl_sync(EVERY_LANE, i64(value), i32(lane))
-    return i64(from_lane(value, lane))
+    return i64(shuffle(value, lane))
 
 
 @device_function
@@ -69,7 +69,7 @@ def running_sum_among(value: int, lanes: int) -> int:
     earlier = u32(lanes & bits_below(lane_number()))
     total, source = u32(value), top_bit(earlier)  # it is past the warp if there is none
     for _ in range(5):
-        other, further = from_lane(total, source), from_lane(source, source)
+        other, further = shuffle(total, source), shuffle(source, source)
         if source < WARP:
             total, source = add32(total, other), further
     return total
@@ -85,7 +85,7 @@ def warp_sum(value: int) -> int:
 
 @device_function
 def warp_max(value: Any) -> Any:
-    """Of an int32, an int64 or a float32."""
+    """The largest of the lanes' values, which may be int32, int64 or float32."""
     for step in range(5):
         value = max(value, cuda.shfl_xor_sync(EVERY_LANE, value, 1 << step))
     return value
@@ -93,12 +93,12 @@ def warp_max(value: Any) -> Any:
 
 @device_function
 def _all_agree(index: int) -> bool:
-    return cuda.all_sync(EVERY_LANE, u32(index) == from_lane(index, 0))
+    return cuda.all_sync(EVERY_LANE, u32(index) == shuffle(index, 0))
 
 
 @device_function
-def add_to(totals: Array, index: int, value: int) -> None:
-    """Atomically. A warp that lies within one large node makes one addition, not 32."""
+def warp_atomic_add(totals: Array, index: int, value: int) -> None:
+    """Add to totals[index]. A warp that lies within one large node makes one addition, not 32."""
     if _all_agree(index):
         value = warp_sum(value)
         if lane_number():
@@ -107,8 +107,8 @@ def add_to(totals: Array, index: int, value: int) -> None:
 
 
 @device_function
-def raise_both(maxima: Array, row: int, first: int, second: int) -> None:
-    """As `add_to`, for the two maxima in a row."""
+def warp_atomic_max_pair(maxima: Array, row: int, first: int, second: int) -> None:
+    """As `warp_atomic_add`, for the two maxima in a row."""
     if _all_agree(row):
         first, second = warp_max(first), warp_max(second)
         if lane_number():
