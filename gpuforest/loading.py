@@ -11,8 +11,9 @@ _MODULES = (
     "estimators.forests",
     "estimators.gradient_boosting",
     "estimators.stacking",
+    "older_formats.cell_types",
+    "older_formats.forests",
     "tools.annotation.model",
-    "tools.annotation.older_formats",
 )
 
 

@@ -35,7 +35,8 @@ class Depth(NamedTuple):
     counts: int
 
     def __str__(self) -> str:
-        return f"{self.genes:,} genes" + (f" and {self.counts:,} counts" if self.counts else "")
+        known = [f"{number:,} {name}" for name, number in self._asdict().items() if number]
+        return " and ".join(known) or "an unknown depth"
 
 
 class Survey(NamedTuple):

@@ -24,7 +24,7 @@ class Estimator(Serializable, BaseEstimator):
     n_features_in_: int
     classes_: np.ndarray
 
-    # All that `fit` may set. Files hold these names, so renaming one needs an `_upgrade`.
+    # All that `fit` may set. Files hold these names, so renaming one needs a new format.
     _fitted_fields: ClassVar[tuple[str, ...]] = ("n_features_in_", "feature_names_in_", "classes_")
 
     @documented

@@ -5,6 +5,7 @@ import json
 import math
 import zipfile
 import zlib
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,9 +15,11 @@ from gpuforest.files import StrPath, replacing
 FORMAT = "gpuforest"
 VERSION = 3
 HEADER = "model.json"
-_MOST_COMPRESSED = 1 << 12  # bytes of an array. Deflating takes many times as long as writing
+_MAX_DEFLATED_BYTES = 1 << 12  # of an array. Deflating takes many times as long as writing
 
 State = dict[str, Any]
+# By tag and version: what turns a state into that of the next version. See `older_formats`.
+UPGRADES: dict[tuple[str, int], Callable[[State], State]] = {}
 
 
 class ModelFileError(ValueError):
@@ -65,11 +68,6 @@ class Serializable:
         """Rebuild an object. The state is untrusted: `require` all that later calls rely on."""
         raise NotImplementedError
 
-    @classmethod
-    def _upgrade(cls, state: State, version: int) -> State:
-        """The state that the next format version would have, from that of `version`."""
-        return state
-
     def save(self, path: StrPath) -> None:
         """Write a file that `gpuforest.load` opens.
 
@@ -96,7 +94,7 @@ class Serializable:
             with archive.open(HEADER, "w") as member:
                 member.write(json.dumps(header).encode())
             for number, array in enumerate(arrays):
-                is_large = array.nbytes > _MOST_COMPRESSED
+                is_large = array.nbytes > _MAX_DEFLATED_BYTES
                 archive.compression = zipfile.ZIP_STORED if is_large else zipfile.ZIP_DEFLATED
                 with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
                     np.lib.format.write_array(member, array, version=(1, 0), allow_pickle=False)
@@ -191,7 +189,8 @@ def _decode(value: Any, archive: zipfile.ZipFile, version: int) -> Any:
         case {"kind": kind, "state": state}:
             fields = dict(zip(state, each(state.values()), strict=True))
             for earlier in range(version, VERSION):
-                fields = Serializable._kinds[kind]._upgrade(fields, earlier)
+                if upgrade := UPGRADES.get((kind, earlier)):
+                    fields = upgrade(fields)
             return Serializable._kinds[kind]._from_state(fields)
     require(not isinstance(value, dict), "its header has an entry of unknown form")
     return value

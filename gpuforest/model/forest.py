@@ -451,8 +451,8 @@ class Forest(Serializable, tag="Forest"):
     def __repr__(self) -> str:
         return f"<Forest of {self.n_trees:,} trees, {self.n_nodes:,} nodes>"
 
-    def _header(self) -> forest_file.Header:
-        return forest_file.Header(self.n_features, self.n_columns, self.criterion)
+    def _header(self) -> forest_file.ForestHeader:
+        return forest_file.ForestHeader(self.n_features, self.n_columns, self.criterion)
 
     def _state(self) -> State:
         trees = self.trees._replace(impurity=self.impurity) if self.original else self.trees
@@ -462,7 +462,3 @@ class Forest(Serializable, tag="Forest"):
     def _from_state(cls, state: State) -> Self:
         trees, header = forest_file.read_state(state)
         return cls(trees, *header)
-
-    @classmethod
-    def _upgrade(cls, state: State, version: int) -> State:
-        return forest_file.from_format_1(state) if version == 1 else state

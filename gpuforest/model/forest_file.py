@@ -6,16 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest.limits import MAX_COLUMNS, MAX_FEATURES
-from gpuforest.model import node_statistics
 from gpuforest.model.archive import State, require
 from gpuforest_kernels.host import starts
-from gpuforest_kernels.nodes import Nodes, pack
 from gpuforest_kernels.tables import (
     ENTROPY,
     FEATURE,
     FLAG_BITS,
     GINI,
-    LEAF,
     LEFT_IS_LEAF,
     NEXT_SPLIT,
     RIGHT_IS_LEAF,
@@ -37,24 +34,16 @@ _ARRAYS = {
     "weight": np.float64,
     "impurity": np.float64,
 }
-_ARRAYS_OF_FORMAT_1 = {
-    **dict.fromkeys(("feature", "draws", "n_values", "value_column"), np.int32),
-    **dict.fromkeys(("weight", "impurity", "value"), np.float64),
-    "start": np.int64,
-    "threshold": np.float32,
-    "missing_left": np.bool_,
-    "left_levels": np.uint64,
-}
-_LARGEST = np.finfo(np.float64).max
+_MAX_FLOAT = np.finfo(np.float64).max
 
 
-class Header(NamedTuple):
+class ForestHeader(NamedTuple):
     n_features: int
     n_columns: int
     criterion: int
 
 
-def state_of(trees: Trees, header: Header) -> State:
+def state_of(trees: Trees, header: ForestHeader) -> State:
     """All but the positions in `splits` and `leaf_value`, which follow from the rest."""
     return {
         "n_features": header.n_features,
@@ -73,12 +62,12 @@ def state_of(trees: Trees, header: Header) -> State:
     }
 
 
-def read_state(state: State) -> tuple[Trees, Header]:
+def read_state(state: State) -> tuple[Trees, ForestHeader]:
     """The state is untrusted. What passes these checks routes any row to a leaf, in bounds."""
     for name, limit in ("n_features", MAX_FEATURES), ("n_columns", MAX_COLUMNS):
         require(type(state[name]) is int and 0 < state[name] <= limit, f"{name} is out of range")
     criterion = {name: number for number, name in _CRITERIA.items()}[state["criterion"]]
-    _check_types(state, _ARRAYS)
+    check_types(state, _ARRAYS)
     _check_lengths(state, criterion)
     _check_ranges(state)
     trees = Trees(
@@ -92,10 +81,10 @@ def read_state(state: State) -> tuple[Trees, Header]:
         weight=state["weight"],
         impurity=state["impurity"],
     )
-    return trees, Header(state["n_features"], state["n_columns"], criterion)
+    return trees, ForestHeader(state["n_features"], state["n_columns"], criterion)
 
 
-def _check_types(state: State, types: Mapping[str, type]) -> None:
+def check_types(state: State, types: Mapping[str, type]) -> None:
     for name, dtype in types.items():
         array, ndim = state[name], 2 if name.startswith("left_") else 1
         require(array.dtype == dtype and array.ndim == ndim, f"{name} has the wrong type")
@@ -124,9 +113,9 @@ def _check_ranges(state: State) -> None:
         ("leaf_class", -1, state["n_columns"] - 1),
         ("value_column", -state["n_columns"], state["n_columns"] - 1),
         ("n_samples", 1, np.inf),
-        ("weight", 0, _LARGEST),
-        ("impurity", 0, _LARGEST),
-        ("value", 0, 1 + 1e-9) if are_shares else ("value", -_LARGEST, _LARGEST),
+        ("weight", 0, _MAX_FLOAT),
+        ("impurity", 0, _MAX_FLOAT),
+        ("value", 0, 1 + 1e-9) if are_shares else ("value", -_MAX_FLOAT, _MAX_FLOAT),
     ]:
         array = state[name]
         within = not len(array) or (lowest <= array.min() and array.max() <= highest)
@@ -160,41 +149,3 @@ def _leaf_positions(state: State) -> State:
     within_tree = first[:-1] - np.repeat(value_start[:-1], np.diff(start) + 1)
     leaf_value = np.where(has_values, within_tree, ~state["leaf_class"]).astype(np.int32)
     return {"leaf_value": leaf_value, "value_start": value_start}
-
-
-def from_format_1(state: State) -> State:
-    """Format 1 has every node's statistics, and does not name its criterion.
-
-    Impurities are dropped if a criterion gives them back from the leaves. With weights, none does
-    to the last digits, and then they are kept so that importances stay as they were.
-    """
-    _check_types(state, _ARRAYS_OF_FORMAT_1)
-    start, is_leaf = state["start"], state["feature"] == LEAF
-    require(start[0] == 0 and start[-1] == len(is_leaf), "start is wrong")
-    require((start[1:] > start[:-1]).all(), "a tree has no nodes")
-    require(state["n_values"].min() > 0, "a leaf has no values")
-    require(state["value_column"].min() >= 0, "value_column is out of range")
-
-    def spread(name: str, where: np.ndarray) -> np.ndarray:
-        full = np.zeros((len(where), *state[name].shape[1:]), state[name].dtype)
-        full[where] = state[name]
-        return full
-
-    nodes = Nodes(
-        tree=np.repeat(np.arange(len(start) - 1, dtype=np.int32), np.diff(start)),
-        left_categories=spread("left_levels", ~is_leaf),
-        n_samples=state["draws"],
-        weight=state["weight"][: len(is_leaf) * (state["weight"] != state["draws"]).any()],
-        n_values=spread("n_values", is_leaf),
-        **{name: spread(name, ~is_leaf) for name in ("threshold", "missing_left")},
-        **{name: state[name] for name in ("feature", "impurity", "value_column", "value")},
-    )
-    widths, value = (state["n_features"], state["n_columns"]), state["value"]
-    sums = np.add.reduceat(value, starts(np, state["n_values"])[:-1])
-    are_shares = state["n_columns"] > 1 and value.min() > 0 and np.allclose(sums, 1, 0, 1e-9)
-    header = Header(*widths, GINI if are_shares else SQUARED_ERROR)
-    trees, _ = read_state(state_of(pack(np, nodes, len(start) - 1, header.criterion), header))
-    for criterion in (GINI, ENTROPY) if are_shares else ():
-        if np.allclose(node_statistics.class_impurity(trees, criterion), trees.impurity, 0, 1e-12):
-            return state_of(trees._replace(impurity=np.empty(0)), Header(*widths, criterion))
-    return state_of(trees, header)

@@ -8,7 +8,7 @@ import pytest
 
 import gpuforest as gf
 from gpuforest.model.archive import HEADER, VERSION, Serializable
-from gpuforest.tools.annotation.older_formats import RETIRED_TAGS
+from gpuforest.older_formats.cell_types import RETIRED_TAGS
 from tests.models.outputs import FOLDER, outputs
 
 RECORDS = sorted(FOLDER.glob("v*/*.npz"))

@@ -13,7 +13,7 @@ that has a `Classifier` for each family of related types.
 | The populations of a query | `populations/` |
 | Validation | `holding_out`, `validation`, `curve`, `evaluation` |
 | Results | `results`, `checks`, `markers`, `explanation`, `clusters` |
-| The file | `records`, `older_formats` |
+| The file | `records` |
 
 All work that grows with the cells is in `gpuforest_kernels.rules.molecules` and `cell_types`, which
 CPU threads and the GPU both run.

@@ -50,7 +50,7 @@ def input_checks(references: list[Reference], query: GeneMatrix, batches: Batche
     overlap = gene_overlap(references, query.genes).itertuples()
     for number, (reference, row) in enumerate(zip(references, overlap, strict=True), 1):
         name = f"Reference {number}" if len(references) > 1 else "Reference"
-        depth = Depth(*reference.depth) if any(reference.depth) else "a depth that was not saved"
+        depth = Depth(*reference.depth)
         lines = [
             *reference.checks,
             f"The query has {row.shared_genes:,} of these genes, "

@@ -123,7 +123,7 @@ def evaluate(
             )
         truth = truth.map(lambda name: names.get(name, name))
     classes = set(info["classes"])
-    merged = {old: new for old, new in info.get("mapping", []) if new in classes}
+    merged = {old: new for old, new in info["mapping"] if new in classes}
     truth = truth.map(lambda name: name if name in classes else merged.get(name, name))
     known, unassigned, correct = truth.isin(classes), label == UNASSIGNED, label == truth
     in_group = pd.MultiIndex.from_arrays([label, truth]).isin([tuple(p) for p in info["groups"]])

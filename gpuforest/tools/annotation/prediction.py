@@ -201,8 +201,7 @@ def _decide(
     labels: pd.Index,
 ) -> tuple[np.ndarray, ...]:
     """The label and the reason of the cells in `rows`, and the terms of their similarity."""
-    if reference.sharpness != 1:
-        votes = proportions(votes**reference.sharpness)
+    votes = reference.calibrated(votes)
     kept, loss, has_markers = reference.likeness(cells, rows, best)
     is_unlike = np.maximum(kept - loss, 0) < thresholds.similarity
     is_unsure = votes[rows, best] < thresholds.score

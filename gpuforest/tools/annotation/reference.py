@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -42,8 +41,6 @@ class Reference(Record, tag="Reference"):
     checks: list[str]
     depth: tuple[int, ...]  # as `survey.Depth`
 
-    sharpness: ClassVar[float] = 1  # the power of the probabilities that thresholds apply to
-
     def predict_proba(self, cells: Cells) -> np.ndarray:
         """(cells, types): the mean over the classifiers, weighted as the router says."""
         everyone = np.arange(len(cells))
@@ -60,6 +57,10 @@ class Reference(Record, tag="Reference"):
             if len(rows := np.flatnonzero(weight)):
                 own = classifier.predict_proba(cells, rows)
                 proba[np.ix_(rows, classifier.types)] += weight[rows, None] * own
+        return proba
+
+    def calibrated(self, proba: np.ndarray) -> np.ndarray:
+        """`predict_proba`'s result as thresholds take it. The blend has already calibrated it."""
         return proba
 
     def likeness(

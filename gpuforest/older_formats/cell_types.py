@@ -14,7 +14,7 @@ from scipy.special import softmax
 
 from gpuforest.data.matrix import CELL_TOTAL
 from gpuforest.engine import backends
-from gpuforest.model.archive import Serializable, State, require
+from gpuforest.model.archive import UPGRADES, Serializable, State, require
 from gpuforest.tools.annotation.cells import Cells
 from gpuforest.tools.annotation.classifier import (
     Blend,
@@ -27,7 +27,7 @@ from gpuforest.tools.annotation.fitting.evidence import calibrated, uncalibrated
 from gpuforest.tools.annotation.fitting.profiles import Profiles
 from gpuforest.tools.annotation.records import numbers, positions
 from gpuforest.tools.annotation.reference import Reference
-from gpuforest.tools.annotation.similarity import MarkerEvidence
+from gpuforest.tools.annotation.similarity import MarkerEvidence, proportions
 
 DEPTH = 2_000.0  # the molecules of a cell, which format 1 did not keep
 N_CELLS_PER_TYPE = 50
@@ -43,10 +43,6 @@ class Retired(Serializable):
 
 class RetiredReference(Serializable, tag="ReferenceModel"):
     """A reference of format 1 or 2. It is loaded as a `Reference`."""
-
-    @classmethod
-    def _upgrade(cls, state: State, version: int) -> State:
-        return _as_format_2(state) if version == 1 else state
 
     @classmethod
     def _from_state(cls, state: State) -> Any:
@@ -112,7 +108,9 @@ class CorrelatedReference(Reference, tag="CorrelatedReference"):
     typical: np.ndarray  # (types,) the median correlation
     spread: np.ndarray  # (types,) the root mean square of the shortfalls from it
 
-    sharpness = 3  # a mean of probabilities is not calibrated, and far too timid for the thresholds
+    def calibrated(self, proba: np.ndarray) -> np.ndarray:
+        """A mean of probabilities is far too timid for the thresholds, so it is sharpened."""
+        return proportions(proba**3)
 
     def weight(self, cells: Cells, best: np.ndarray, genes: pd.Index) -> np.ndarray:
         values = self.markers.dense_features(cells, np.arange(len(cells)))
@@ -168,3 +166,6 @@ def _estimated_evidence(means: np.ndarray, abundance: np.ndarray) -> MarkerEvide
     cells = Cells.of(backends.host(1), sp.csr_array(counts), np.full(len(codes), DEPTH))
     own, foreign, _ = evidence.of(cells, np.arange(len(codes)), cells.genes, codes)
     return calibrated(evidence, own, foreign, codes)
+
+
+UPGRADES["ReferenceModel", 1] = _as_format_2
