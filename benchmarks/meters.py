@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 
 from gpuforest.engine import backends, training
-from gpuforest.estimators import base
+from gpuforest.estimators import tree_model
 
 
 class MeteredDevice:
@@ -99,7 +99,7 @@ def phases() -> Iterator[dict[str, float]]:
 
     start = perf_counter()
     with (
-        mock.patch.object(base, "as_source", timed("check", base.as_source)),
+        mock.patch.object(tree_model, "as_source", timed("check", tree_model.as_source)),
         mock.patch.object(training, "_bin", timed("bin", training._bin)),
     ):
         yield seconds

@@ -20,7 +20,6 @@ import numpy as np
 from gpuforest.docstrings import shared_parameters
 from gpuforest.engine import backends
 from gpuforest.engine.costs import Workload
-from gpuforest.estimators.base import training_backend
 from gpuforest_kernels.cpu import CpuBackend
 from gpuforest_kernels.host import to_host
 from gpuforest_kernels.nodes import join
@@ -105,12 +104,12 @@ def growing_on(client: "Client | str | None") -> Iterator[None]:
     # joblib's own workers, as in stacking or a grid search, would not know of the cluster.
     with _connected(client) as connected, joblib.parallel_config(backend="sequential"):
         _count_threads(connected)
-        token = training_backend.set(partial(ClusterBackend, connected))
+        token = backends.training_backend.set(partial(ClusterBackend, connected))
         try:
             with _keeping_copies(connected):
                 yield
         finally:
-            training_backend.reset(token)
+            backends.training_backend.reset(token)
 
 
 class ClusterBackend(CpuBackend):

@@ -2,12 +2,13 @@
 
 A line of a docstring that holds only names in braces, such as ``{layer} {use_raw}``, is replaced
 by the entries of those parameters when `shared_parameters` decorates the function or class.
+`{...}` stands for every parameter of the signature that has no entry of its own.
 """
 
 import inspect
 import re
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Documented = TypeVar("Documented")
 
@@ -25,6 +26,8 @@ PARAMETERS = {
     "client": """A Dask client or the address of a scheduler, whose workers then share the work. The
         result is the same.""",
     "random_state": "The seed of all random choices, or None for another result each time.",
+    "key": "The prefix of the annotation, which was `key_added` in `annotate`.",
+    "ax": "The matplotlib axes to draw on. By default, those of a new figure of a fitting size.",
     "verbose": "Progress bars: never at 0, on a terminal or in a notebook at 1, always from 2.",
 }
 
@@ -43,7 +46,16 @@ def shared_parameters(**more: str) -> Callable[[Documented], Documented]:
 
     def decorate(documented: Documented) -> Documented:
         if documented.__doc__:  # None under python -OO
-            documented.__doc__ = _PLACEHOLDERS.sub(entries, inspect.cleandoc(documented.__doc__))
+            text = inspect.cleandoc(documented.__doc__)
+            if "{...}" in text:
+                text = text.replace("{...}", _undescribed(documented, text))
+            documented.__doc__ = _PLACEHOLDERS.sub(entries, text)
         return documented
 
     return decorate
+
+
+def _undescribed(call: Any, docstring: str) -> str:
+    """A placeholder for each parameter that has no line of its own in the docstring."""
+    names, lines = inspect.signature(call).parameters, docstring.splitlines()
+    return " ".join(f"{{{name}}}" for name in names if name not in lines)

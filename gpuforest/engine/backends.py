@@ -4,8 +4,9 @@ import ctypes
 import os
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, partial
 from importlib.util import find_spec
 from typing import TypeVar, cast
@@ -90,6 +91,12 @@ def for_training(name: str, n_jobs: int | None, workload: Workload) -> Backend:
         raise MemoryError(no_room(backend, workload.n_bytes))
     warnings.warn(no_room(backend, workload.n_bytes, "Using the cpu backend."), RuntimeWarning, 2)
     return for_training("cpu", n_jobs, workload)
+
+
+# What gives a fit its backend. `gpuforest.distributed` puts a cluster here.
+training_backend: ContextVar[Callable[[str, int | None, Workload], Backend]] = ContextVar(
+    "training_backend", default=for_training
+)
 
 
 def _can_hold(backend: Backend, n_bytes: int) -> bool:

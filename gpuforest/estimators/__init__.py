@@ -1,6 +1,6 @@
 """scikit-learn estimators: parameters in, a plan for the engine out.
 
-`Estimator` has what all of them share, and `TreeModel` what those of one `Forest` do. Each public
-tree estimator then joins what it predicts, `TreeClassifier` or `TreeRegressor`, to how its trees
-are grown: `Averaging`, `AdaBoost` or `GradientBoosting`.
+`Estimator` is the base of them all, and `TreeModel` of those that are one `Forest`. Each public
+tree estimator joins a mixin for what it predicts, `TreeClassifier` or `TreeRegressor`, to how its
+trees are grown: `Averaging`, `AdaBoost` or `GradientBoosting`.
 """

@@ -14,9 +14,10 @@ from gpuforest.engine.sampling import Bags, tree_seeds
 from gpuforest.engine.sklearn_private import StrOptions
 from gpuforest.engine.training import Trainer
 from gpuforest.estimators import targets
-from gpuforest.estimators.base import TreeClassifier, TreeModel, TreeRegressor
 from gpuforest.estimators.docstrings import documented
+from gpuforest.estimators.mixins import TreeClassifier, TreeRegressor
 from gpuforest.estimators.parameters import COUNT, POSITIVE, shape_of_trees
+from gpuforest.estimators.tree_model import TreeModel
 from gpuforest.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor, SingleTrees
 from gpuforest.model.archive import State, require
 from gpuforest.model.forest import Forest
@@ -191,7 +192,7 @@ class AdaBoostClassifier(AdaBoost, TreeClassifier, tag="AdaBoostClassifier"):
         The most trees.
     max_depth
         If given, it replaces the depth of `estimator`.
-    {learning_rate} {max_bins} {layer} {backend} {n_jobs} {random_state} {verbose}
+    {...}
 
     Attributes
     ----------
@@ -272,7 +273,7 @@ class AdaBoostRegressor(AdaBoost, TreeRegressor, tag="AdaBoostRegressor"):
         If given, it replaces the depth of `estimator`.
     loss
         How a row's error sets its weight in the next round: "linear", "square" or "exponential".
-    {learning_rate} {max_bins} {layer} {backend} {n_jobs} {random_state} {verbose}
+    {...}
 
     Attributes
     ----------
@@ -301,7 +302,7 @@ class AdaBoostRegressor(AdaBoost, TreeRegressor, tag="AdaBoostRegressor"):
         return Combination(self.forest_, "weighted median", tree_weights=self.estimator_weights_)
 
     def _grow(self, trainer: Trainer, plan: Plan, y: np.ndarray) -> tuple[Forest, np.ndarray]:
-        """The tree learns from a sample that is drawn by weight, and stands for it by weights."""
+        """Draw rows by weight, and grow a tree in which each row weighs as often as it came."""
         assert plan.weights is not None
         rows, cumulative = trainer.order.rows, np.cumsum(plan.weights[0])
         uniform = (random_bits(~plan.bags.seeds, np.arange(len(rows))) >> 10) * 2.0**-53
@@ -318,7 +319,7 @@ class AdaBoostRegressor(AdaBoost, TreeRegressor, tag="AdaBoostRegressor"):
 
 @kernel
 def _exponentiate(values: np.ndarray) -> None:
-    """In place. NumPy's own exponential and logarithm would make a model depend on the CPU."""
+    """Take exp in place. NumPy's own would make a model depend on the CPU, as would its log."""
     for i in range(len(values)):
         values[u(i)] = exp(values[u(i)]) if values[u(i)] > -708 else 0.0
 

@@ -22,9 +22,9 @@ from gpuforest.engine.sklearn_private import Interval, RealNotInt, StrOptions
 from gpuforest.engine.training import Trainer, with_progress
 from gpuforest.estimators import targets
 from gpuforest.estimators.bagging import Bagging
-from gpuforest.estimators.base import TreeModel
 from gpuforest.estimators.docstrings import documented
 from gpuforest.estimators.parameters import COUNT, SPREADABLE, TREE_SHAPE, shape_of_trees
+from gpuforest.estimators.tree_model import TreeModel
 from gpuforest.limits import MAX_ROWS
 from gpuforest.model.archive import State, require
 from gpuforest.model.forest import Forest
@@ -34,13 +34,13 @@ from gpuforest_kernels.tables import Backend, Matrix, Trees
 
 _OUT_OF_BAG = "oob_score_", "oob_decision_function_", "oob_prediction_"
 
-FOR_CLASSES: dict[str, list[Any]] = {
+CLASSIFIER_CONSTRAINTS: dict[str, list[Any]] = {
     "criterion": [StrOptions({"gini", "entropy", "log_loss"})],
     "class_weight": [StrOptions({"balanced", "balanced_subsample"}), dict, None],
     "max_samples_per_class": [COUNT, None],
     "voting": [StrOptions({"soft", "hard"})],
 }
-FOR_REGRESSION: dict[str, list[Any]] = {
+REGRESSOR_CONSTRAINTS: dict[str, list[Any]] = {
     "criterion": [StrOptions({"squared_error"})],
     "aggregation": [StrOptions({"mean", "median"})],
 }
@@ -155,7 +155,7 @@ class Averaging(TreeModel):
         return y
 
     def _learn_order(self, X: Any, y: np.ndarray, weights: np.ndarray, groups: Any) -> RowOrder:
-        """The rows' groups are kept for inspection, but are no part of a saved model."""
+        """Order the rows, and note their groups for inspection. A saved model keeps none."""
         self._forget(("n_groups_", "group_key_", "_groups_"))
         if groups is None:
             return self._row_order(y, weights)
@@ -223,7 +223,7 @@ class Averaging(TreeModel):
     def _grow(
         self, trainer: Trainer, plan: Plan, y: np.ndarray, weights: np.ndarray
     ) -> Iterator[Trees]:
-        """Trees with weights or groups of their own grow as many at a time as those have room."""
+        """Yield the trees. Those with their own weights or groups grow in batches that fit."""
         bagging, groups = self._bagging(), trainer.order.groups
         is_balanced = self.class_weight == "balanced_subsample"
         if not (is_balanced or groups):
@@ -246,7 +246,7 @@ class Averaging(TreeModel):
     def _score_out_of_bag(
         self, backend: Backend, matrix: Source, y: np.ndarray, order: RowOrder, copies: Any
     ) -> None:
-        """A row that every tree drew, or drew a copy of, is NaN and is left out of the score."""
+        """Set the `oob_` attributes. A row that every tree drew, or drew a copy of, gets NaN."""
         if order.digest() != self._rows_digest_:
             raise ValueError(
                 "Out-of-bag results need the rows that all of the trees were grown on."
@@ -280,7 +280,7 @@ class Averaging(TreeModel):
     def _in_bag_of_training_rows(
         self, matrix: Matrix, y: np.ndarray, sample_weight: np.ndarray, groups: Any
     ) -> tuple[np.ndarray, np.ndarray, Any]:
-        """An `InBag`."""
+        """The `InBag` of this model's `Description`."""
         weights = self._bagging().weights(y.T, sample_weight)
         if groups is None and len(getattr(self, "_groups_", ())) == len(weights):
             groups = self._groups_
@@ -294,7 +294,7 @@ class Averaging(TreeModel):
         return order.in_bag(self._bags_, backends.host(self.n_jobs)), weights, groups
 
     def _grew_first_tree(self, matrix: Matrix, order: RowOrder) -> bool:
-        """The training rows, and hardly any others, fill a tree's leaves as they did in the fit."""
+        """Whether these rows fill the first tree's leaves as in the fit, as few others would."""
         tree, bags = self.forest_.tree(0), self._bags_[0]
         (counts,) = order.bootstrap_counts([bags._replace(seeds=bags.seeds[:1])], self.n_jobs)
         leaves = prediction.apply(self._predictor(matrix), tree, matrix)[:, 0]
@@ -317,7 +317,7 @@ class Averaging(TreeModel):
         return self._in_bag_of_training_rows
 
     def _state(self) -> State:
-        """A model of donors keeps nothing of their cells."""
+        """A model that was fitted on donors is saved without its results for their cells."""
         state = super()._state()
         for name in _OUT_OF_BAG[1:] if hasattr(self, "n_groups_") else ():
             state["fitted"].pop(name, None)

@@ -12,7 +12,7 @@ from gpuforest.limits import MAX_ROWS
 
 
 class Bagging(NamedTuple):
-    """The parameters of these names, and a classifier's `classes`.
+    """A forest's parameters of these names, and a classifier's `classes`.
 
     In the methods, `y` has each row's place in `classes`. A regressor's is not looked at.
     """

@@ -11,7 +11,7 @@ Categories = dict[int, np.ndarray]  # by column: its values, commonest first
 
 
 def find(X: Any, included: np.ndarray) -> Categories:
-    """Those that occur in the included rows. The order of a dtype's categories is not used."""
+    """The categories that occur in the included rows. Their order in the dtype is not used."""
     found = {}
     for number, (name, column) in enumerate(X.items() if isinstance(X, pd.DataFrame) else ()):
         if _is_categorical(column):

@@ -3,9 +3,9 @@
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from gpuforest.estimators.averaging import FOR_CLASSES, FOR_REGRESSION, Averaging
-from gpuforest.estimators.base import TreeClassifier, TreeRegressor
+from gpuforest.estimators.averaging import CLASSIFIER_CONSTRAINTS, REGRESSOR_CONSTRAINTS, Averaging
 from gpuforest.estimators.docstrings import documented
+from gpuforest.estimators.mixins import TreeClassifier, TreeRegressor
 from gpuforest.estimators.trees import single_trees
 
 
@@ -28,7 +28,7 @@ class ForestClassifier(Averaging, TreeClassifier):
 
     estimators_ = single_trees
 
-    _parameter_constraints = Averaging._parameter_constraints | FOR_CLASSES
+    _parameter_constraints = Averaging._parameter_constraints | CLASSIFIER_CONSTRAINTS
 
 
 @dataclass(eq=False, repr=False)
@@ -48,7 +48,7 @@ class ForestRegressor(Averaging, TreeRegressor):
 
     estimators_ = single_trees
 
-    _parameter_constraints = Averaging._parameter_constraints | FOR_REGRESSION
+    _parameter_constraints = Averaging._parameter_constraints | REGRESSOR_CONSTRAINTS
 
 
 @documented
@@ -61,11 +61,7 @@ class RandomForestClassifier(ForestClassifier, tag="RandomForestClassifier"):
 
     Parameters
     ----------
-    {n_estimators} {criterion} {max_features} {max_features_per_tree} {max_depth}
-    {min_samples_split} {min_samples_leaf} {min_weight_fraction_leaf} {max_leaf_nodes}
-    {min_impurity_decrease} {ccp_alpha} {monotonic_cst} {bootstrap} {max_samples}
-    {max_samples_per_class} {class_weight} {voting} {oob_score} {warm_start} {max_bins} {layer}
-    {backend} {n_jobs} {random_state} {verbose}
+    {...}
 
     Attributes
     ----------
@@ -94,11 +90,7 @@ class RandomForestRegressor(ForestRegressor, tag="RandomForestRegressor"):
 
     Parameters
     ----------
-    {n_estimators} {criterion} {max_features} {max_features_per_tree} {max_depth}
-    {min_samples_split} {min_samples_leaf} {min_weight_fraction_leaf} {max_leaf_nodes}
-    {min_impurity_decrease} {ccp_alpha} {monotonic_cst} {bootstrap} {max_samples}
-    {aggregation} {oob_score} {warm_start} {max_bins} {layer}
-    {backend} {n_jobs} {random_state} {verbose}
+    {...}
 
     Attributes
     ----------
@@ -124,11 +116,7 @@ class BaggedTreesClassifier(ForestClassifier, tag="BaggedTreesClassifier"):
 
     Parameters
     ----------
-    {n_estimators} {criterion} {max_features} {max_features_per_tree} {max_depth}
-    {min_samples_split} {min_samples_leaf} {min_weight_fraction_leaf} {max_leaf_nodes}
-    {min_impurity_decrease} {ccp_alpha} {monotonic_cst} {bootstrap} {max_samples}
-    {max_samples_per_class} {class_weight} {voting} {oob_score} {warm_start} {max_bins} {layer}
-    {backend} {n_jobs} {random_state} {verbose}
+    {...}
 
     Attributes
     ----------
@@ -152,11 +140,7 @@ class BaggedTreesRegressor(ForestRegressor, tag="BaggedTreesRegressor"):
 
     Parameters
     ----------
-    {n_estimators} {criterion} {max_features} {max_features_per_tree} {max_depth}
-    {min_samples_split} {min_samples_leaf} {min_weight_fraction_leaf} {max_leaf_nodes}
-    {min_impurity_decrease} {ccp_alpha} {monotonic_cst} {bootstrap} {max_samples}
-    {aggregation} {oob_score} {warm_start} {max_bins} {layer}
-    {backend} {n_jobs} {random_state} {verbose}
+    {...}
 
     Attributes
     ----------
@@ -183,11 +167,7 @@ class ExtraTreesClassifier(ForestClassifier, tag="ExtraTreesClassifier"):
 
     Parameters
     ----------
-    {n_estimators} {criterion} {max_features} {max_features_per_tree} {max_depth}
-    {min_samples_split} {min_samples_leaf} {min_weight_fraction_leaf} {max_leaf_nodes}
-    {min_impurity_decrease} {ccp_alpha} {monotonic_cst} {bootstrap} {max_samples}
-    {max_samples_per_class} {class_weight} {voting} {oob_score} {warm_start} {max_bins} {layer}
-    {backend} {n_jobs} {random_state} {verbose}
+    {...}
 
     Attributes
     ----------
@@ -218,11 +198,7 @@ class ExtraTreesRegressor(ForestRegressor, tag="ExtraTreesRegressor"):
 
     Parameters
     ----------
-    {n_estimators} {criterion} {max_features} {max_features_per_tree} {max_depth}
-    {min_samples_split} {min_samples_leaf} {min_weight_fraction_leaf} {max_leaf_nodes}
-    {min_impurity_decrease} {ccp_alpha} {monotonic_cst} {bootstrap} {max_samples}
-    {aggregation} {oob_score} {warm_start} {max_bins} {layer}
-    {backend} {n_jobs} {random_state} {verbose}
+    {...}
 
     Attributes
     ----------

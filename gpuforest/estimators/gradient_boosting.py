@@ -20,8 +20,8 @@ from gpuforest.engine.sampling import Bags, RowOrder, tree_seeds
 from gpuforest.engine.sklearn_private import Interval, StrOptions
 from gpuforest.engine.training import Trainer
 from gpuforest.estimators import targets
-from gpuforest.estimators.base import TreeClassifier, TreeModel, TreeRegressor
 from gpuforest.estimators.docstrings import documented
+from gpuforest.estimators.mixins import TreeClassifier, TreeRegressor
 from gpuforest.estimators.parameters import (
     COUNT,
     NOT_NEGATIVE,
@@ -29,6 +29,7 @@ from gpuforest.estimators.parameters import (
     TREE_SHAPE,
     shape_of_trees,
 )
+from gpuforest.estimators.tree_model import TreeModel
 from gpuforest.estimators.trees import single_trees
 from gpuforest.model.archive import require
 from gpuforest.model.forest import Forest
@@ -39,7 +40,7 @@ from gpuforest_kernels.rules.elementary import log
 from gpuforest_kernels.rules.random import random_bits
 from gpuforest_kernels.tables import SQUARED_ERROR, Trees
 
-_ANY_GAIN = float(np.finfo(float).tiny)
+_MIN_GAIN = float(np.finfo(float).tiny)
 
 
 @dataclass(eq=False, repr=False)
@@ -113,7 +114,7 @@ class GradientBoosting(TreeModel):
             self.baseline_ = self._baseline(y[training], weights[training])
             width = len(self.baseline_)
             shape = shape_of_trees(vars(self), len(order.rows), matrix.n_features, 0, width)
-            shape["min_decrease"] = _ANY_GAIN
+            shape["min_decrease"] = _MIN_GAIN
             with self._trainer(matrix, order, shape, width, self.n_estimators) as trainer:
                 parts = self._rounds(trainer, shape, matrix, y, weights, held_out, seed)
                 rounds = Forest.of(parts, matrix.n_features, width, SQUARED_ERROR)
@@ -228,11 +229,7 @@ class GradientBoostingClassifier(
         The most rounds.
     loss
         Only "log_loss".
-    {learning_rate} {max_depth} {max_leaf_nodes} {l2_regularization} {min_child_weight}
-    {min_samples_split} {min_samples_leaf} {subsample} {max_features} {max_features_per_tree}
-    {n_iter_no_change} {validation_fraction} {tol} {max_bins} {layer}
-    {backend} {n_jobs} {random_state}
-    {verbose}
+    {...}
 
     Attributes
     ----------
@@ -310,11 +307,7 @@ class GradientBoostingRegressor(GradientBoosting, TreeRegressor, tag="GradientBo
         The most rounds.
     loss
         Only "squared_error".
-    {learning_rate} {max_depth} {max_leaf_nodes} {l2_regularization} {min_child_weight}
-    {min_samples_split} {min_samples_leaf} {subsample} {max_features} {max_features_per_tree}
-    {n_iter_no_change} {validation_fraction} {tol} {max_bins} {layer}
-    {backend} {n_jobs} {random_state}
-    {verbose}
+    {...}
 
     Attributes
     ----------

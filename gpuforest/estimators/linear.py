@@ -49,3 +49,19 @@ class StoredLinearModel(Serializable, tag="SavedLinearModel"):
             require(np.atleast_2d(model.coef_).shape == shape, "its coefficients do not fit it")
             require(np.size(model.intercept_) in (1, shape[0]), "its intercepts do not fit it")
         return cls(model)
+
+
+def storable(model: Any) -> Any:
+    """A stack's member in a form that a model file can hold."""
+    if StoredLinearModel.can_hold(model):
+        return StoredLinearModel(model)
+    if model is None or isinstance(model, Serializable | str):
+        return model
+    raise TypeError(
+        f"A model file holds gpuforest's estimators and scikit-learn's linear models, and no "
+        f"{type(model).__name__}. Use pickle for this stack."
+    )
+
+
+def restored(stored: Any) -> Any:
+    return stored.model if isinstance(stored, StoredLinearModel) else stored

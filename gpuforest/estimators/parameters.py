@@ -17,7 +17,7 @@ from gpuforest.engine.sklearn_private import (
 )
 from gpuforest.limits import MAX_ROWS
 
-_FEW_FEATURES = 30
+_MIN_AUTO_FEATURES = 30
 
 COUNT = Interval(Integral, 1, None, closed="left")
 SHARE = Interval(RealNotInt, 0, 1, closed="right")
@@ -86,7 +86,7 @@ def _n_features(value: Any, n_features: int) -> int:
     if value is None:
         return n_features
     if value == "auto":  # with few features, a split would often see none that matters
-        return max(n_features // 3, min(n_features, _FEW_FEATURES))
+        return max(n_features // 3, min(n_features, _MIN_AUTO_FEATURES))
     if isinstance(value, str):
         return max(math.isqrt(n_features) if value == "sqrt" else n_features.bit_length() - 1, 1)
     if isinstance(value, Integral):

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from sklearn.base import ClassifierMixin, RegressorMixin, TransformerMixin, clone
+from sklearn.base import ClassifierMixin, RegressorMixin, TransformerMixin
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.model_selection import check_cv
 from sklearn.utils import Bunch, Tags, get_tags
@@ -16,15 +16,16 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpuforest.data.blocks import Streamed, is_anndata, on_host, opened
+from gpuforest.data.blocks import is_anndata
 from gpuforest.data.columns import targets_of
 from gpuforest.engine.sklearn_private import BaseComposition, HasMethods, StrOptions, safe_indexing
 from gpuforest.estimators import targets
-from gpuforest.estimators.averaging import Averaging
+from gpuforest.estimators.base import Estimator
 from gpuforest.estimators.docstrings import documented
-from gpuforest.estimators.estimator import Estimator
-from gpuforest.estimators.linear import StoredLinearModel
-from gpuforest.model.archive import Serializable, State, require
+from gpuforest.estimators.linear import restored, storable
+from gpuforest.estimators.members import fit_clone, indexable, out_of_bag_output, with_out_of_bag
+from gpuforest.model.archive import State, require
+from gpuforest.progress import progress
 
 _METHODS = ("predict_proba", "decision_function", "predict")
 
@@ -76,31 +77,17 @@ class Stacking(TransformerMixin, Estimator, BaseComposition):
         y, sample_weight = targets_of(X, y, sample_weight, self._classifies)
         with self._fitting():
             is_named = is_anndata(X)
-            X, y = _indexable(self._by_name(X, True) if is_named else X), self._learn_target(y)
+            X, y = indexable(self._by_name(X, True) if is_named else X), self._learn_target(y)
             weights = None if sample_weight is None else targets.row_weights(sample_weight, len(y))
-            run = Parallel(self.n_jobs, verbose=self.verbose)
-            members = self._members()
-            self.estimators_ = run(
-                delayed(_fit)(_with_out_of_bag(m), X, y, weights) for m in members.values()
-            )
+            with progress(2 * len(self._members()), "Stacking", "step", self.verbose) as bar:
+                columns = self._fit_members(X, y, weights, bar.update)
             if not is_named:
                 validate_data(self, X, skip_check_array=True)
             self.n_features_in_ = getattr(self.estimators_[0], "n_features_in_", np.shape(X)[1])
-            self.stack_method_ = [self._method(member) for member in self.estimators_]
-
-            columns, folds = [], None
-            for member, fitted, method in zip(
-                members.values(), self.estimators_, self.stack_method_, strict=True
-            ):
-                held_out = _out_of_bag(fitted, method)
-                if held_out is None:
-                    folds = folds or list(
-                        check_cv(self.cv, y, classifier=self._classifies).split(X, y)
-                    )
-                    held_out = self._cross_validated(run, member, method, folds, X, y, weights)
-                columns.append(held_out)
             rows = np.flatnonzero(~np.isnan(np.column_stack(columns)).any(axis=1))
-            self.final_estimator_ = _fit(self._final(), self._joined(columns, X), y, weights, rows)
+            self.final_estimator_ = fit_clone(
+                self._final(), self._joined(columns, X), y, weights, rows
+            )
         return self
 
     @documented
@@ -128,7 +115,7 @@ class Stacking(TransformerMixin, Estimator, BaseComposition):
         """
         check_is_fitted(self)
         X = self._by_name(X, reset=False) if is_anndata(X) else X
-        X, members = _indexable(X), zip(self.estimators_, self.stack_method_, strict=True)
+        X, members = indexable(X), zip(self.estimators_, self.stack_method_, strict=True)
         return self._joined([self._output(member, method, X) for member, method in members], X)
 
     @property
@@ -189,6 +176,28 @@ class Stacking(TransformerMixin, Estimator, BaseComposition):
             raise ValueError("estimators must hold at least one estimator.")
         return members
 
+    def _fit_members(
+        self, X: Any, y: np.ndarray, weights: Any, advance: Callable[[int], object]
+    ) -> list[np.ndarray]:
+        """Fit each member, and return its outputs for rows that it did not learn from."""
+        run, members = Parallel(self.n_jobs), self._members().values()
+        self.estimators_ = run(
+            delayed(fit_clone)(with_out_of_bag(member), X, y, weights) for member in members
+        )
+        self.stack_method_ = [self._method(member) for member in self.estimators_]
+        advance(len(members))
+        columns, folds = [], None
+        for member, fitted, method in zip(
+            members, self.estimators_, self.stack_method_, strict=True
+        ):
+            held_out = out_of_bag_output(fitted, method)
+            if held_out is None:
+                folds = folds or list(check_cv(self.cv, y, classifier=self._classifies).split(X, y))
+                held_out = self._cross_validated(run, member, method, folds, X, y, weights)
+            columns.append(held_out)
+            advance(1)
+        return columns
+
     def _cross_validated(
         self,
         run: Parallel,
@@ -199,10 +208,10 @@ class Stacking(TransformerMixin, Estimator, BaseComposition):
         y: Any,
         weights: Any,
     ) -> np.ndarray:
-        """NaN for a row that no fold tests."""
+        """A member's output for each row from the fold that tests it, or NaN if none does."""
 
         def fold(train: np.ndarray, test: np.ndarray) -> np.ndarray:
-            fitted = _fit(member, X, y, weights, train)
+            fitted = fit_clone(member, X, y, weights, train)
             return self._output(fitted, method, safe_indexing(X, test))
 
         outputs = run(delayed(fold)(*rows) for rows in folds)
@@ -212,6 +221,7 @@ class Stacking(TransformerMixin, Estimator, BaseComposition):
         return held_out
 
     def _joined(self, columns: list[np.ndarray], X: Any) -> Any:
+        """The members' outputs side by side, and then X if `passthrough` is set."""
         # With two classes, the first column repeats what the second says.
         two = self._classifies and len(self.classes_) == 2
         joined = np.column_stack([c[:, 1] if two and c.ndim == 2 else c for c in columns])
@@ -229,18 +239,18 @@ class Stacking(TransformerMixin, Estimator, BaseComposition):
     def _state(self) -> State:
         state = super()._state()
         parameters, fitted = state["parameters"], state["fitted"]
-        parameters["estimators"] = [(name, _storable(member)) for name, member in self.estimators]
-        parameters["final_estimator"] = _storable(self.final_estimator)
+        parameters["estimators"] = [(name, storable(member)) for name, member in self.estimators]
+        parameters["final_estimator"] = storable(self.final_estimator)
         parameters["cv"] = self.cv if isinstance(self.cv, Integral) else None
-        _convert_fitted(fitted, _storable)
+        _convert_fitted(fitted, storable)
         return state
 
     @classmethod
     def _from_state(cls, state: State) -> Self:
         parameters, fitted = state["parameters"], state["fitted"]
-        parameters["estimators"] = [(name, _restored(m)) for name, m in parameters["estimators"]]
-        parameters["final_estimator"] = _restored(parameters["final_estimator"])
-        _convert_fitted(fitted, _restored)
+        parameters["estimators"] = [(name, restored(m)) for name, m in parameters["estimators"]]
+        parameters["final_estimator"] = restored(parameters["final_estimator"])
+        _convert_fitted(fitted, restored)
         return super()._from_state(state)
 
     def _check_loaded(self) -> None:
@@ -298,8 +308,7 @@ class StackingClassifier(ClassifierMixin, Stacking, tag="StackingClassifier"):
     {cv} {passthrough} {layer}
     n_jobs
         How many members or folds to fit at once. Each member also has threads of its own.
-    verbose
-        How much joblib reports of those fits.
+    {verbose}
 
     Attributes
     ----------
@@ -442,8 +451,7 @@ class StackingRegressor(RegressorMixin, Stacking, tag="StackingRegressor"):
     {cv} {passthrough} {layer}
     n_jobs
         How many members or folds to fit at once. Each member also has threads of its own.
-    verbose
-        How much joblib reports of those fits.
+    {verbose}
 
     Attributes
     ----------
@@ -487,59 +495,7 @@ class StackingRegressor(RegressorMixin, Stacking, tag="StackingRegressor"):
         return self._final_output("predict", X)
 
 
-def _indexable(X: Any) -> Any:
-    if isinstance(X := opened(on_host(X)), Streamed):
-        X = X.read(0, X.n_rows)
-    return X.tocsr() if sp.issparse(X) else X if isinstance(X, pd.DataFrame) else np.asarray(X)
-
-
-def _fit(model: Any, X: Any, y: np.ndarray, weights: Any, rows: np.ndarray | None = None) -> Any:
-    if rows is not None:
-        X, y, weights = safe_indexing(X, rows), y[rows], None if weights is None else weights[rows]
-    return clone(model).fit(X, y, **({} if weights is None else {"sample_weight": weights}))
-
-
-def _with_out_of_bag(member: Any) -> Any:
-    """Ours, and scikit-learn's forests and bagging, can predict rows that they left out."""
-    parameters = member.get_params(deep=False)
-    leaves_out = (
-        member._bagging().leaves_rows_out
-        if isinstance(member, Averaging)
-        else parameters.get("bootstrap")
-    )
-    if leaves_out and "oob_score" in parameters and not parameters["oob_score"]:
-        return clone(member).set_params(oob_score=True)
-    return member
-
-
-def _out_of_bag(member: Any, method: str) -> np.ndarray | None:
-    """NaN for a row that was never left out. None if that goes for over a tenth of them."""
-    if method == "predict_proba" and hasattr(member, "oob_decision_function_"):
-        shares = member.oob_decision_function_
-        held_out = np.where(shares.sum(axis=1, keepdims=True) > 0, shares, np.nan)
-    elif method == "predict" and hasattr(member, "oob_prediction_"):
-        held_out = member.oob_prediction_
-    else:
-        return None
-    return held_out if np.isnan(held_out).mean() <= 0.1 else None
-
-
 def _convert_fitted(fitted: State, convert: Callable[[Any], Any]) -> None:
     if fitted:
         fitted["estimators_"] = [convert(member) for member in fitted["estimators_"]]
         fitted["final_estimator_"] = convert(fitted["final_estimator_"])
-
-
-def _storable(model: Any) -> Any:
-    if StoredLinearModel.can_hold(model):
-        return StoredLinearModel(model)
-    if model is None or isinstance(model, Serializable | str):
-        return model
-    raise TypeError(
-        f"A model file holds gpuforest's estimators and scikit-learn's linear models, and no "
-        f"{type(model).__name__}. Use pickle for this stack."
-    )
-
-
-def _restored(stored: Any) -> Any:
-    return stored.model if isinstance(stored, StoredLinearModel) else stored

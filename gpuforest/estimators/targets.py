@@ -45,7 +45,7 @@ def encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def target_columns(y: Any, multi_output: bool = True) -> np.ndarray:
-    """float64 (outputs, rows)."""
+    """A regression's checked targets, as float64 (outputs, rows)."""
     y = _dense(y)
     is_plain = type(y) is np.ndarray and y.dtype == np.float64 and y.ndim == 1 and y.size
     if not (is_plain and np.isfinite(y).all()):

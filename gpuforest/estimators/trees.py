@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from gpuforest.engine.sampling import Bags
-from gpuforest.estimators.averaging import FOR_CLASSES, FOR_REGRESSION, Averaging
-from gpuforest.estimators.base import TreeClassifier, TreeModel, TreeRegressor
+from gpuforest.estimators.averaging import CLASSIFIER_CONSTRAINTS, REGRESSOR_CONSTRAINTS, Averaging
 from gpuforest.estimators.docstrings import documented
+from gpuforest.estimators.mixins import TreeClassifier, TreeRegressor
 from gpuforest.estimators.parameters import SPREADABLE
+from gpuforest.estimators.tree_model import TreeModel
 
 
 class SingleTrees(Sequence[Any]):
@@ -170,9 +171,7 @@ class DecisionTreeClassifier(DecisionTree, TreeClassifier, tag="DecisionTreeClas
 
     Parameters
     ----------
-    {criterion} {splitter} {max_depth} {min_samples_split} {min_samples_leaf}
-    {min_weight_fraction_leaf} {max_features} {max_leaf_nodes} {min_impurity_decrease} {ccp_alpha}
-    {class_weight} {monotonic_cst} {max_bins} {layer} {backend} {n_jobs} {random_state}
+    {...}
 
     Attributes
     ----------
@@ -191,7 +190,7 @@ class DecisionTreeClassifier(DecisionTree, TreeClassifier, tag="DecisionTreeClas
     criterion: str = "gini"
     class_weight: Any = None
 
-    _parameter_constraints = Averaging._parameter_constraints | SPREADABLE | FOR_CLASSES
+    _parameter_constraints = Averaging._parameter_constraints | SPREADABLE | CLASSIFIER_CONSTRAINTS
 
 
 @documented
@@ -201,9 +200,7 @@ class DecisionTreeRegressor(DecisionTree, TreeRegressor, tag="DecisionTreeRegres
 
     Parameters
     ----------
-    {criterion} {splitter} {max_depth} {min_samples_split} {min_samples_leaf}
-    {min_weight_fraction_leaf} {max_features} {max_leaf_nodes} {min_impurity_decrease} {ccp_alpha}
-    {monotonic_cst} {max_bins} {layer} {backend} {n_jobs} {random_state}
+    {...}
 
     Attributes
     ----------
@@ -219,4 +216,4 @@ class DecisionTreeRegressor(DecisionTree, TreeRegressor, tag="DecisionTreeRegres
 
     criterion: str = "squared_error"
 
-    _parameter_constraints = Averaging._parameter_constraints | SPREADABLE | FOR_REGRESSION
+    _parameter_constraints = Averaging._parameter_constraints | SPREADABLE | REGRESSOR_CONSTRAINTS

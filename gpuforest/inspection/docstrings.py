@@ -18,5 +18,4 @@ documented = shared_parameters(
         else x0, x1 and so on.""",
     tree="The position of a tree among the model's `estimators_`.",
     row="A row of X, by its position or by its name, such as a cell's barcode.",
-    ax="The matplotlib axes to draw on. By default, a new figure is made.",
 )

@@ -3,7 +3,7 @@
 from typing import Any
 
 from gpuforest.engine.description import Description
-from gpuforest.estimators.base import TreeModel
+from gpuforest.estimators.tree_model import TreeModel
 
 Model = TreeModel | Description
 

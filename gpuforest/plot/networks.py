@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gpuforest.plot.style import BLUE, GREY, ORANGE, axes, literal, room_for
+from gpuforest.plot.style import BLUE, GREY, ORANGE, axes, documented, literal, room_for
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -17,6 +17,7 @@ _STYLES: dict[int, dict[str, Any]] = {  # by sign
 }
 
 
+@documented
 def network(edges: pd.DataFrame, *, n_edges: int = 40, ax: "Axes | None" = None) -> "Axes":
     """Draw the strongest edges, from regulators on the left to their targets on the right.
 
@@ -29,8 +30,7 @@ def network(edges: pd.DataFrame, *, n_edges: int = 40, ax: "Axes | None" = None)
         The result of `infer_network`, or some of its rows, such as those of one regulator.
     n_edges
         How many edges to draw.
-    ax
-        The axes to draw on. By default, those of a new figure.
+    {ax}
 
     Returns
     -------

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gpuforest.plot.style import BLUE, GREY, ORANGE, axes, literal, room_for
+from gpuforest.plot.style import BLUE, GREY, ORANGE, axes, documented, literal, room_for
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+@documented
 def marker_panels(panels: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
     """Draw each cluster's F-score beside its markers, the best first.
 
@@ -22,8 +23,7 @@ def marker_panels(panels: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
     ----------
     panels
         The result of `gpuforest.marker_panels`, or some of its rows.
-    ax
-        The axes to draw on, by default those of a new figure.
+    {ax}
 
     Returns
     -------
@@ -49,6 +49,7 @@ def marker_panels(panels: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
+@documented
 def responses(ranking: pd.DataFrame, *, n_genes: int = 3, ax: "Axes | None" = None) -> "Axes":
     """Draw each cell type's AUC, with its spread and its leading genes.
 
@@ -59,8 +60,7 @@ def responses(ranking: pd.DataFrame, *, n_genes: int = 3, ax: "Axes | None" = No
         types whose adjusted one is above 0.05 get hollow dots.
     n_genes
         How many genes to name for each type.
-    ax
-        The axes to draw on, by default those of a new figure.
+    {ax}
 
     Returns
     -------

@@ -11,11 +11,7 @@ if TYPE_CHECKING:
 BLUE, ORANGE, GREY = "#2166ac", "#d6702b", "#777777"
 LARGEST_INCHES = 40
 
-documented = shared_parameters(
-    adata="Cells that `annotate` has labelled.",
-    key="The prefix of the annotation, which was `key_added` in `annotate`.",
-    ax="The matplotlib axes to draw on. By default, those of a new figure of a fitting size.",
-)
+documented = shared_parameters(adata="Cells that `annotate` has labelled.")
 
 
 def axes(ax: "Axes | None", width: float, height: float) -> "Axes":

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gpuforest.distributed import growing_on
-from gpuforest.engine import costs
+from gpuforest.engine import backends, costs
 from gpuforest.engine.sampling import RowOrder
 from gpuforest.engine.summaries import ForestDesign, summarize_forests
 from gpuforest.engine.training import training_on
-from gpuforest.estimators.base import training_backend
 from gpuforest.model.forest import Forest
 from gpuforest.progress import progress
 from gpuforest_kernels.tables import MISSING, Backend, Matrix
@@ -54,7 +53,7 @@ def forest_runner(
         growing_on(client),
         progress(n_trees, task, "tree", verbose) as bar,
     ):
-        yield ForestRunner(training_backend.get()(backend, n_jobs, workload), bar.update)
+        yield ForestRunner(backends.training_backend.get()(backend, n_jobs, workload), bar.update)
 
 
 def seed_of(*names: object) -> int:

@@ -18,7 +18,6 @@ _HARDWARE = {"backend": "auto", "n_jobs": -1}  # the defaults
 
 documented = shared_parameters(
     query="The cells to annotate, in memory or backed. Their matrices are never changed.",
-    key="The prefix of the annotation, which was `key_added` in `annotate`.",
     batch_key="""The column of the reference's obs that holds donors or batches, or one for each
         reference. Whole batches are then held out to fit the blend and the thresholds, so that both
         allow for the differences between donors.""",

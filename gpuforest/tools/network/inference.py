@@ -15,11 +15,11 @@ from gpuforest.data.expression import network_values
 from gpuforest.data.matrix import GeneMatrix
 from gpuforest.distributed import growing_on
 from gpuforest.docstrings import shared_parameters
-from gpuforest.engine.backends import n_threads
+from gpuforest.engine.backends import n_threads, training_backend
 from gpuforest.engine.matrices import as_source
 from gpuforest.engine.sklearn_private import Interval, StrOptions, validate_parameter_constraints
-from gpuforest.estimators.base import TreeModel, training_backend
 from gpuforest.estimators.parameters import COUNT, SPREADABLE
+from gpuforest.estimators.tree_model import TreeModel
 from gpuforest.files import StrPath
 from gpuforest.io.names import examples
 from gpuforest.progress import progress
