@@ -31,9 +31,8 @@ if TYPE_CHECKING:
 Estimator = TypeVar("Estimator")
 WorkerCall = Callable[[Backend, Any, Any, Any], Any]  # of (backend, binned, common, item)
 
-_MAX_ROWS_PER_RANGE = (
-    1 << 25
-)  # summed over the trees of a range, which a worker holds until it is sent
+# Rows are summed over the trees of a range, all of which a worker holds until it sends them.
+_MAX_ROWS_PER_RANGE = 1 << 25
 _MAX_WAIT_SECONDS = 600  # for a cluster's first worker to arrive
 _MAX_RESENDS = 3
 _CLIENT = "A Dask client, or the address of a scheduler."

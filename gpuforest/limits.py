@@ -8,6 +8,6 @@ MAX_TREES = 10_000_000
 MAX_TARGET = 1e100  # in magnitude, so that weighted variances stay finite
 
 
-def at_most(limit: float, value: float, what: str) -> None:
+def check_limit(limit: float, value: float, what: str) -> None:
     if value > limit:
         raise ValueError(f"{value:,} {what} are more than gpuforest's limit of {limit:,}.")

@@ -143,15 +143,15 @@ def test_the_command_train_takes_a_scheduler(client, tmp_path):
 def test_workers_killed_in_mid_fit(client, n_killed, monkeypatch):
     model = gpuforest.RandomForestClassifier(200, oob_score=True, **SAME)
     alone, doomed = clone(model).fit(X, LABELS), list(client.run(os.getpid).values())[:n_killed]
-    watched = averaging.watched
+    with_progress = averaging.with_progress
 
     def killing(parts, n_trees, advance):
-        for trees in watched(parts, n_trees, advance):
+        for trees in with_progress(parts, n_trees, advance):
             while doomed:
                 psutil.Process(doomed.pop()).kill()
             yield trees
 
-    monkeypatch.setattr(averaging, "watched", killing)
+    monkeypatch.setattr(averaging, "with_progress", killing)
     with growing_on(client):
         model.fit(X, LABELS)
     assert not doomed

@@ -11,7 +11,7 @@ import pytest
 from threadpoolctl import threadpool_info
 
 import gpuforest
-from gpuforest.tools.annotation.hardware import Workers
+from gpuforest.tools.annotation.hardware import AlgebraThreads
 from tests.cells.simulate import GENES, QUICK, assert_same_result, experiment, model, query
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs rlimits, pipes and signals")
@@ -123,7 +123,7 @@ def test_training_and_annotating_from_several_threads_at_once():
 
 
 def test_calls_that_overlap_give_blas_its_threads_back():
-    before, first, second = threadpool_info(), Workers(1), Workers(1)
+    before, first, second = threadpool_info(), AlgebraThreads(1), AlgebraThreads(1)
     for call in (first, second):
         call.__enter__()
     for call in (first, second):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpuforest.io.errors import explained
+from gpuforest.io.errors import naming_source
 from gpuforest.io.lists import fields_in, read_labels, read_mapping, read_names
 from gpuforest.io.reading import read_cells
 
@@ -42,7 +42,7 @@ def _read_reference(
         if file.suffix.lower() in (".csv", ".tsv", ".txt", ".gz"):
             raise click.ClickException(f"The label file {file} does not exist.")
         return read_cells(path, **reading), labels
-    with explained(file):
+    with naming_source(file):
         adata = read_cells(path, cells=fields_in(file), **reading)
         adata.obs[file.name] = read_labels(file, adata.obs_names, label_column).to_numpy()
     return adata, file.name
@@ -64,14 +64,14 @@ def read_hierarchy(choice: str) -> Any:
 
 
 def _each_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """By itself, `json` would keep only the last group of a name."""
+    """Refuse a group that stands twice, of which `json` would silently keep the last."""
     if twice := [name for name, count in Counter(name for name, _ in pairs).items() if count > 1]:
         raise ValueError(f"it has the group {twice[0]!r} twice.")
     return dict(pairs)
 
 
 def read_renaming(path: Path) -> dict[str, str]:
-    with explained(path):
+    with naming_source(path):
         return read_mapping(path)
 
 

@@ -108,7 +108,7 @@ def take(options: dict[str, Any], *names: str) -> dict[str, Any]:
 def check_outputs(
     paths: Iterable[Path | None], force: bool, inputs: Iterable[Path | str | None] = ()
 ) -> None:
-    """Find what would stop a result from being written, before any time is spent on it."""
+    """Refuse whatever would stop a result from being written, before any time is spent on it."""
     chosen = [path for path in paths if path is not None]
     if len({path.resolve() for path in chosen}) < len(chosen):
         raise click.ClickException("Each output needs a file of its own.")
@@ -122,7 +122,7 @@ def check_outputs(
 
 
 def check_suffix(path: Path, *suffixes: str) -> None:
-    """Tables may be gzipped."""
+    """Refuse a path that ends in none of `suffixes`, unless it names a table, gzipped or not."""
     name = path.name.lower()
     if not name.endswith((*suffixes, ".csv", ".tsv", ".csv.gz", ".tsv.gz")):
         raise click.ClickException(f"{path} must end in {', '.join([*suffixes, '.csv'])} or .tsv.")

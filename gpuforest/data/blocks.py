@@ -12,12 +12,12 @@ import scipy.sparse as sp
 from gpuforest.budget import lines_within, slices
 from gpuforest.io.sparse import SparseOnDisk, validated
 
-_SWEEP_BLOCKS = 32  # blocks of rows that one pass over a column-major file collects
+_N_BLOCKS_PER_PASS = 32  # blocks of rows that one pass over a column-major file collects
 
 
 @dataclass(frozen=True)
 class Streamed:
-    """`read(first, stop)` gives some rows as any matrix in memory, the same each time.
+    """A matrix on disk or in Dask. `read(first, stop)` gives some rows, the same each time.
 
     A file that is stored by column also has `read_columns`, which does so for columns.
     """
@@ -36,7 +36,7 @@ class Streamed:
 
     def spans(self) -> Iterator[slice]:
         """The rows that are read together."""
-        return slices(*self.shape, _SWEEP_BLOCKS if self.read_columns else 1)
+        return slices(*self.shape, _N_BLOCKS_PER_PASS if self.read_columns else 1)
 
     def blocks(self) -> Iterator[tuple[int, Any]]:
         """Whole rows in order, with the number of the first."""
@@ -56,7 +56,7 @@ class Streamed:
 
 
 def is_cupy(array: Any) -> bool:
-    """Whether it is a CuPy array or sparse matrix."""
+    """Whether something is a CuPy array or sparse matrix."""
     return any(kind.__module__.startswith("cupy") for kind in type(array).__mro__)
 
 
@@ -66,7 +66,7 @@ def on_host(array: Any) -> Any:
 
 
 def is_anndata(data: Any) -> bool:
-    """anndata is slow to import, and nothing can be an AnnData until it has been."""
+    """Whether `data` is an AnnData, without the slow import of anndata."""
     anndata = sys.modules.get("anndata")
     return anndata is not None and isinstance(data, anndata.AnnData)
 
@@ -126,7 +126,7 @@ def stored_blocks(
 
 
 def _canonical(matrix: Any, rows: np.ndarray) -> sp.csr_array:
-    """A run of sparse rows shares the matrix's memory, unless it has to be mended."""
+    """Some rows as sorted CSR without zeros. A run that is so already is not copied."""
     if not sp.issparse(matrix):
         values = np.asarray(matrix[rows[0] : rows[-1] + 1])[rows - rows[0]]
         return sp.csr_array(values if values.dtype == np.float32 else values.astype(np.float64))

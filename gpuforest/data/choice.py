@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 
 from gpuforest.data.blocks import stored_blocks
-from gpuforest.data.genes import POSITION, in_memory, is_gene, is_numbered, written_names
+from gpuforest.data.genes import NUMBER_PREFIX, in_memory, is_gene, is_numbered, written_names
 from gpuforest.data.matrix import GeneMatrix
 from gpuforest.data.scale import UNDO, ScaleError
 from gpuforest.io.names import examples, layer_names, plain_names
-from gpuforest.limits import MAX_ROWS, at_most
+from gpuforest.limits import MAX_ROWS, check_limit
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -38,7 +38,7 @@ def require_anndata(adata: "AnnData", role: str) -> None:
         raise TypeError(f"The {role} must be an AnnData, not {type(adata).__name__}.")
     if adata.n_obs == 0:
         raise ValueError(f"The {role} has no cells.")
-    at_most(MAX_ROWS, adata.n_obs, "cells")
+    check_limit(MAX_ROWS, adata.n_obs, "cells")
 
 
 def as_written(
@@ -52,7 +52,7 @@ def as_written(
     if isinstance(data, pd.DataFrame):
         if layer is not None or use_raw:
             raise ValueError("layer and use_raw are for an AnnData, and this is a DataFrame.")
-        at_most(MAX_ROWS, len(data), "cells")
+        check_limit(MAX_ROWS, len(data), "cells")
         source, matrix, var = "the table", _values_of(data), pd.DataFrame(index=data.columns)
     elif not hasattr(data, "obs"):
         raise TypeError(f"The data must be an AnnData or a DataFrame, not {type(data).__name__}.")
@@ -89,7 +89,7 @@ def as_counts(
     # Where no var has the column, all are kept and `written_names` says so.
     candidates = [each for each in candidates if gene_symbols in each[2]] or candidates
 
-    prefix = "" if wanted is None else POSITION  # V1 names a gene only within its own table
+    prefix = "" if wanted is None else NUMBER_PREFIX  # V1 names a gene only within its own table
     best, faults = None, ["X is empty"] * (layer is None and not use_raw and adata.X is None)
     for source, matrix, var in candidates:
         names = written_names(var, gene_symbols)
@@ -128,7 +128,7 @@ def as_counts(
 
 
 def _genes_of(found: GeneMatrix) -> GeneMatrix:
-    """Without the features that are no genes, and the genes that CELLxGENE has set to zero."""
+    """Leave out the features that are no genes, and the genes that CELLxGENE has set to zero."""
     found = found.without_columns(~is_gene(found.var, found.names), "that are not named genes")
     if found.source == "raw" or "feature_is_filtered" not in found.var:
         return found

@@ -12,14 +12,14 @@ from gpuforest.data.choice import as_written
 from gpuforest.data.genes import is_numbered
 from gpuforest.data.labels import is_given, is_label, obs_column
 from gpuforest.io.names import examples, plain_names
-from gpuforest.limits import MAX_ROWS, at_most
+from gpuforest.limits import MAX_ROWS, check_limit
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
 
 def features_of(adata: "AnnData", fitted: np.ndarray | None, layer: str | None) -> tuple[Any, Any]:
-    """Its X or a layer, and the names of the columns, or None if it has none.
+    """An AnnData's X or layer, and the names of the columns, or None if it has none.
 
     If a model was `fitted` on named columns, they are those and in that order.
     """
@@ -89,7 +89,7 @@ def group_numbers(X: Any, groups: Any, included: np.ndarray) -> np.ndarray:
 
 def targets_of(X: Any, y: Any, sample_weight: Any, are_classes: bool) -> tuple[Any, Any]:
     """y and the weights, as from `by_cell`. A cell with no label in obs[y] gets the weight 0."""
-    at_most(MAX_ROWS, (getattr(X, "shape", None) or (0,))[0], "rows")  # before y is even read
+    check_limit(MAX_ROWS, (getattr(X, "shape", None) or (0,))[0], "rows")  # before y is even read
     column, y, weights = y, by_cell(X, y), by_cell(X, sample_weight)
     if not (are_classes and isinstance(column, str) and is_anndata(X)):
         return y, weights

@@ -1,4 +1,4 @@
-"""The cells of one study, all on one footing, for the tools that compare them with each other."""
+"""The cells of one study, normalised alike, for the tools that compare them with each other."""
 
 import warnings
 from collections.abc import Iterable
@@ -18,11 +18,11 @@ from gpuforest.data.scale import BASES, ScaleError
 if TYPE_CHECKING:
     from anndata import AnnData
 
-_SAME_TOTAL = 0.05  # totals within this share of each other were normalised alike
+_TOTAL_TOLERANCE = 0.05  # totals within this share of each other were normalised alike
 _MIN_VALUES = 20  # a cell with fewer can fit another scale by chance
 _MIN_CELLS = 5  # with one total, or with one gene
 _MIN_GENES = 10
-_HIGHER = 1.25  # times, that three genes in four are in cells that have another total
+_MIN_BATCH_RATIO = 1.25  # by which three genes in four are higher in a batch with another total
 
 
 def study_counts(
@@ -40,15 +40,15 @@ def study_counts(
     counts = as_counts(adata, "data", layer, use_raw, gene_symbols, scale, is_compared=False)
     if counts.genes.empty:
         raise ValueError(f"The data's {counts.source} has no genes.")
-    return _told(measured_in_all(counts, batches))
+    return _with_warnings(measured_in_all(counts, batches))
 
 
 def log_values(counts: GeneMatrix) -> GeneMatrix:
-    """Logarithms on one footing as they are, so that a threshold holds for the user's own matrix.
+    """Leave evenly normalised logarithms as they are, so that thresholds hold for the user's X.
 
     Anything else becomes log1p of counts per 10,000.
     """
-    if counts.scale.name in BASES and not _has_several_footings(counts):
+    if counts.scale.name in BASES and not _is_normalised_unevenly(counts):
         return replace(counts, survey=None)
     return counts.normalised()
 
@@ -71,9 +71,9 @@ def network_values(
             counts = values.with_survey()
             if counts.scale.is_proved or _holds_counts(counts):
                 counts = measured_in_all(counts)
-                is_uneven = _holds_counts(counts) or _has_several_footings(counts)
+                is_uneven = _holds_counts(counts) or _is_normalised_unevenly(counts)
                 values = counts.normalised() if is_uneven else replace(counts, survey=None)
-    return _told(values)
+    return _with_warnings(values)
 
 
 def _holds_counts(matrix: GeneMatrix) -> bool:
@@ -82,12 +82,12 @@ def _holds_counts(matrix: GeneMatrix) -> bool:
         return matrix.scale.name == "counts"
     sample = matrix.surveyed.sample
     cells = pd.DataFrame({"genes": np.diff(sample.indptr), "total": sample.sum(axis=1)})
-    return bool(cells["total"].std() > _SAME_TOTAL * cells["total"].mean() > 0) and bool(
+    return bool(cells["total"].std() > _TOTAL_TOLERANCE * cells["total"].mean() > 0) and bool(
         cells.corr("spearman").iloc[0, 1] > 0.5
     )
 
 
-def _has_several_footings(matrix: GeneMatrix) -> bool:
+def _is_normalised_unevenly(matrix: GeneMatrix) -> bool:
     """Whether cells are on different scales, or were normalised to different totals."""
     is_telling = matrix.surveyed.n_values >= _MIN_VALUES
     if len(np.unique(matrix.scale.of_cells(np.flatnonzero(is_telling)))) > 1:
@@ -107,9 +107,9 @@ def _has_several_footings(matrix: GeneMatrix) -> bool:
 def _has_several_totals(totals: np.ndarray) -> bool:
     """Whether nearly all cells add up to one of several numbers."""
     logs = np.sort(np.log(totals[totals > 0]))
-    runs = np.split(logs, np.flatnonzero(np.diff(logs) > _SAME_TOTAL) + 1)
+    runs = np.split(logs, np.flatnonzero(np.diff(logs) > _TOTAL_TOLERANCE) + 1)
     runs = [run for run in runs if len(run) >= _MIN_CELLS]
-    is_even = [np.subtract(*np.quantile(run, [0.9, 0.1])) < _SAME_TOTAL for run in runs]
+    is_even = [np.subtract(*np.quantile(run, [0.9, 0.1])) < _TOTAL_TOLERANCE for run in runs]
     n_even = sum(len(run) for run, even in zip(runs, is_even, strict=True) if even)
     return len(runs) > 1 and n_even > 0.9 * len(logs)
 
@@ -125,10 +125,10 @@ def _has_a_higher_batch(counts: sp.csr_array) -> bool:
     high, low = others[is_high], others[~is_high]
     is_seen = np.minimum((high > 0).sum(axis=0), (low > 0).sum(axis=0)) >= _MIN_CELLS
     ratios = high.mean(axis=0)[is_seen] / low.mean(axis=0)[is_seen]
-    return len(ratios) >= _MIN_GENES and bool(np.quantile(ratios, 0.25) > _HIGHER)
+    return len(ratios) >= _MIN_GENES and bool(np.quantile(ratios, 0.25) > _MIN_BATCH_RATIO)
 
 
-def _told(matrix: GeneMatrix) -> GeneMatrix:
+def _with_warnings(matrix: GeneMatrix) -> GeneMatrix:
     for note in matrix.notes:
         warnings.warn(note, stacklevel=4)
     return matrix

@@ -30,18 +30,19 @@ OTHER_NAMES = (
     r"(blank|negative|negprb|systemcontrol|falsecode)[-_. ]?\d+",  # MERSCOPE's and CosMx's controls
     r"ercc[-_.]\d{5}|__(no_feature|ambiguous|too_low_aqual|not_aligned|alignment_not_unique)",
 )
-POSITION = r"(?:V|X|Var|[Cc]olumn_?|Unnamed: |\.\.\.)?"  # what R and others put before a number
-FEWEST_SHARED = 20
-MOST_ROWS = 100_000  # of any var. A list of Entrez ids has higher numbers, unless it is short
+# What R and others put before a column's number, as in V1 or "Unnamed: 3".
+NUMBER_PREFIX = r"(?:V|X|Var|[Cc]olumn_?|Unnamed: |\.\.\.)?"
+MIN_SHARED = 20
+MAX_VAR_ROWS = 100_000  # a list of Entrez ids has higher numbers, unless it is short
 
 
 def in_memory(frame: Any) -> pd.DataFrame:
-    """An obs or a var. Those of `anndata.experimental.read_lazy` are not DataFrames."""
+    """An obs or a var as a DataFrame, which those of `anndata.experimental.read_lazy` are not."""
     return frame if isinstance(frame, pd.DataFrame) else frame.to_memory()
 
 
 def is_numbered(names: pd.Index, highest: int = 0, prefix: str = "") -> bool:
-    """Whether they are row numbers, with some gaps or up to `highest`. Entrez ids run higher."""
+    """Whether names are row numbers, with some gaps or up to `highest`. Entrez ids run higher."""
     text, pattern = names.dropna().astype(str), rf"^{prefix}(\d{{1,9}})$"
     if not (len(text) and re.match(pattern, text[0])):
         return False
@@ -55,7 +56,7 @@ def written_names(var: pd.DataFrame, gene_symbols: str | None) -> pd.Index:
         raise ValueError(
             f"gene_symbols={gene_symbols!r} is not a column of var, which has {list(var.columns)}."
         )
-    if gene_symbols is None and is_numbered(var.index, MOST_ROWS, POSITION):
+    if gene_symbols is None and is_numbered(var.index, MAX_VAR_ROWS, NUMBER_PREFIX):
         text = var.select_dtypes(exclude=["number", "bool"])
         distinct = text.columns[2 * text.nunique() > len(var)]
         columns = [column for column in distinct if not is_numbered(pd.Index(text[column]))]
@@ -92,10 +93,12 @@ class GeneList(NamedTuple):
     var: pd.DataFrame = pd.DataFrame()
 
 
-def shared_genes(first: GeneList, second: GeneList, fewest: int | None = None) -> pd.Index:
-    """The genes of `first` that `second` has. Under `fewest` is an error with advice."""
+def shared_genes(first: GeneList, second: GeneList, min_shared: int | None = None) -> pd.Index:
+    """The genes of `first` that `second` has. Under `min_shared` is an error with advice."""
     shared = first.genes[first.genes.isin(second.genes)]
-    fewest = fewest or max(1, min(FEWEST_SHARED, -(-min(len(first.genes), len(second.genes)) // 2)))
+    min_shared = min_shared or max(
+        1, min(MIN_SHARED, -(-min(len(first.genes), len(second.genes)) // 2))
+    )
     other_names = [
         (int(other.genes.isin(plain_names(side.var[column])).sum()), str(column), side.owner)
         for side, other in ((first, second), (second, first))
@@ -118,8 +121,8 @@ def shared_genes(first: GeneList, second: GeneList, fewest: int | None = None) -
             f"{ignoring_case:,} would match if letter case were ignored, so the two are probably "
             "of different species (mouse Cd3e, human CD3E). Map the genes to orthologues first."
         )
-    elif len(shared) < fewest:
-        advice = f"At least {fewest} are needed to tell cell types apart. "
+    elif len(shared) < min_shared:
+        advice = f"At least {min_shared} are needed to tell cell types apart. "
         if len(shared) <= min(len(first.genes), len(second.genes)) / 50:
             advice += (
                 "Both must use the same kind of name, symbols or Ensembl ids, for one species."

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
 UNASSIGNED = "unassigned"
-_FEW_GROUPS = 20  # so many are believed, however few the cells
+_MAX_UNCHECKED_GROUPS = 20  # so many are accepted, however few the cells
 # In any letter case, and without punctuation: "#N/A", "n.a." and "<NA>" are all "na".
 _PUNCTUATION = re.compile(r"[-\s_.?#/<>()\[\]]")
 _PLACEHOLDER = re.compile(r"\s*([-_.?/])?\1*\s*")  # such as "--", but not the genotype "-/-"
@@ -39,7 +39,7 @@ def obs_column(adata: "AnnData", name: str) -> pd.Series:
 
 
 def is_given(values: pd.Series) -> np.ndarray:
-    """Which of them are not empty. That is all that makes a condition or a sample missing."""
+    """Which values are not empty. That is all that makes a condition or a sample missing."""
     codes, distinct = pd.factorize(values)
     return np.array([*(bool(str(value).strip()) for value in distinct), False])[codes]
 
@@ -75,7 +75,7 @@ def true_types(adata: "AnnData", column: str) -> pd.Categorical:
 
 
 def renamed(labels: pd.Categorical, mapping: Mapping[str, str]) -> pd.Categorical:
-    """Types that get the same name become one, and one that is named "unknown" is left out."""
+    """Rename types. Those that get one name are joined, and one named "unknown" is left out."""
     names = pd.Series([mapping.get(name, name) for name in labels.categories], dtype=object)
     types = pd.Index(sorted(set(names[is_label(names)])), dtype=object)
     return pd.Categorical.from_codes(np.append(types.get_indexer(names), -1)[labels.codes], types)
@@ -84,7 +84,7 @@ def renamed(labels: pd.Categorical, mapping: Mapping[str, str]) -> pd.Categorica
 def check_labels(labels: pd.Categorical, column: str, what: str, words: Iterable[str] = ()) -> None:
     """Refuse labels that hardly repeat, and warn of cells that have none, or one of `words`."""
     n_groups, n_cells = len(labels.categories), int(labels.notna().sum())
-    if n_groups > max(_FEW_GROUPS, n_cells / 2):
+    if n_groups > max(_MAX_UNCHECKED_GROUPS, n_cells / 2):
         raise ValueError(
             f"obs[{column!r}] has {n_groups:,} different values for {n_cells:,} cells, so it holds "
             f"names or measurements, not {what}."
@@ -120,7 +120,7 @@ def training_types(
 
 
 def without_copies(labels: pd.Categorical, original: np.ndarray) -> pd.Categorical:
-    """With no label for a copy of a cell, which would flatter any score of held-out cells."""
+    """Take the label from each copy of a cell, which would flatter the held-out scores."""
     is_copy = is_repeat(original, labels.codes) & labels.notna()
     if not is_copy.any():
         return labels
@@ -130,7 +130,7 @@ def without_copies(labels: pd.Categorical, original: np.ndarray) -> pd.Categoric
 
 
 def _without_single_cells(labels: pd.Categorical) -> pd.Categorical:
-    """The mean of a type of one cell would put that cell's values into a model."""
+    """Drop each type of one cell, whose mean would put that cell's values into a model."""
     types = labels.categories
     if len(single := types[labels.value_counts().to_numpy() == 1]):
         if len(types) - len(single) < 2:

@@ -13,10 +13,10 @@ import scipy.sparse as sp
 from gpuforest.budget import slices
 from gpuforest.data.blocks import Streamed, opened, stored_blocks
 from gpuforest.data.genes import GeneList
-from gpuforest.data.scale import NAMES, Scale, ScaleError
+from gpuforest.data.scale import SCALE_NAMES, ScaleError, ValueScale
 from gpuforest.data.spelling import respelled
 from gpuforest.data.survey import Survey, survey
-from gpuforest.io.errors import explained
+from gpuforest.io.errors import naming_source
 from gpuforest.io.names import examples
 from gpuforest.progress import progress
 from gpuforest_kernels.cpu.threads import Threads
@@ -28,7 +28,7 @@ CELL_TOTAL = 10_000
 
 @dataclass(frozen=True)
 class GeneMatrix:
-    """It may still be on disk. Columns that have the same name are added up. See `data.choice`."""
+    """A matrix, perhaps on disk, whose columns of one name are added up. See `data.choice`."""
 
     matrix: Any
     role: str  # such as "query" or "reference", for messages
@@ -58,7 +58,7 @@ class GeneMatrix:
         return self.survey
 
     @property
-    def scale(self) -> Scale:
+    def scale(self) -> ValueScale:
         return self.surveyed.scale
 
     # Other views of the same values
@@ -70,7 +70,7 @@ class GeneMatrix:
         is_other = self.names.isna()
 
         def blocks() -> Iterator[sp.csr_array]:
-            with explained(f"the {self.role}'s {self.source}"):
+            with naming_source(f"the {self.role}'s {self.source}"):
                 for _, block in stored_blocks(self.matrix):
                     if is_other.any():
                         block = block.copy()
@@ -88,7 +88,7 @@ class GeneMatrix:
         return replace(self, totals=np.concatenate(totals))
 
     def spelled_like(self, wanted: pd.Index) -> Self:
-        """With the spelling of those `wanted`, where only punctuation or a prefix differs."""
+        """Spell genes like those `wanted`, where only punctuation or a prefix differs."""
         names = respelled(self.names, wanted)
         if not (changed := self.names.notna() & (names != self.names)).any():
             return self
@@ -97,7 +97,7 @@ class GeneMatrix:
         return replace(self, names=names, notes=(*self.notes, note))
 
     def without(self, genes: pd.Index, why: str) -> Self:
-        """As if it did not have these. `why` continues "Left out 3 genes, such as..."."""
+        """Leave out some genes. `why` continues "Left out 3 genes, such as..."."""
         return self.without_columns(self.names.isin(genes), why, "genes")
 
     def without_columns(self, is_out: np.ndarray, why: str, what: str = "columns") -> Self:
@@ -108,7 +108,7 @@ class GeneMatrix:
         return replace(self, names=self.names.where(~is_out), notes=(*self.notes, note))
 
     def on_scale(self, name: str, evidence: str) -> Self:
-        """With a scale that was open settled."""
+        """The matrix on the scale `name`, which settles any doubt about it."""
         scale = self.scale._replace(name=name, evidence=evidence, rivals=())
         return replace(self, survey=self.surveyed._replace(scale=scale))
 
@@ -126,7 +126,10 @@ class GeneMatrix:
     def mapped(
         self, function: Callable[..., Result], genes: pd.Index, n_threads: int
     ) -> Iterator[Result]:
-        """For each of `blocks`, `function(its cells' numbers, all their columns as stored, it)`."""
+        """Yield `function(cells, stored, block)` for each of `blocks`, computed on threads.
+
+        `cells` are the block's row numbers, and `stored` has all of their columns as stored.
+        """
         picker = self._picker(genes)
         (needed,) = np.nonzero(np.diff(picker.indptr))
         picker = picker[needed]
@@ -215,7 +218,7 @@ class GeneMatrix:
     # What a user should know
 
     def too_high(self) -> ScaleError:
-        """For values that overflow when their scale is undone."""
+        """The error for values that overflow when their scale is undone."""
         return ScaleError(
             f"{self.source} is on the scale {self.scale.name!r}, but some genes have "
             "values far too high for that. Remove the columns that are not genes."
@@ -224,7 +227,7 @@ class GeneMatrix:
     def scale_names(self) -> pd.Series:
         """How many cells are on each scale, commonest first."""
         scales = self.scale.of_cells(np.arange(self.n_cells))
-        return pd.Series(scales).value_counts().rename(NAMES.__getitem__)
+        return pd.Series(scales).value_counts().rename(SCALE_NAMES.__getitem__)
 
     def checks(self) -> list[str]:
         """How the matrix was read, as sentences."""
@@ -242,7 +245,7 @@ class GeneMatrix:
 
 
 def narrowed(block: sp.csr_array) -> sp.csr_array:
-    """As the engine takes it: float32, with sorted indices."""
+    """A block as the engine takes it: float32, with sorted indices."""
     with np.errstate(over="ignore"):
         narrow = block.astype(np.float32)
     narrow.sort_indices()

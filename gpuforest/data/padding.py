@@ -16,47 +16,50 @@ from scipy.stats import iqr
 from gpuforest.data.groups import rank_in_group
 from gpuforest.data.matrix import GeneMatrix
 
-_COMMON, _EXPRESSED = 200, 2_000  # the most abundant genes, that are looked at
+_N_COMMON, _N_EXPRESSED = 200, 2_000  # the most abundant genes, that are looked at
 _MIN_CELLS = 10
-_COMPONENTS = 5
-_SAMPLED_PER_GROUP = 1_000
+_N_COMPONENTS = 5
+_MAX_CELLS_PER_GROUP = 1_000
 
 
-class Batches(NamedTuple):
+class PaddedBatches(NamedTuple):
     """Cells that lack genes which others in the same matrix have."""
 
     of_cell: np.ndarray
     unmeasured: list[pd.Index]  # by batch. Batch 0 is all other cells, and lacks none
 
 
-class Expected(NamedTuple):
+class ExpectedGenes(NamedTuple):
     """The genes that other data suggests cells should have."""
 
     common: pd.Index
     expressed: pd.Index
 
     @classmethod
-    def from_abundance(cls, abundance: pd.Series, specific: pd.Index | None = None) -> "Expected":
-        """`specific` genes are abundant only in some types."""
+    def from_abundance(
+        cls, abundance: pd.Series, specific: pd.Index | None = None
+    ) -> "ExpectedGenes":
+        """Take the most abundant genes. `specific` ones, which few types have, are not common."""
         ranked = abundance[abundance > 0].sort_values(ascending=False, kind="stable").index
         common = ranked if specific is None else ranked[~ranked.isin(specific)]
-        return cls(common[: min(_COMMON, len(ranked) // 4)], ranked[:_EXPRESSED])
+        return cls(common[: min(_N_COMMON, len(ranked) // 4)], ranked[:_N_EXPRESSED])
 
-    def among(self, genes: pd.Index) -> "Expected":
-        return Expected(*(some[some.isin(genes)] for some in self))
+    def among(self, genes: pd.Index) -> "ExpectedGenes":
+        return ExpectedGenes(*(some[some.isin(genes)] for some in self))
 
     def shows_padding(self, n_cells_with: pd.Series) -> bool:
-        """Biology leaves about as many genes in one or two cells as in none, and padding does not.
+        """Whether the genes that are zero in all cells look like padding.
 
+        Biology leaves about as many genes in one or two cells as in none, and padding does not.
         Another tissue lacks many expressed genes and few common ones, and padding takes both alike.
         """
         common = n_cells_with[self.common]
         n_zero, n_rare = (common == 0).sum(), common.between(1, 2).sum()
-        least = max(0.02, (n_cells_with[self.expressed] == 0).mean() / 3) * len(common)
-        return bool(n_zero >= max(3, least) and n_zero > 5 * n_rare)
+        min_zero = max(0.02, (n_cells_with[self.expressed] == 0).mean() / 3) * len(common)
+        return bool(n_zero >= max(3, min_zero) and n_zero > 5 * n_rare)
 
 
-def without_padding(matrix: GeneMatrix, expected: Expected) -> GeneMatrix:
+def without_padding(matrix: GeneMatrix, expected: ExpectedGenes) -> GeneMatrix:
     """Leave out the genes that are zero in all cells, if the matrix has been padded."""
     n_cells_with = matrix.n_cells_with(matrix.genes)
     is_telling = matrix.n_cells >= _MIN_CELLS and n_cells_with.any()
@@ -66,8 +69,8 @@ def without_padding(matrix: GeneMatrix, expected: Expected) -> GeneMatrix:
     return matrix
 
 
-def padded_batches(matrix: GeneMatrix, expected: Expected) -> Batches:
-    """Find them by the common genes that their cells lack. Mostly there are none."""
+def padded_batches(matrix: GeneMatrix, expected: ExpectedGenes) -> PaddedBatches:
+    """Find padded batches by the common genes that their cells lack. Mostly there are none."""
     common = matrix.genes.get_indexer(expected.among(matrix.genes).common)
     of_cell, first = np.zeros(matrix.n_cells, np.uint8), 0
     gaps = [gap for gap, _ in _gaps(matrix.sample(matrix.genes) > 0, common)]
@@ -81,7 +84,7 @@ def padded_batches(matrix: GeneMatrix, expected: Expected) -> Batches:
     (kept,) = np.nonzero(np.bincount(of_cell)[1:] >= _MIN_CELLS)
     number = np.zeros(len(is_seen), np.uint8)
     number[kept + 1] = 1 + np.arange(len(kept))
-    return Batches(
+    return PaddedBatches(
         number[of_cell], [matrix.genes[:0], *(matrix.genes[~is_seen[k + 1]] for k in kept)]
     )
 
@@ -93,10 +96,10 @@ def measured_in_all(matrix: GeneMatrix, groups: Iterable[pd.Categorical] = ()) -
     """
     sample = matrix.sample(matrix.genes)
     level = sample.sum(axis=0) / np.maximum((sample > 0).sum(axis=0), 5 * _MIN_CELLS)
-    high = np.argsort(-level, kind="stable")[: min(_COMMON, len(level) // 4)]
+    high = np.argsort(-level, kind="stable")[: min(_N_COMMON, len(level) // 4)]
     padded = [np.zeros(len(level), bool), *(genes for _, genes in _gaps(sample > 0, high))]
     for group in groups:
-        chosen = group.notna() & (rank_in_group(group.codes + 1) < _SAMPLED_PER_GROUP)
+        chosen = group.notna() & (rank_in_group(group.codes + 1) < _MAX_CELLS_PER_GROUP)
         is_in = np.equal.outer(np.unique(group.codes[chosen]), group.codes[chosen])
         n_cells_with = is_in.astype(np.float32) @ (matrix.cells(chosen) > 0)
         padded += [_padded(own, n_cells_with.sum(axis=0) - own, high[:0]) for own in n_cells_with]
@@ -113,7 +116,7 @@ def _gaps(detected: sp.csr_array, common: np.ndarray) -> list[tuple[np.ndarray, 
     if len(common) < 2:
         return []
     has, n_cells_with = detected[:, common].toarray(), detected.sum(axis=0)
-    scores = np.linalg.svd(has - has.mean(axis=0), full_matrices=False)[0][:, :_COMPONENTS]
+    scores = np.linalg.svd(has - has.mean(axis=0), full_matrices=False)[0][:, :_N_COMPONENTS]
     ends = [sign * scores < np.quantile(sign * scores, 0.1, axis=0) for sign in (1, -1)]
     batches = np.hstack([~has, *ends]).T
     for times in 3, 20:  # a second round drops the cells that lack a few genes by chance

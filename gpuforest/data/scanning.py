@@ -8,11 +8,11 @@ import scipy.sparse as sp
 from gpuforest_kernels.cpu.jit import kernel, read_only, u
 from gpuforest_kernels.tables import Array
 
-LARGEST_LOG = 25  # log2 of 33 million
+MAX_LOG = 25  # log2 of 33 million
 
 
 class Scan(NamedTuple):
-    """Of the stored values of each cell. *Large* ones are too high for logarithms."""
+    """Sums over each cell's stored values. *Large* values are too high for logarithms."""
 
     n_values: Array
     n_fractions: Array
@@ -26,7 +26,7 @@ class Scan(NamedTuple):
 
 
 def scan(block: sp.csr_array, n_cells_with: np.ndarray) -> Scan:
-    """Also adds the block's cells to `n_cells_with`, by column."""
+    """Scan each cell of a block, and add the cells to `n_cells_with`, by column."""
     by_cell = np.empty((11, block.shape[0]))
     layout = block.indptr.astype(np.int64), block.indices.astype(np.int32, copy=False)
     _scan(*read_only((*layout, block.data)), by_cell, n_cells_with)
@@ -43,10 +43,10 @@ def _scan(indptr: Array, indices: Array, data: Array, by_cell: Array, n_cells_wi
             value = np.float64(data[u(entry)])
             n_cells_with[u(indices[u(entry)])] += 1
             is_fraction = int(value != np.floor(value))
-            small = 0.0 if value > LARGEST_LOG else value
+            small = 0.0 if value > MAX_LOG else value
             n_values, n_fractions = n_values + 1, n_fractions + is_fraction
             whole_lead += (1 - 2 * is_fraction) * int(value > 1)
-            n_large += int(value > LARGEST_LOG)
+            n_large += int(value > MAX_LOG)
             total, small_total = total + value, small_total + small
             least, small_highest = min(least, value), max(small_highest, small)
             if (value < third) & (value != first) & (value != second):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 _PUNCTUATION = re.compile(r"[\W_]+")
-_PREFIXED_SHARE = 0.2  # of all names, which a genome's prefix stands before
+_MIN_PREFIXED_SHARE = 0.2  # of all names, which a genome's prefix stands before
 
 
 def respelled(names: pd.Index, wanted: pd.Index) -> pd.Index:
@@ -34,7 +34,7 @@ def spelling_keys(names: pd.Index) -> pd.Index:
     first = pd.Series([key[: key.find(".") + 1] for key in keys], dtype=object)
     for word, share in first.value_counts(normalize=True).head(5).items():
         own = first == word
-        if word and share >= _PREFIXED_SHARE and own.sum() > 1:
+        if word and share >= _MIN_PREFIXED_SHARE and own.sum() > 1:
             ends = zip(
                 keys[own].min().split(".")[:-1], keys[own].max().split(".")[:-1], strict=False
             )

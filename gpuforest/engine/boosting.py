@@ -18,7 +18,7 @@ from gpuforest.engine.matrices import Source, density, n_rows
 from gpuforest.engine.sampling import RowOrder, tree_seeds
 from gpuforest.engine.summaries import Advance, Cluster
 from gpuforest.engine.training import training_on
-from gpuforest.limits import at_most
+from gpuforest.limits import check_limit
 from gpuforest_kernels.cpu import CpuBackend
 from gpuforest_kernels.cpu.lanes import ROW_LANES
 from gpuforest_kernels.cpu.sorted_columns import sorted_columns
@@ -95,7 +95,7 @@ def rounds_of(
 
 def columns_of(matrix: Source, max_bins: int, min_leaf: int, n_jobs: int | None) -> SortedColumns:
     """Bin a matrix with no missing values, and sort each column. This is done on the host."""
-    at_most(_MAX_FEATURES, matrix.n_features, "features")
+    check_limit(_MAX_FEATURES, matrix.n_features, "features")
     host, order = backends.host(n_jobs), RowOrder(np.ones(n_rows(matrix), bool))
     with training_on(host, matrix, order, max_bins, n_jobs=n_jobs) as trainer:
         min_rows = min(min_leaf, _MIN_ROWS_PER_BIN)

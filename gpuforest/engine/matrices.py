@@ -13,7 +13,7 @@ from gpuforest.data.blocks import Streamed, is_cupy, on_host, opened
 from gpuforest.engine import backends
 from gpuforest.engine.device_input import count_faults, on_device
 from gpuforest.io.sparse import corrupt, validated
-from gpuforest.limits import MAX_FEATURES, MAX_ROWS, at_most
+from gpuforest.limits import MAX_FEATURES, MAX_ROWS, check_limit
 from gpuforest_kernels.host import binned_bytes, is_on_device, module_of, starts
 from gpuforest_kernels.rules.matrices import INFINITE, OUT_OF_RANGE, UNSORTED, is_dense
 from gpuforest_kernels.tables import Matrix
@@ -144,8 +144,8 @@ def taken_rows(matrix: Source, wanted: np.ndarray) -> Matrix:
 
 def _check_shape(shape: tuple[int, ...]) -> None:
     if len(shape) == 2:
-        at_most(MAX_ROWS, shape[0], "rows")
-        at_most(MAX_FEATURES, shape[1], "features")
+        check_limit(MAX_ROWS, shape[0], "rows")
+        check_limit(MAX_FEATURES, shape[1], "features")
 
 
 def _flattened(X: Any) -> Matrix:

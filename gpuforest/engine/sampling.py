@@ -9,7 +9,7 @@ import numpy as np
 from gpuforest.budget import slices
 from gpuforest.engine import backends
 from gpuforest.engine.group_sampling import GroupSampler
-from gpuforest.limits import MAX_ROWS, at_most
+from gpuforest.limits import MAX_ROWS, check_limit
 from gpuforest_kernels.host import starts
 from gpuforest_kernels.rules.random import random_bits
 from gpuforest_kernels.tables import Array, Processor, Sampling
@@ -77,7 +77,7 @@ class RowOrder:
         the GPU.
         """
         if self.groups:
-            at_most(MAX_ROWS, bags.sizes.sum(), "draws for one tree")
+            check_limit(MAX_ROWS, bags.sizes.sum(), "draws for one tree")
             sizes = bags.sizes if len(bags.sizes) == 1 else bags.sizes[self.classes]
             return self.groups.sampling(bags.seeds, sizes, bags.replace)
         sizes, rows = bags.sizes, xp.arange(len(self.rows), dtype=np.int32)
@@ -93,7 +93,7 @@ class RowOrder:
             row_start, strata = self.class_start, np.array([0, len(self.classes)])
             sizes = sizes[self.classes]
         draw_start = starts(np, sizes)
-        at_most(MAX_ROWS, np.diff(draw_start[strata]).max(), "draws for one tree")
+        check_limit(MAX_ROWS, np.diff(draw_start[strata]).max(), "draws for one tree")
         return Sampling(rows, row_start, draw_start, strata, int(bags.replace))
 
     def bootstrap_counts(

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuforest.engine.plan import CRITERIA, Plan
 from gpuforest.engine.sampling import RowOrder
-from gpuforest.limits import MAX_FEATURES, MAX_TREE_VALUES, at_most
+from gpuforest.limits import MAX_FEATURES, MAX_TREE_VALUES, check_limit
 from gpuforest_kernels.host import module_of
 from gpuforest_kernels.rules.scores import MAX_L2
 from gpuforest_kernels.rules.weights import SIGNIFICANT_BITS, round_weights
@@ -27,7 +27,7 @@ def tables_of(
 ) -> tuple[Task, Batch]:
     """The plan as tables. Its arrays may be on the processor if no row is reordered."""
     order, rows = layout.order, layout.order.rows
-    at_most(MAX_TREE_VALUES, len(rows) * plan.n_outputs, "rows times outputs")
+    check_limit(MAX_TREE_VALUES, len(rows) * plan.n_outputs, "rows times outputs")
     sampling = order.sampling(plan.bags, plan.subsets, processor.xp)
     weights, units = np.empty((0, len(rows)), np.int64), np.ones(1)
     if plan.weights is not None:

@@ -11,7 +11,7 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from gpuforest.data.blocks import on_host
-from gpuforest.limits import MAX_COLUMNS, MAX_TARGET, at_most
+from gpuforest.limits import MAX_COLUMNS, MAX_TARGET, check_limit
 
 
 def encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -19,7 +19,7 @@ def encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
     y = _dense(y)
     if type(y) is np.ndarray and y.ndim == 1 and y.size and y.dtype.kind in "biu":
         classes = np.sort(pd.unique(y))  # whole numbers need none of the checks below
-        at_most(MAX_COLUMNS, len(classes), "classes")
+        check_limit(MAX_COLUMNS, len(classes), "classes")
         return classes, classes.searchsorted(y)
     # NumPy would turn a NaN in a list of strings into the string "nan".
     missing = pd.isna(np.asarray(y, object if isinstance(y, list | tuple) else None))
@@ -39,7 +39,7 @@ def encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
     with warnings.catch_warnings():  # that classes are many for the rows: each stands once here
         warnings.filterwarnings("ignore", "The number of unique classes")
         check_classification_targets(np.asarray(classes, y.dtype))
-    at_most(MAX_COLUMNS, len(classes), "classes")
+    check_limit(MAX_COLUMNS, len(classes), "classes")
     classes, places = np.unique(np.asarray(classes, y.dtype), return_inverse=True)
     return classes, places[codes]
 
@@ -60,7 +60,7 @@ def target_columns(y: Any, multi_output: bool = True) -> np.ndarray:
         warnings.warn(message, DataConversionWarning, stacklevel=2)
     if np.abs(y).max() > MAX_TARGET:
         raise ValueError(f"y has values beyond gpuforest's limit of {MAX_TARGET:g}.")
-    at_most(MAX_COLUMNS, y.size // len(y), "outputs")
+    check_limit(MAX_COLUMNS, y.size // len(y), "outputs")
     return np.ascontiguousarray(y.reshape(len(y), -1).T)
 
 

@@ -24,7 +24,7 @@ from gpuforest.estimators.docstrings import documented
 from gpuforest.limits import MAX_TREES
 from gpuforest.model.archive import require
 from gpuforest.model.forest import Forest
-from gpuforest.model.paths import Paths
+from gpuforest.model.paths import DecisionPaths
 from gpuforest_kernels import timing
 from gpuforest_kernels.tables import Backend
 
@@ -103,7 +103,7 @@ class TreeModel(Estimator):
         (array([[1, 0, 1, 1, 0, 1]]), array([0, 3, 6]))
         """
         leaves = self._leaves(X)
-        return sp.csr_matrix(Paths(self.forest_).to(leaves)), self.forest_.start
+        return sp.csr_matrix(DecisionPaths(self.forest_).to(leaves)), self.forest_.start
 
     def describe(self) -> Description:
         """Give the fitted model in terms that hold for every family of tree estimators.

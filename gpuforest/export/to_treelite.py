@@ -15,7 +15,7 @@ from gpuforest.model.forest import Forest
 from gpuforest_kernels.host import starts
 
 _NUMERICAL, _CATEGORICAL = 1, 2  # node types; a leaf is 0
-_AT_MOST = 3  # the operator <=
+_LESS_OR_EQUAL = 3  # an operator
 
 
 def to_treelite(model: Description) -> Any:
@@ -97,7 +97,7 @@ def _splits(one: Forest, categories: dict[int, np.ndarray]) -> dict[str, Any]:
         "split_index": one.feature,
         "default_left": one.missing_left,
         "threshold": np.where(by_value, float64_thresholds(one), 0),
-        "cmp": _AT_MOST * by_value,
+        "cmp": _LESS_OR_EQUAL * by_value,
         "category_list": np.concatenate([[], *sets]),
         "category_list_begin": edges[:-1],
         "category_list_end": edges[1:],

@@ -15,11 +15,11 @@ from gpuforest.inspection import names
 from gpuforest.inspection.docstrings import documented
 from gpuforest.inspection.models import Model, describe
 from gpuforest.inspection.shapley import shapley_values
-from gpuforest.model.paths import Paths
+from gpuforest.model.paths import DecisionPaths
 from gpuforest.progress import progress
 from gpuforest_kernels.tables import Matrix
 
-_STEPS = 32  # on a usual path, for the size of a block
+_USUAL_DEPTH = 32  # on a usual path, for the size of a block
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -174,9 +174,9 @@ def _along_paths(
         places = step.indices, feature[parent[step.indices]]
         credits.append(sp.csr_array((step.data, places), shape=shape))
 
-    paths = Paths(forest)
+    paths = DecisionPaths(forest)
     parts: list[list[sp.csr_array]] = [[] for _ in credits]
-    for _, block in row_blocks(matrix, lines_within(forest.n_trees * _STEPS, 1 / 4), 2**62):
+    for _, block in row_blocks(matrix, lines_within(forest.n_trees * _USUAL_DEPTH, 1 / 4), 2**62):
         passed = paths.to(model.leaves(block), np.float64)
         for own, credit in zip(parts, credits, strict=True):
             own.append(passed @ credit)

@@ -11,8 +11,8 @@ from gpuforest.engine.combination import Combination
 from gpuforest.engine.matrices import n_rows
 from gpuforest.inspection import names
 from gpuforest.inspection.docstrings import documented
+from gpuforest.inspection.labelled import LabelledRows, tree_outputs
 from gpuforest.inspection.models import Model, describe, require_averaging, require_classifier
-from gpuforest.inspection.sample import Sample, tree_outputs
 
 
 @documented
@@ -51,7 +51,8 @@ def error_curve(
     True
     """
     model = describe(model)
-    sample, combination = Sample.of(model, X, y, sample_weight, groups, held_out), model.combination
+    sample = LabelledRows.of(model, X, y, sample_weight, groups, held_out)
+    combination = model.combination
     has_whole_trees = model.has_class_shares or combination.how != "sum"
     wrong, counted = np.zeros((2, sample.n_trees)), np.zeros((2, sample.n_trees))
     for rows, values in tree_outputs(model, combination.forest, sample.matrix):
@@ -151,7 +152,8 @@ def strength_and_correlation(
     require_classifier(model, "strength_and_correlation")
     if model.forest.n_columns < 2:
         raise ValueError("A margin needs at least two classes.")
-    sample, votes = Sample.of(model, X, y, sample_weight, groups, held_out), model.forest.as_votes()
+    sample = LabelledRows.of(model, X, y, sample_weight, groups, held_out)
+    votes = model.forest.as_votes()
     shares = prediction.mean(model.predictor(sample.matrix), votes, sample.matrix, sample.skip)
     places = np.arange(len(shares)), sample.truth
     own, shares[places] = shares[places], -1

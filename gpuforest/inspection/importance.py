@@ -11,9 +11,9 @@ from sklearn.utils import check_random_state
 from gpuforest.engine.sampling import tree_seeds
 from gpuforest.inspection import names
 from gpuforest.inspection.docstrings import documented
+from gpuforest.inspection.labelled import LabelledRows
 from gpuforest.inspection.models import Model, describe, require_averaging
 from gpuforest.inspection.permutation import loss_increases
-from gpuforest.inspection.sample import Sample
 from gpuforest.model.forest import Forest
 from gpuforest.progress import progress
 
@@ -130,7 +130,7 @@ def permutation_importance(
     """
     model = require_averaging(model, "Permutation importance")
     features = names.features(model, feature_names)
-    sample = Sample.of(model, X, y, sample_weight, groups, held_out)
+    sample = LabelledRows.of(model, X, y, sample_weight, groups, held_out)
     seeds = tree_seeds(check_random_state(random_state).randint(2**31), 0, sample.n_trees)
     units = pd.factorize(sample.units)[0]
     with progress(len(units), "Permuting", "row", verbose) as bar:
@@ -150,7 +150,7 @@ def permutation_importance(
     return pd.DataFrame(columns, features)
 
 
-def _has_one_label_each(sample: Sample) -> bool:
-    """Whether that is so of most units."""
+def _has_one_label_each(sample: LabelledRows) -> bool:
+    """Whether most units, such as donors, have the same label in all of their rows."""
     truth = pd.DataFrame(sample.truth[sample.included])[0].groupby(sample.units[sample.included])
     return bool((truth.min() == truth.max()).mean() >= 0.5)

@@ -53,7 +53,7 @@ def rows(n_rows: int, *tables: Any) -> pd.Index:
 
 
 def position(row: int | str, rows: pd.Index) -> int:
-    """Of a row that is given by its position, or by its name if that is text."""
+    """The position of a row that is given by its position, or by its name if that is text."""
     if not isinstance(row, str):
         if not -len(rows) <= row < len(rows):
             raise IndexError(f"There is no row {row}: X has {len(rows):,}.")

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from gpuforest.budget import lines_within
 from gpuforest.engine.backends import ON_GPU
-from gpuforest.inspection.sample import Sample
+from gpuforest.inspection.labelled import LabelledRows
 from gpuforest.model.forest import Forest
 from gpuforest_kernels.host import starts
 from gpuforest_kernels.rules.permutation import (
@@ -21,11 +21,11 @@ from gpuforest_kernels.rules.permutation import (
 from gpuforest_kernels.tables import Matrix, Processor, Trees
 
 _WALK_COST = 1_000  # nanoseconds for a row in a tree
-_MOST_UNITS = 1 << 16  # of a block, which one GPU thread goes through in turn
+_MAX_UNITS_PER_BLOCK = 1 << 16  # which one GPU thread goes through in turn
 _IS_TESTED = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 1, bitorder="little") == 0
 
 
-class Increases(NamedTuple):
+class LossIncreases(NamedTuple):
     """How much the trees' loss rises with each feature shuffled."""
 
     mean: np.ndarray  # over the trees, of each one's mean over the rows that it is tested on
@@ -37,11 +37,11 @@ class Increases(NamedTuple):
 def loss_increases(
     processor: Processor,
     forest: Forest,
-    sample: Sample,
+    sample: LabelledRows,
     seeds: np.ndarray,
     units: np.ndarray,
     advance: Callable[[int], object],
-) -> Increases:
+) -> LossIncreases:
     """Shuffle each feature among the rows that each tree is tested on.
 
     `seeds` has one for each tree, and `units` numbers each row's independent unit from 0: the row
@@ -72,7 +72,7 @@ def loss_increases(
     table[:, features] = mean, of_trees, of_units
     std = np.sqrt(table[1] / (n_trees - 1 or np.nan))
     standard_error = np.sqrt(table[2] * n_units / (n_units - 1 or np.nan))
-    return Increases(table[0] * step, std * step, standard_error * step, n_units)
+    return LossIncreases(table[0] * step, std * step, standard_error * step, n_units)
 
 
 def _shares(skip: np.ndarray, n_trees: int) -> tuple[np.ndarray, np.ndarray]:
@@ -113,7 +113,7 @@ def _add_up(
     step = lines_within(len(features), 1 / 4)
     if processor.name in ON_GPU:
         step = max(processor.free_bytes() // (32 * len(features) + 1), 1)
-    step = min(step, _MOST_UNITS, len(shares))
+    step = min(step, _MAX_UNITS_PER_BLOCK, len(shares))
     by_unit, moments = xp.zeros((step, len(features)), np.int64), xp.zeros((2, len(features)))
     sums = IncreaseSums(processor.upload(column), xp.zeros(len(trees.splits), np.int64), by_unit)
 

@@ -14,12 +14,12 @@ from gpuforest.engine.description import Description
 from gpuforest.engine.matrices import n_rows
 from gpuforest.inspection import cell_types, names, shared_leaves
 from gpuforest.inspection.docstrings import documented
+from gpuforest.inspection.labelled import LabelledRows
 from gpuforest.inspection.models import Model, describe, require_classifier
-from gpuforest.inspection.sample import Sample
 from gpuforest_kernels.host import free_host_bytes
 from gpuforest_kernels.tables import Matrix
 
-_ROWS = 512  # in a task
+_N_ROWS_PER_TASK = 512
 
 
 @documented
@@ -64,7 +64,7 @@ def proximity(
     """
     model = describe(model)
     if out_of_bag:
-        sample = Sample.of(model, X, y, sample_weight, groups, held_out=False)
+        sample = LabelledRows.of(model, X, y, sample_weight, groups, held_out=False)
         matrix, unseen = sample.matrix, sample.unseen()
     else:
         matrix, unseen = model.matrix(X), None
@@ -170,7 +170,7 @@ def mislabel_scores(
     if isinstance(model, cell_types.Annotator):
         return cell_types.mislabel_scores(model, X, y, sample_weight, groups, held_out)
     model = require_classifier(model, "mislabel_scores")
-    sample = Sample.of(model, X, y, sample_weight, groups, held_out)
+    sample = LabelledRows.of(model, X, y, sample_weight, groups, held_out)
     truth, included = sample.truth, sample.included
     leaves, classes = model.leaves(sample.matrix), names.outputs(model).rename(None)
     by_class = np.zeros((len(truth), len(classes)))
@@ -194,14 +194,16 @@ def mislabel_scores(
     return pd.DataFrame(columns, sample.index)
 
 
-def _leaves(model: Description, matrix: Matrix, unseen: np.ndarray | None) -> shared_leaves.Leaves:
+def _leaves(
+    model: Description, matrix: Matrix, unseen: np.ndarray | None
+) -> shared_leaves.LeafMembers:
     of_row = np.ascontiguousarray(model.leaves(matrix))
     if unseen is not None:
         of_row[~unseen] = -1
-    return shared_leaves.Leaves.of(of_row, model.forest.start)
+    return shared_leaves.LeafMembers.of(of_row, model.forest.start)
 
 
-def _nearest(model: Description, leaves: shared_leaves.Leaves, k: int) -> sp.csr_array:
+def _nearest(model: Description, leaves: shared_leaves.LeafMembers, k: int) -> sp.csr_array:
     if not isinstance(k, Integral) or k < 1:
         raise ValueError(f"k must be a whole number of at least 1, not {k!r}.")
     size = len(leaves.of_row)
@@ -215,17 +217,17 @@ def _nearest(model: Description, leaves: shared_leaves.Leaves, k: int) -> sp.csr
 def _for_all_rows(
     model: Description,
     loop: Callable[..., None],
-    leaves: shared_leaves.Leaves,
+    leaves: shared_leaves.LeafMembers,
     *results: np.ndarray,
 ) -> None:
     order = np.argsort(leaves.of_row[:, 0])  # rows that are alike find each other in the cache
 
     def run(first: int) -> None:
         tally = shared_leaves.Tally.of(*leaves.of_row.shape)
-        loop(leaves, order[first : first + _ROWS], tally, *results)
+        loop(leaves, order[first : first + _N_ROWS_PER_TASK], tally, *results)
 
     with closing(backends.host(model.n_jobs).threads) as threads:
-        if len(order) <= _ROWS:
+        if len(order) <= _N_ROWS_PER_TASK:
             return run(0)
-        for _ in threads.map(run, range(0, len(order), _ROWS)):
+        for _ in threads.map(run, range(0, len(order), _N_ROWS_PER_TASK)):
             pass

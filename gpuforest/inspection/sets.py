@@ -9,8 +9,8 @@ from gpuforest.engine.description import Description
 from gpuforest.inspection import names
 from gpuforest.inspection.cell_types import Annotator, unseen_proba
 from gpuforest.inspection.docstrings import documented
+from gpuforest.inspection.labelled import LabelledRows, tree_outputs
 from gpuforest.inspection.models import require_classifier
-from gpuforest.inspection.sample import Sample, tree_outputs
 
 _ROUNDING = 1e-12  # between sums of the same votes in different orders
 
@@ -57,7 +57,7 @@ class PredictionSets:
         else:
             description = require_classifier(model, "PredictionSets")
             self._classes = names.outputs(description)
-            sample = Sample.of(description, X, y, sample_weight, groups, held_out)
+            sample = LabelledRows.of(description, X, y, sample_weight, groups, held_out)
             unseen = model.predict_proba(X) if held_out else None
             votes = _votes_by_class(description, sample, unseen)
         self._votes = [np.sort(own) for own in votes]
@@ -79,8 +79,8 @@ class PredictionSets:
         if not 0 < coverage < 1:
             raise ValueError(f"coverage must be between 0 and 1, not {coverage}.")
         ranks = [int((1 - coverage) * (len(own) + 1) + 1e-9) for own in self._votes]
-        least = [np.r_[0, own][rank] for own, rank in zip(self._votes, ranks, strict=True)]
-        return pd.Series(least, self._classes, name="threshold")
+        thresholds = [np.r_[0, own][rank] for own, rank in zip(self._votes, ranks, strict=True)]
+        return pd.Series(thresholds, self._classes, name="threshold")
 
     def predict(self, X: Any, coverage: float = 0.9) -> pd.DataFrame:
         """The set of each row. A row that is like no class has an empty one.
@@ -99,12 +99,12 @@ class PredictionSets:
         """
         if getattr(self.model, "forest_", None) is not self._forest:
             raise ValueError("The model has been fitted again since these sets were calibrated.")
-        least, votes = self.thresholds(coverage), np.asarray(self.model.predict_proba(X))
-        is_in = votes >= least.to_numpy() - _ROUNDING
-        return pd.DataFrame(is_in, names.rows(len(votes), X), least.index)
+        thresholds, votes = self.thresholds(coverage), np.asarray(self.model.predict_proba(X))
+        is_in = votes >= thresholds.to_numpy() - _ROUNDING
+        return pd.DataFrame(is_in, names.rows(len(votes), X), thresholds.index)
 
 
-def _votes_by_class(model: Description, sample: Sample, proba: Any) -> list[np.ndarray]:
+def _votes_by_class(model: Description, sample: LabelledRows, proba: Any) -> list[np.ndarray]:
     """For each class, the votes for it in its rows: out of bag, unless their `proba` is given."""
     voting = sample.unseen().mean(axis=1)
     rows = np.flatnonzero(voting)
@@ -116,7 +116,7 @@ def _votes_by_class(model: Description, sample: Sample, proba: Any) -> list[np.n
     return [_shrunk(votes[own], noise[own], voting[rows[own]]) for own in members]
 
 
-def _out_of_bag_votes(model: Description, sample: Sample) -> np.ndarray:
+def _out_of_bag_votes(model: Description, sample: LabelledRows) -> np.ndarray:
     """(2, rows): the vote for the true class, and its variance from leaving out the other trees."""
     result = np.empty((2, len(sample.truth)))
     for rows, values in tree_outputs(model, model.combination.forest, sample.matrix):

@@ -10,7 +10,7 @@ from scipy.special import roots_sh_legendre
 
 from gpuforest.budget import lines_within
 from gpuforest.engine.matrices import n_rows, some_rows
-from gpuforest.inspection.rows import columns_of
+from gpuforest.inspection.dense import dense_columns
 from gpuforest.model import node_statistics
 from gpuforest.model.forest import Forest
 from gpuforest_kernels.cpu import CpuBackend
@@ -26,8 +26,9 @@ from gpuforest_kernels.rules.shapley import (
 )
 from gpuforest_kernels.tables import Matrix, Processor
 
-_GROUP_ROWS = 128  # that walk together
-_STRETCH = 1 << 17  # nodes times points, which one GPU thread takes a fraction of a second over
+_MAX_ROWS_PER_GROUP = 128  # that walk together
+# Nodes times points in one launch. A GPU thread takes a fraction of a second for so many.
+_MAX_STRETCH_COST = 1 << 17
 
 
 def shapley_values(
@@ -56,7 +57,7 @@ def shapley_values(
     stretches = [list(_stretches(processor, walk)) for walk in walks]
     for first in range(0, n_rows(matrix), step := len(credits) * paths.width):
         size = min(step, n_rows(matrix) - first)
-        columns = columns_of(some_rows(matrix, first, first + size), features, processor)
+        columns = dense_columns(some_rows(matrix, first, first + size), features, processor)
         for walk, own, result in zip(stretches, used, results, strict=True):
             for stretch, cost in walk:
                 tables = trees, branches, stretch, quadrature, columns, paths
@@ -103,7 +104,7 @@ def _join_branches(branches: Branches) -> None:
 def _walks(
     forest: Forest, depth: np.ndarray, node_values: sp.csc_array, n_features: int
 ) -> list[Traversal]:
-    """Most branches hold few of the classes, so a walk for each class skips most of a tree."""
+    """A traversal for each class. It skips most of a tree, since branches hold few classes."""
     place, is_leaf, walks = node_statistics.depth_first_places(forest.trees), forest.is_leaf, []
     for column in range(node_values.shape[1]):
         entries = slice(*node_values.indptr[column : column + 2])
@@ -123,7 +124,7 @@ def _walks(
 def _stretches(processor: Processor, walk: Traversal) -> Iterator[tuple[Traversal, int]]:
     """The walk in pieces on the processor, each with its cost for one row."""
     work, walk = np.cumsum(walk.n_points), processor.upload(walk)
-    edges = np.flatnonzero(np.diff(work // _STRETCH, prepend=-1, append=-2))
+    edges = np.flatnonzero(np.diff(work // _MAX_STRETCH_COST, prepend=-1, append=-2))
     for first, stop in pairwise(edges):
         yield (
             Traversal(*(field[first:stop] for field in walk)),
@@ -132,7 +133,7 @@ def _stretches(processor: Processor, walk: Traversal) -> Iterator[tuple[Traversa
 
 
 def _n_points(n_features: np.ndarray) -> np.ndarray:
-    """For paths of so many features, d.
+    """The points of the quadrature for paths of so many features, d.
 
     Half as many points are exact. Past d = 100, fewer are exact to rounding: with n points, the
     error for a product of our factors falls about as exp(-2 n^2 / d).
@@ -141,8 +142,8 @@ def _n_points(n_features: np.ndarray) -> np.ndarray:
 
 
 def _quadrature(sizes: np.ndarray) -> Quadrature:
-    most = sizes.max(initial=1)
-    points, weights = np.zeros((2, most + 1, most))
+    max_points = sizes.max(initial=1)
+    points, weights = np.zeros((2, max_points + 1, max_points))
     for n in sizes:
         points[n, :n], weights[n, :n] = _gauss_legendre(int(n))
     return Quadrature(points, weights)
@@ -150,12 +151,12 @@ def _quadrature(sizes: np.ndarray) -> Quadrature:
 
 @cache
 def _gauss_legendre(n_points: int) -> tuple[np.ndarray, np.ndarray]:
-    """On [0, 1]. Finding the points takes longer than explaining a small forest."""
+    """Points and weights on [0, 1]. Finding them takes longer than explaining a small forest."""
     return roots_sh_legendre(n_points)
 
 
-def _require_room(n_rows: int, n_entries_a_row: int) -> None:
-    if (needed := 12 * n_rows * n_entries_a_row) > (free := free_host_bytes()):
+def _require_room(n_rows: int, n_entries_per_row: int) -> None:
+    if (needed := 12 * n_rows * n_entries_per_row) > (free := free_host_bytes()):
         raise MemoryError(
             f"The Shapley values of {n_rows:,} rows need {needed:,} bytes, and {free:,} are free. "
             "Pass fewer rows at a time, or name fewer classes in classes=."
@@ -165,8 +166,8 @@ def _require_room(n_rows: int, n_entries_a_row: int) -> None:
 def _new_paths(
     processor: Processor, n_rows: int, n_depths: int, n_points: int, n_features: int
 ) -> PathScratch:
-    """A group for each CPU thread, or as many as a quarter of a GPU's free memory holds."""
-    xp, width = processor.xp, min(_GROUP_ROWS, lines_within(n_depths * n_points, 1 / 4))
+    """Scratch space: a group for each CPU thread, or a quarter of a GPU's free memory."""
+    xp, width = processor.xp, min(_MAX_ROWS_PER_GROUP, lines_within(n_depths * n_points, 1 / 4))
     if isinstance(processor, CpuBackend):
         n_groups, width = processor.n_threads, min(width, -(-n_rows // processor.n_threads))
     else:
@@ -183,7 +184,7 @@ def _new_paths(
 
 
 def _as_sparse(values: np.ndarray, features: np.ndarray, n_features: int) -> sp.csr_array:
-    """Without a copy of the values."""
+    """Spread (rows, `features`) over all features, without a copy of the values."""
     index = sp.get_index_dtype(maxval=max(values.size, n_features))
     indptr = np.arange(len(values) + 1, dtype=index) * len(features)
     indices = np.tile(features.astype(index), len(values))

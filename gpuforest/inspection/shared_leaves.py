@@ -10,11 +10,11 @@ from gpuforest_kernels.rules.primitives import i64, popcount
 from gpuforest_kernels.rules.random import random_bits
 from gpuforest_kernels.tables import Array
 
-_LARGE = 16  # rows in a leaf, on average and for each neighbour that is wanted
-_STEPS_A_TRY = 2  # of the tally and for each tree, to earn the direct search one comparison
+_MIN_MEMBERS_PER_NEIGHBOUR = 16  # of a row's mean leaf, for it to try a direct search
+_N_STEPS_PER_TRY = 2  # of the tally in each tree, for one comparison of the direct search
 
 
-class Leaves(NamedTuple):
+class LeafMembers(NamedTuple):
     """Which rows are in which leaves, both ways round."""
 
     of_row: Array  # int32 (rows, trees): counted from the root, or -1 if the tree does not count
@@ -54,7 +54,7 @@ class Tally(NamedTuple):
 
 
 @kernel
-def fill_rows(leaves: Leaves, rows: Array, tally: Tally, proximity: Array) -> None:
+def fill_rows(leaves: LeafMembers, rows: Array, tally: Tally, proximity: Array) -> None:
     """Fill some rows of a square matrix of zeros."""
     for row in rows:
         for other in tally.met[: _count_shared(leaves, row, tally)]:
@@ -64,7 +64,9 @@ def fill_rows(leaves: Leaves, rows: Array, tally: Tally, proximity: Array) -> No
 
 
 @kernel
-def find_nearest(leaves: Leaves, rows: Array, tally: Tally, nearest: Array, shares: Array) -> None:
+def find_nearest(
+    leaves: LeafMembers, rows: Array, tally: Tally, nearest: Array, shares: Array
+) -> None:
     """Fill some rows of `nearest` and of `shares`, which starts at zero. Both are (rows, k).
 
     A tally takes a step for each member of each of the row's leaves. Where classes separate
@@ -75,9 +77,9 @@ def find_nearest(leaves: Leaves, rows: Array, tally: Tally, nearest: Array, shar
     for row in rows:
         best, share_of = nearest[row], shares[row]
         n_trees, n_members = _list_trees(leaves, row, tally.trees)
-        if n_members > _LARGE * len(best) * n_trees:
+        if n_members > _MIN_MEMBERS_PER_NEIGHBOUR * len(best) * n_trees:
             _sort(tally.trees[:n_trees])
-            n_tries = n_members / (_STEPS_A_TRY * len(tally.trees))
+            n_tries = n_members / (_N_STEPS_PER_TRY * len(tally.trees))
             if _search_directly(leaves, row, tally, n_trees, n_tries, best, share_of):
                 continue
             for place in range(len(best)):
@@ -90,7 +92,7 @@ def find_nearest(leaves: Leaves, rows: Array, tally: Tally, nearest: Array, shar
 
 
 @inlined
-def _count_shared(leaves: Leaves, row: int, tally: Tally) -> int:
+def _count_shared(leaves: LeafMembers, row: int, tally: Tally) -> int:
     """Tally the leaves that the row shares with each other. Return how many it met, and itself."""
     n_met = 0
     for tree in range(len(leaves.roots)):
@@ -105,7 +107,7 @@ def _count_shared(leaves: Leaves, row: int, tally: Tally) -> int:
 
 @inlined
 def _search_directly(
-    leaves: Leaves,
+    leaves: LeafMembers,
     row: int,
     tally: Tally,
     n_trees: int,
@@ -122,12 +124,12 @@ def _search_directly(
     n_met, all_count = 0, leaves.counting.shape[1] == 0
     for n_done in range(n_trees):
         tree = tally.trees[n_done] & LOW_HALF
-        most = (n_trees - n_done) / n_trees if all_count else 1.0
+        bound = (n_trees - n_done) / n_trees if all_count else 1.0
         first, stop = _members_at(leaves, row, tree)
         members = leaves.members[first:stop]
         at = random_bits(row, tree) % len(members)  # so that no member is everyone's first
         for _ in range(len(members)):
-            if share_of[-1] >= most or n_met >= n_tries:
+            if share_of[-1] >= bound or n_met >= n_tries:
                 break
             other, at = members[u(at)], at + 1 if at + 1 < len(members) else 0
             if other != row and not tally.n_shared[u(other)]:
@@ -152,7 +154,7 @@ def _insert(row: int, other: int, share: float, best: Array, share_of: Array) ->
 
 
 @inlined
-def _list_trees(leaves: Leaves, row: int, trees: Array) -> tuple[int, int]:
+def _list_trees(leaves: LeafMembers, row: int, trees: Array) -> tuple[int, int]:
     """Fill `Tally.trees` with those that count for the row. Return how many, and their members."""
     n_trees = n_members = 0
     for tree in range(len(trees)):
@@ -175,14 +177,14 @@ def _sort(values: Array) -> None:
 
 
 @inlined
-def _members_at(leaves: Leaves, row: int, tree: int) -> tuple[int, int]:
+def _members_at(leaves: LeafMembers, row: int, tree: int) -> tuple[int, int]:
     """Where in `members` the row's leaf starts and stops."""
     leaf = leaves.roots[tree] + leaves.of_row[row, tree]
     return leaves.start[leaf], leaves.start[leaf + 1]
 
 
 @inlined
-def _share(leaves: Leaves, row: int, other: int) -> float:
+def _share(leaves: LeafMembers, row: int, other: int) -> float:
     """The proximity of two rows that have a tree in common."""
     own, theirs, n_shared = leaves.of_row[row], leaves.of_row[u(other)], 0
     for tree in range(len(own)):
@@ -191,8 +193,8 @@ def _share(leaves: Leaves, row: int, other: int) -> float:
 
 
 @inlined
-def _n_trees(leaves: Leaves, row: int, other: int) -> int:
-    """That count for both rows."""
+def _n_trees(leaves: LeafMembers, row: int, other: int) -> int:
+    """The number of trees that count for both rows."""
     if leaves.counting.shape[1] == 0:
         return len(leaves.roots)
     n_trees = 0

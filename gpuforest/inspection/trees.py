@@ -10,15 +10,15 @@ from gpuforest.engine.backends import host
 from gpuforest.engine.description import Description
 from gpuforest.engine.matrices import n_rows, some_rows
 from gpuforest.inspection import names
+from gpuforest.inspection.dense import dense_columns
 from gpuforest.inspection.docstrings import documented
 from gpuforest.inspection.models import Model, describe
-from gpuforest.inspection.rows import columns_of
 from gpuforest.model import categories, node_statistics
 
-_MOST_LISTED = 3  # classes or outputs, in the description of a node
+_MAX_LISTED = 3  # classes or outputs, in the description of a node
 
 
-class Node(NamedTuple):
+class NodeSummary(NamedTuple):
     number: int
     depth: int
     left: int  # its left child, which the right one follows; 0 at a leaf
@@ -38,7 +38,7 @@ class TreeReader:
         self.parent, self.depth = self.tree.parent, self.tree.depth
         self.column = tree % model.combination.trees_per_round  # that a booster's tree adds to
 
-    def down_to(self, max_depth: int | None) -> list[Node]:
+    def down_to(self, max_depth: int | None) -> list[NodeSummary]:
         """Each node before those under it, and the left branch first."""
         if max_depth is not None and max_depth < 0:
             raise ValueError(f"max_depth must be at least 0, or None, not {max_depth}.")
@@ -46,15 +46,15 @@ class TreeReader:
         places = node_statistics.depth_first_places(self.tree.trees)
         return self._read(nodes[places[nodes].argsort()])
 
-    def path_to(self, leaf: int) -> list[Node]:
-        """From the root down."""
+    def path_to(self, leaf: int) -> list[NodeSummary]:
+        """The nodes from the root down to a leaf."""
         nodes = [leaf]
         while nodes[-1]:
             nodes.append(self.parent[nodes[-1]])
         return self._read(np.array(nodes[::-1]))
 
-    def _read(self, nodes: np.ndarray) -> list[Node]:
-        """The first of the nodes is the root."""
+    def _read(self, nodes: np.ndarray) -> list[NodeSummary]:
+        """Put nodes into words. The first of them is the root."""
         tree, criterion = self.tree, self.model.criterion.replace("_", " ")
         features = tree.feature[self.parent[nodes]].tolist()
         sizes, impurities = tree.n_samples[nodes].tolist(), tree.impurity[nodes].tolist()
@@ -65,7 +65,7 @@ class TreeReader:
             [f"n={n:,}, {criterion} {i:.3g}" for n, i in zip(sizes, impurities, strict=True)],
             self._predictions(nodes),
         )
-        return list(map(Node._make, zip(*fields, strict=True)))
+        return list(map(NodeSummary._make, zip(*fields, strict=True)))
 
     def _rules(self, nodes: np.ndarray, features: list[int]) -> list[str]:
         # The k-th split has the children 2k + 1 and 2k + 2.
@@ -103,13 +103,13 @@ class TreeReader:
             parts = [
                 [
                     f"{shares[at]:.0%} {labels[at]}"
-                    for at in range(start[node], start[node + 1])[: _MOST_LISTED + 1]
+                    for at in range(start[node], start[node + 1])[: _MAX_LISTED + 1]
                 ]
                 for node in nodes.tolist()
             ]
         for own in parts:
-            if len(own) > _MOST_LISTED:
-                own[_MOST_LISTED - 1 :] = [f"{own[_MOST_LISTED - 1]}, ..."]
+            if len(own) > _MAX_LISTED:
+                own[_MAX_LISTED - 1 :] = [f"{own[_MAX_LISTED - 1]}, ..."]
         return parts
 
 
@@ -182,7 +182,8 @@ def decision_rules(
     name_of, matrix = names.feature_namer(model, feature_names), model.matrix(X)
     position = names.position(row, names.rows(n_rows(matrix), X))
     one = some_rows(matrix, position, position + 1)
-    (leaves,), values = model.leaves(one), columns_of(one, np.arange(one.n_features), host(1))[:, 0]
+    (leaves,) = model.leaves(one)
+    values = dense_columns(one, np.arange(one.n_features), host(1))[:, 0]
 
     lines = []
     for number in range(model.forest.n_trees) if tree is None else [tree]:

@@ -12,7 +12,7 @@ from typing import TextIO
 SEPARATORS = "\t,; "  # a tie goes to the earlier
 MISSING = ["", "NA", "NaN", "nan", "#N/A"]
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d+)?|\d+\.|[.,]\d+)([eE][-+]?\d+)?")
-_TRIED_LINES, _TRIED_CHARACTERS = 200, 2_000  # of each line, to choose the separator
+_N_TRIED_LINES, _N_TRIED_CHARACTERS = 200, 2_000  # of each line, to choose the separator
 
 
 def open_text(path: Path) -> TextIO:
@@ -50,10 +50,10 @@ def usual_width(table: list[list[str]]) -> int:
 
 
 def separator_of(path: Path, is_expected: Callable[[str], object], among: str = SEPARATORS) -> str:
-    """The one that sets the most expected fields apart, and then splits the lines most evenly."""
+    """The separator that sets most expected fields apart, and then splits lines most evenly."""
     with open_text(path) as file:
-        head = islice((line for line in file if not is_blank(line)), _TRIED_LINES)
-        lines = [line[:_TRIED_CHARACTERS] for line in head]
+        head = islice((line for line in file if not is_blank(line)), _N_TRIED_LINES)
+        lines = [line[:_N_TRIED_CHARACTERS] for line in head]
     if not lines:
         raise ValueError(f"{path} is empty.")
 

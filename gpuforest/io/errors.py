@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 @contextmanager
-def explained(source: Path | str) -> Iterator[None]:
+def naming_source(source: Path | str) -> Iterator[None]:
     """Name what is being read in any error that does not. Libraries raise all kinds for damage."""
     try:
         yield

@@ -16,13 +16,13 @@ import scipy.sparse as sp
 from gpuforest import budget
 from gpuforest.io import delimited
 from gpuforest.io.delimited import NUMBER
-from gpuforest.io.layout import Layout
+from gpuforest.io.layout import TableLayout
 
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # 1,234 could be either
 _SWAP_MARKS = str.maketrans(",.", ".,")
 
 
-def read_body(path: Path, layout: Layout) -> tuple[sp.csr_matrix, np.ndarray]:
+def read_body(path: Path, layout: TableLayout) -> tuple[sp.csr_matrix, np.ndarray]:
     """The numbers, and the (rows, `layout.text`) fields of text."""
     faults = []
     for mark, convert in (".", None), (",", lambda field: float(field.translate(_SWAP_MARKS))):
@@ -42,7 +42,7 @@ def read_body(path: Path, layout: Layout) -> tuple[sp.csr_matrix, np.ndarray]:
 
 
 def _parse(
-    path: Path, layout: Layout, convert: Callable[[str], float] | None
+    path: Path, layout: TableLayout, convert: Callable[[str], float] | None
 ) -> tuple[sp.csr_matrix, np.ndarray]:
     is_text = np.isin(np.arange(len(layout.header)), layout.text)
     runs = [(kind, len(list(run))) for kind, run in groupby(is_text)]
@@ -71,13 +71,13 @@ def _parse(
 
 
 def sparse_of(values: np.ndarray) -> sp.csr_matrix:
-    """Several times as quick as `csr_matrix(values)`, which goes by way of coordinates."""
+    """`csr_matrix(values)`, but several times as quick, since it lists no coordinates."""
     places = np.flatnonzero(values != 0)
     indptr = np.searchsorted(places, np.arange(len(values) + 1) * values.shape[1])
     return sp.csr_matrix((values.ravel()[places], places % values.shape[1], indptr), values.shape)
 
 
-def _lines(path: Path, layout: Layout) -> Iterator[str]:
+def _lines(path: Path, layout: TableLayout) -> Iterator[str]:
     """The rows of data, with empty last fields only where text may be missing."""
     separator, width = layout.separator, len(layout.header)
     ends_in_text = width - 1 in layout.text
@@ -91,7 +91,7 @@ def _lines(path: Path, layout: Layout) -> Iterator[str]:
                 yield f"{line}\n"
 
 
-def _numbers(path: Path, layout: Layout) -> Iterator[tuple[int, list[str], list[int]]]:
+def _numbers(path: Path, layout: TableLayout) -> Iterator[tuple[int, list[str], list[int]]]:
     """Each row of data, after its line and before the positions that must hold numbers."""
     numeric = sorted(set(range(len(layout.header))) - set(layout.text))
     for line, row in delimited.rows(path, layout.separator):
@@ -99,7 +99,7 @@ def _numbers(path: Path, layout: Layout) -> Iterator[tuple[int, list[str], list[
             yield line, row + [""] * (len(layout.header) - len(row)), numeric
 
 
-def _first_fault(path: Path, layout: Layout, mark: str) -> tuple[int, str] | None:
+def _first_fault(path: Path, layout: TableLayout, mark: str) -> tuple[int, str] | None:
     """The line of the first field that is no number with this decimal mark, and what is wrong."""
     other_mark = mark.translate(_SWAP_MARKS)
     for line, row, numeric in _numbers(path, layout):
@@ -116,8 +116,8 @@ def _first_fault(path: Path, layout: Layout, mark: str) -> tuple[int, str] | Non
     return None
 
 
-def _refuse_if_grouped(path: Path, layout: Layout) -> None:
-    """One number such as 0.123 or 1.5 shows that the marks are decimal ones."""
+def _refuse_if_grouped(path: Path, layout: TableLayout) -> None:
+    """Refuse a table whose marks could all separate thousands. 0.123 or 1.5 rules that out."""
     fields = (row[i] for _, row, numeric in _numbers(path, layout) for i in numeric)
     marked = (field for field in fields if not field.isdigit())
     number = next(marked, "")

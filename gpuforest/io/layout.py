@@ -8,11 +8,11 @@ from typing import NamedTuple
 from gpuforest.io import delimited
 from gpuforest.io.delimited import MISSING, NUMBER
 
-_HEAD_ROWS, _HEAD_FIELDS = 200, 200_000  # whichever is less
+_MAX_HEAD_ROWS, _MAX_HEAD_FIELDS = 200, 200_000  # whichever is less
 _TITLE = re.compile(r"\S \S|^#")  # a phrase or a comment
 
 
-class Layout(NamedTuple):
+class TableLayout(NamedTuple):
     separator: str
     header: list[str]  # a name for every field of a row
     first_line: int  # how many lines come before the first row of data
@@ -24,10 +24,11 @@ def layout_of(
     path: Path,
     expected: Collection[str],
     annotations_in: Callable[[list[str], list[str]], Collection[str]],
-) -> Layout:
-    """`expected` are names of genes or cells.
+) -> TableLayout:
+    """Work out a table's layout from its first rows.
 
-    `annotations_in(top, side)` gives those names along the top that are neither.
+    `expected` are names of genes or cells. `annotations_in(top, side)` gives those names along the
+    top that are neither.
     """
     separator = delimited.separator_of(path, NUMBER.fullmatch)
     first_line, header, data = _head(path, separator)
@@ -50,11 +51,11 @@ def layout_of(
         raise ValueError(f"{path} has no header. Add a first row that names its columns.")
     if "" in header[1:]:
         raise ValueError(f"{path} has no name for column {header.index('', 1) + 1} in its header.")
-    return Layout(separator, header, first_line, names, sorted(text))
+    return TableLayout(separator, header, first_line, names, sorted(text))
 
 
 def are_distinct(fields: Collection[str]) -> bool:
-    """Whether they can be names, of which a few may stand twice."""
+    """Whether fields can be names, of which a few may stand twice."""
     return len(set(fields)) >= 0.9 * len(fields)
 
 
@@ -69,7 +70,7 @@ def _head(path: Path, separator: str) -> tuple[int, list[str], list[list[str]]]:
         lines.append(line)
         table.append(row)
         n_fields += min(len(row), 20_000)
-        if len(table) == _HEAD_ROWS or n_fields > _HEAD_FIELDS:
+        if len(table) == _MAX_HEAD_ROWS or n_fields > _MAX_HEAD_FIELDS:
             break
     width = delimited.usual_width([row for row in table if 3 * len(row) > max(map(len, table))])
     wide = [i for i, row in enumerate(table) if len(row) >= max(2, width - 1)]
@@ -85,7 +86,7 @@ def _head(path: Path, separator: str) -> tuple[int, list[str], list[list[str]]]:
 
 
 def _is_title(row: list[str], below: list[str]) -> bool:
-    """A title can have as many fields as the header. They are phrases, and names come below."""
+    """Whether a row that is as wide as the header is a title: phrases, with names below."""
     are_names = len(set(below)) == len(below) and not any(map(NUMBER.fullmatch, below[1:]))
     own, theirs = (sum(bool(_TITLE.search(field)) for field in fields) for fields in (row, below))
     return are_names and (own > theirs or row[0].startswith("#"))

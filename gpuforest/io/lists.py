@@ -9,7 +9,7 @@ import pandas as pd
 
 from gpuforest.io import delimited
 from gpuforest.io.delimited import MISSING
-from gpuforest.io.errors import explained
+from gpuforest.io.errors import naming_source
 from gpuforest.io.names import examples, plain_names
 
 _NOT_SPACES = delimited.SEPARATORS.strip(" ")
@@ -53,7 +53,7 @@ def read_labels(path: Path, cells: pd.Index, column: str | None = None) -> pd.Se
 
 
 def _labels_in_order(path: Path, separator: str, cells: pd.Index, title: str | None) -> pd.Series:
-    """An empty line is a cell without a label, unless there is a label for each cell anyway."""
+    """Read a label a line. An empty line is a cell without one, unless all have one anyway."""
     with delimited.open_text(path) as file:
         lines = [
             separator.join(row).strip(delimited.SEPARATORS)
@@ -98,12 +98,12 @@ def _label_column(
 def fields_in(path: Path) -> set[str]:
     """Every field of a file, whatever separates them. The names that it lists are among these."""
     tables = (delimited.rows(path, separator) for separator in delimited.SEPARATORS)
-    with explained(path):
+    with naming_source(path):
         return {field for table in tables for _, row in table for field in row}
 
 
 def _small_table(path: Path) -> list[list[str]]:
-    with explained(path):
+    with naming_source(path):
         separator = delimited.separator_of(path, lambda field: False, _NOT_SPACES)
         return [row for _, row in delimited.rows(path, separator)]
 
@@ -133,7 +133,7 @@ def read_matches(path: Path) -> pd.DataFrame | dict[str, str]:
 
 
 def read_mapping(path: Path) -> dict[str, str]:
-    """From the first of two columns to the second. A header is one more pair."""
+    """A mapping from the first of two columns to the second. A header is one more pair."""
     mapping: dict[str, str] = {}
     for row in _small_table(path):
         if not mapping and (len(row) == 1 or row[0].startswith("#")):  # a title

@@ -33,7 +33,7 @@ def _cells_by_genes(dataset: Any) -> sp.csr_matrix:
 def _attributes(
     group: Any, length: int, titles: tuple[str, ...]
 ) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
-    """Those with one value each, indexed by the first of `titles` there is, and the matrices."""
+    """A table of the 1-D attributes, indexed by the first of `titles` there is, and the 2-D."""
     columns: dict[str, Any] = {}
     matrices: dict[str, Any] = {}
     for name, dataset in group.items():

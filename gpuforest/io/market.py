@@ -13,7 +13,7 @@ MATRIX = re.compile(r"(.*?)((?:count_)?matrix|DGE)\.mtx(\.gz)?")  # GEO puts a p
 
 
 def read_folder(path: Path) -> AnnData:
-    """Of a folder, or of the matrix that `path` names in one."""
+    """Read the one matrix of a folder, or the matrix that `path` names in one."""
     files = sorted(path.iterdir()) if path.is_dir() else [path]
     files = [file for file in files if MATRIX.fullmatch(file.name)]
     if len({file.name.removesuffix(".gz") for file in files}) != 1:

@@ -9,7 +9,7 @@ from anndata import AnnData
 
 from gpuforest.files import StrPath
 from gpuforest.io import market, stores, tenx
-from gpuforest.io.errors import explained
+from gpuforest.io.errors import naming_source
 from gpuforest.io.loom import read_loom
 from gpuforest.io.tables import read_table
 
@@ -71,7 +71,7 @@ def read_cells(
         raise FileNotFoundError(f"{path} does not exist.")
     if genes_in not in (None, "rows", "columns"):
         raise ValueError(f"genes_in must be 'rows' or 'columns', not {genes_in!r}.")
-    with explained(path), warnings.catch_warnings():
+    with naming_source(path), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(Variable|Observation) names are not unique")
         for category in (FutureWarning, PendingDeprecationWarning):  # about old files' layouts
             warnings.filterwarnings("ignore", category=category)

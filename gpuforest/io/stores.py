@@ -18,12 +18,12 @@ def is_current(store: Any) -> bool:
 
 
 def open_h5ad(file: Any) -> AnnData:
-    """Of an open `h5py.File`."""
+    """The AnnData in an open `h5py.File`."""
     return _open_store(file) if is_current(file) else anndata.read_h5ad(file.filename, backed="r")
 
 
 def close_h5ad(adata: AnnData) -> None:
-    """Close the file that its matrices are read from."""
+    """Close the file that an AnnData's matrices are read from."""
     for matrix in adata.X, getattr(adata.raw, "X", None), *adata.layers.values():
         if isinstance(element := getattr(matrix, "group", matrix), h5py.HLObject) and element:
             element.file.close()

@@ -47,7 +47,8 @@ def read_table(
     genes_in: str | None = None,
 ) -> AnnData:
     """Read a table with names along its top and one side. See `read_cells`."""
-    expected, lean = {*genes, *cells}, partial(_lean, {gene.upper() for gene in genes}, set(cells))
+    expected = {*genes, *cells}
+    gene_lead = partial(_gene_lead, {gene.upper() for gene in genes}, set(cells))
 
     def annotations_in(names: Collection[str], among_genes: bool) -> set[str]:
         unknown = [name for name in names if name not in expected]
@@ -56,7 +57,9 @@ def read_table(
         return {*annotations, *_matching(_NO_CELL, unknown), *(() if are_features else found)}
 
     def along_top(top: list[str], side: list[str]) -> set[str]:
-        return annotations_in(top, genes_in == "columns" if genes_in else lean(top) > lean(side))
+        return annotations_in(
+            top, genes_in == "columns" if genes_in else gene_lead(top) > gene_lead(side)
+        )
 
     layout = layout_of(path, expected, along_top)
     matrix, text = read_body(path, layout)
@@ -79,7 +82,7 @@ def read_table(
     side = side.mask(side.isin(MISSING)).rename(columns=dict(enumerate(layout.header)))
     if genes_in is None and side.columns.isin(annotations).any():
         genes_in = "columns"
-    genes_in = genes_in or _orientation(path, side, top.index, lean)
+    genes_in = genes_in or _orientation(path, side, top.index, gene_lead)
     if genes_in == "rows":
         matrix, obs, var = matrix.T.tocsr(), top, side
     else:
@@ -108,22 +111,24 @@ def _matching(pattern: re.Pattern[str], names: Collection[str]) -> set[str]:
     return {name for name, own in zip(names, words, strict=True) if pattern.fullmatch(own)}
 
 
-def _lean(genes: set[str], cells: set[str], names: Collection[str]) -> int:
+def _gene_lead(genes: set[str], cells: set[str], names: Collection[str]) -> int:
     """How many more of the names are known as genes than as cells."""
     plain = plain_names(names)
     bare = plain.str.upper().str.replace(r"^.*[_|]", "", regex=True)  # as in GRCh38_CD3E
     return int((plain.str.upper().isin(genes) | bare.isin(genes)).sum() - plain.isin(cells).sum())
 
 
-def _orientation(path: Path, side: pd.DataFrame, top: pd.Index, lean: partial[int]) -> str:
+def _orientation(path: Path, side: pd.DataFrame, top: pd.Index, gene_lead: partial[int]) -> str:
     """Whether the genes are in "rows" or "columns", by where the known names turn up."""
-    of_side = max([lean(side.index), *(lean(column) for _, column in side.items())], key=abs)
-    if of_side == lean(top):
+    of_side = max(
+        [gene_lead(side.index), *(gene_lead(column) for _, column in side.items())], key=abs
+    )
+    if of_side == gene_lead(top):
         raise ValueError(
             f"Cannot tell whether the genes of {path} are its rows ({examples(side.index)}) or its "
             f"columns ({examples(top)}): neither has the expected names. Say which with --genes-in."
         )
-    return "rows" if of_side > lean(top) else "columns"
+    return "rows" if of_side > gene_lead(top) else "columns"
 
 
 def _named_once(obs: pd.DataFrame, title: str, cells: Collection[str]) -> pd.DataFrame:
@@ -169,7 +174,7 @@ def _is_total(
 
 
 def _is_no_cell(matrix: sp.csr_matrix) -> np.ndarray:
-    """Among sparse cells, a row with no zero and hardly a low count holds lengths or ids."""
+    """Which rows hold lengths or ids: among sparse cells, no zero and hardly a low count."""
     n_genes, n_values = matrix.shape[1], matrix.getnnz(axis=1)
     is_full = (n_values == n_genes) & (n_genes >= 20) & (np.median(n_values) < 0.7 * n_genes)
     if is_full.any() and n_genes <= _MAX_GENES_DETECTED:

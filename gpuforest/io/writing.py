@@ -52,14 +52,14 @@ def write_annotation(
             close_h5ad(adata)
 
 
-def inert(text: pd.Series) -> pd.Series:
+def escape_formulas(text: pd.Series) -> pd.Series:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     return text.astype("string").str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)
 
 
 def write_table(table: pd.DataFrame, path: Path, digits: int = 4) -> None:
-    """As CSV or TSV, by the name of `path`. All text is made `inert`."""
-    texts = {name: inert(table[name]) for name in table.select_dtypes(exclude="number")}
+    """Write CSV or TSV, by the name of `path`. All text goes through `escape_formulas`."""
+    texts = {name: escape_formulas(table[name]) for name in table.select_dtypes(exclude="number")}
     with replacing(path) as scratch:
         table.assign(**texts).to_csv(
             scratch, sep=separator_for(path) or ",", index=False, float_format=f"%.{digits}g"

@@ -8,7 +8,7 @@ MAX_CATEGORIES = MISSING  # each is a bin, and the last bin is that of NaN
 
 
 def number_of(positions: np.ndarray) -> np.ndarray:
-    """From positions in a column's categories, commonest first. The rarest share a number."""
+    """The numbers of categories, from their ranks by frequency. The rarest share a number."""
     return np.minimum(positions, MAX_CATEGORIES - 1)
 
 

@@ -44,7 +44,7 @@ class ForestHeader(NamedTuple):
 
 
 def state_of(trees: Trees, header: ForestHeader) -> State:
-    """All but the positions in `splits` and `leaf_value`, which follow from the rest."""
+    """A forest's state, without the positions in `splits` and `leaf_value`, which follow."""
     return {
         "n_features": header.n_features,
         "n_columns": header.n_columns,
@@ -63,7 +63,7 @@ def state_of(trees: Trees, header: ForestHeader) -> State:
 
 
 def read_state(state: State) -> tuple[Trees, ForestHeader]:
-    """The state is untrusted. What passes these checks routes any row to a leaf, in bounds."""
+    """Check an untrusted state. A forest that passes routes any row to a leaf, in bounds."""
     for name, limit in ("n_features", MAX_FEATURES), ("n_columns", MAX_COLUMNS):
         require(type(state[name]) is int and 0 < state[name] <= limit, f"{name} is out of range")
     criterion = {name: number for number, name in _CRITERIA.items()}[state["criterion"]]
@@ -123,7 +123,7 @@ def _check_ranges(state: State) -> None:
 
 
 def _splits(state: State) -> np.ndarray:
-    """Children are numbered consecutively, so the two checks make each tree's nodes one tree."""
+    """Rebuild `Trees.splits`. Children are consecutive, so two checks prove each a tree."""
     start, flags = state["split_start"], state["feature_and_flags"]
     n_splits = np.diff(start)
     below = starts(np, 2 - np.bitwise_count(flags & (LEFT_IS_LEAF | RIGHT_IS_LEAF)))

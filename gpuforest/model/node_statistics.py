@@ -32,7 +32,7 @@ def links(trees: Trees) -> Links:
 def _link(
     split_start: Array, splits: Array, is_leaf: Array, parent: Array, split: Array, left: Array
 ) -> None:
-    """Splits stand in the order of their nodes, and a split's flags tell its children's kind."""
+    """Fill in `Links`. Splits stand in order of node, and their flags mark leaf children."""
     for tree in range(len(split_start) - 1):
         first, stop = split_start[tree], split_start[tree + 1]
         root, n_found = 2 * first + tree, first + 1
@@ -50,7 +50,7 @@ def _link(
 
 
 def depths(trees: Trees) -> np.ndarray:
-    """For each node."""
+    """The number of splits above each node."""
     return _along_paths(trees, 1, 1).astype(np.int32)
 
 
@@ -120,7 +120,7 @@ def _add_children(splits: Array, left: Array, sums: Array) -> None:
 
 
 def class_impurity(trees: Trees, criterion: int) -> np.ndarray:
-    """For each node, from the class shares and weights of the leaves under it."""
+    """Each node's impurity, from the class shares and weights of the leaves under it."""
     n_values, column, share = values(trees)
     weights, (is_leaf, parent, *_) = leaf_weights(trees), links(trees)
     order = np.argsort(column.astype(np.int16), kind="stable")

@@ -9,7 +9,7 @@ from gpuforest_kernels.host import starts
 from gpuforest_kernels.tables import Array
 
 
-class Paths:
+class DecisionPaths:
     """The ways from a forest's roots to its leaves."""
 
     def __init__(self, forest: Forest) -> None:

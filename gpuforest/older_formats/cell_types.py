@@ -15,7 +15,7 @@ from scipy.special import softmax
 from gpuforest.data.matrix import CELL_TOTAL
 from gpuforest.engine import backends
 from gpuforest.model.archive import UPGRADES, Serializable, State, require
-from gpuforest.tools.annotation.cells import Cells
+from gpuforest.tools.annotation.cells import CellBlock
 from gpuforest.tools.annotation.classifier import (
     Blend,
     Classifier,
@@ -25,7 +25,7 @@ from gpuforest.tools.annotation.classifier import (
 )
 from gpuforest.tools.annotation.fitting.evidence import calibrated, uncalibrated
 from gpuforest.tools.annotation.fitting.profiles import Profiles
-from gpuforest.tools.annotation.records import numbers, positions
+from gpuforest.tools.annotation.records import require_numbers, require_positions
 from gpuforest.tools.annotation.reference import Reference
 from gpuforest.tools.annotation.similarity import MarkerEvidence, proportions
 
@@ -78,7 +78,7 @@ Serializable._kinds |= dict.fromkeys(RETIRED_TAGS, Retired)
 class LogMarkers(Markers, tag="LogMarkers"):
     """Format 1's features: log1p of counts per 10,000."""
 
-    def dense_features(self, cells: Cells, rows: np.ndarray) -> np.ndarray:
+    def dense_features(self, cells: CellBlock, rows: np.ndarray) -> np.ndarray:
         shares = cells.counts(rows, self.genes).toarray() / np.maximum(
             cells.depth[rows, None], 1e-9
         )
@@ -92,7 +92,7 @@ class LogMarkers(Markers, tag="LogMarkers"):
 class MeanClassifier(Classifier, tag="MeanClassifier"):
     """Format 1's blend: the members' mean, where an unmeasured gene follows the forest's votes."""
 
-    def predict_proba(self, cells: Cells, rows: np.ndarray) -> np.ndarray:
+    def predict_proba(self, cells: CellBlock, rows: np.ndarray) -> np.ndarray:
         values = self.markers.dense_features(cells, rows)
         votes = [classifier_proba(self.forest, self.markers, cells, rows)]
         for member in self.linear:
@@ -112,7 +112,7 @@ class CorrelatedReference(Reference, tag="CorrelatedReference"):
         """A mean of probabilities is far too timid for the thresholds, so it is sharpened."""
         return proportions(proba**3)
 
-    def weight(self, cells: Cells, best: np.ndarray, genes: pd.Index) -> np.ndarray:
+    def weight(self, cells: CellBlock, best: np.ndarray, genes: pd.Index) -> np.ndarray:
         values = self.markers.dense_features(cells, np.arange(len(cells)))
         measured = ~np.isnan(values[0])
         means = self.markers.means[:, measured]
@@ -125,14 +125,14 @@ class CorrelatedReference(Reference, tag="CorrelatedReference"):
 
     def _check(self) -> None:
         super()._check()
-        numbers(self.typical, len(self.types))
-        numbers(self.spread, len(self.types), least=1e-3)
+        require_numbers(self.typical, len(self.types))
+        require_numbers(self.spread, len(self.types), minimum=1e-3)
 
 
 def _as_format_2(state: State) -> State:
     flat, likeness = state["flat"], state["likeness"]
     markers, means = state["markers"][flat["columns"]], likeness["centroids"]
-    numbers(means, len(state["types"]), positions(markers), least=0)
+    require_numbers(means, len(state["types"]), require_positions(markers), minimum=0)
     abundance = state["shares"][markers]
     voters = [] if flat["linear"] is None else [flat["linear"] | {"name": "logistic"}]
     linear, equal = [LinearMember._from_state(voter) for voter in voters], np.ones(1 + len(voters))
@@ -163,7 +163,7 @@ def _estimated_evidence(means: np.ndarray, abundance: np.ndarray) -> MarkerEvide
     codes, rng = np.repeat(np.arange(len(means)), N_CELLS_PER_TYPE), np.random.default_rng(0)
     # These vary more than real cells, and show less, since the shares are only estimates.
     counts = rng.poisson(DEPTH * shares[codes] * rng.lognormal(-0.8, 1, shares[codes].shape))
-    cells = Cells.of(backends.host(1), sp.csr_array(counts), np.full(len(codes), DEPTH))
+    cells = CellBlock.of(backends.host(1), sp.csr_array(counts), np.full(len(codes), DEPTH))
     own, foreign, _ = evidence.of(cells, np.arange(len(codes)), cells.genes, codes)
     return calibrated(evidence, own, foreign, codes)
 

@@ -10,7 +10,7 @@ from gpuforest.plot.style import BLUE, GREY, ORANGE, axes, documented, literal, 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_WIDEST_LINE = 5  # points
+_MAX_LINE_WIDTH = 5  # points
 _STYLES: dict[int, dict[str, Any]] = {  # by sign
     1: {"color": BLUE, "label": "Target rises"},
     -1: {"color": ORANGE, "linestyle": "--", "label": "Target falls"},
@@ -59,7 +59,7 @@ def network(edges: pd.DataFrame, *, n_edges: int = 40, ax: "Axes | None" = None)
 
     ax = axes(ax, 3 + room_for(regulators) + room_for(targets), 1 + 0.22 * n_rows)
     left_heights, right_heights = _heights(len(regulators)), _heights(len(targets))
-    widths = _WIDEST_LINE * top["importance"] / top["importance"].max()
+    widths = _MAX_LINE_WIDTH * top["importance"] / top["importance"].max()
     signs = list(top.get("sign", [0] * len(top)))
     for *ends, width, sign in zip(
         left_heights[left], right_heights[right], widths, signs, strict=True

@@ -18,8 +18,8 @@ from gpuforest.tools.annotation.curve import LearningCurve
 from gpuforest.tools.annotation.evaluation import evaluate
 from gpuforest.tools.annotation.model import CellTypeModel
 from gpuforest.tools.annotation.results import (
-    SHARE,
-    WARNING,
+    SHARE_PREFIX,
+    WARNING_PREFIX,
     annotation_info,
     sample_column,
     samples_of,
@@ -31,9 +31,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-MOST_GENES = 100  # in a figure of markers, unless there are more types than that
+MAX_GENES = 100  # in a figure of markers, unless there are more types than that
 PAGE_INCHES = 13  # a wider figure is too small to read until it is enlarged
-MOST_PIXELS = 3_000  # along a figure, in the parts of it that are not drawn as lines
+MAX_PIXELS = 3_000  # along a figure, in the parts of it that are not drawn as lines
 
 
 class Picture(NamedTuple):
@@ -104,7 +104,7 @@ def report(
     if cluster_markers is not None:
         clusters = cluster_markers.groupby("cluster")["gene"].agg(", ".join).to_frame()
         clusters["cells"] = obs_column(adata, f"{key}_cluster").value_counts()
-    n_genes = min(max(MOST_GENES // len(info["classes"]), 1), 3)
+    n_genes = min(max(MAX_GENES // len(info["classes"]), 1), 3)
     dot_plot, no_dot_plot = None, ""
     try:
         dot_plot = _picture(query.marker_expression(adata, n_genes=n_genes, key=key))
@@ -123,11 +123,13 @@ def report(
         info=info,
         files=named,
         populations=_population_table(adata, key, sample_key),
-        share=SHARE,
+        share=SHARE_PREFIX,
         warnings=[
-            line.removeprefix(WARNING) for line in info["checks"] if line.startswith(WARNING)
+            line.removeprefix(WARNING_PREFIX)
+            for line in info["checks"]
+            if line.startswith(WARNING_PREFIX)
         ],
-        checks=[line for line in info["checks"] if not line.startswith(WARNING)],
+        checks=[line for line in info["checks"] if not line.startswith(WARNING_PREFIX)],
         reasons=_reason_table(adata, key),
         embedding=basis and _picture(query.embedding(adata, basis=basis, key=key)),
         composition=sample_key and _picture(query.composition(adata, sample_key, key=key)),
@@ -184,7 +186,7 @@ def _picture(ax: "Axes") -> Picture:
     figure = ax.get_figure(root=True)
     assert figure is not None
     width, height = figure.get_size_inches()
-    figure.savefig(content, format="svg", dpi=min(150, MOST_PIXELS / max(width, height)))
+    figure.savefig(content, format="svg", dpi=min(150, MAX_PIXELS / max(width, height)))
     pyplot.close(figure)
     url = "data:image/svg+xml;base64," + base64.b64encode(content.getvalue()).decode()
     return Picture(url, width > PAGE_INCHES)

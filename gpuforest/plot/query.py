@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 EMBEDDINGS = "X_umap", "X_tsne", "spatial", "X_spatial", "X_pca"
-MOST_POINTS = 50_000
-MOST_DOTS = 2_000  # that are drawn one by one in a file. Each takes most of a kilobyte
-MOST_COLOURS = 36  # types. Rarer ones share a colour
+MAX_POINTS = 50_000
+MAX_DOTS = 2_000  # that are drawn one by one in a file. Each takes most of a kilobyte
+MAX_COLOURS = 36  # types. Rarer ones share a colour
 IN_A_GROUP, OTHER_TYPES = "a group of types", "other types"
 WITHHELD = " (withheld)"
 
@@ -54,7 +54,7 @@ def embedding(
     if basis is None or basis not in adata.obsm:
         lacking = "such as 'X_umap', which scanpy.tl.umap makes" if basis is None else repr(basis)
         raise ValueError(f"obsm has no embedding {lacking}. It has {list(adata.obsm)}.")
-    shown = np.random.default_rng(0).permutation(adata.n_obs)[:MOST_POINTS]
+    shown = np.random.default_rng(0).permutation(adata.n_obs)[:MAX_POINTS]
     x, y = np.asarray(adata.obsm[basis])[shown, :2].T
     ax = axes(ax, 6.5 + _legend_width(colours), max(5.5, 0.2 * min(len(colours), 20)))
     size = np.clip(15_000 / len(shown), 1, 25)
@@ -136,7 +136,7 @@ def marker_expression(
     >>> gpuforest.annotate(cells, reference=cells[::2], labels="bulk_labels")
     >>> ax = gpuforest.plot.marker_expression(cells)
     """
-    labels, _ = _coloured_labels(adata, key, most_types=None)
+    labels, _ = _coloured_labels(adata, key, max_types=None)
     markers = pd.DataFrame(annotation_info(adata, key)["markers"], columns=["type", "gene"])
     expression = annotated_counts(adata, key, wanted=pd.Index(markers["gene"]))
     markers = markers[markers["gene"].isin(expression.genes)]
@@ -165,7 +165,7 @@ def marker_expression(
     dots = ax.scatter(
         x, y, 130 * detected, relative, cmap="Blues", vmin=0, vmax=1, edgecolors="#999", lw=0.4
     )
-    dots.set_rasterized(mean.size > MOST_DOTS)
+    dots.set_rasterized(mean.size > MAX_DOTS)
     ax.set_xticks(range(len(genes)), literal(genes), rotation=90, style="italic")
     ax.set_yticks(range(len(names)), literal(names))
     ax.set(xlim=(-0.7, len(genes) - 0.3), ylim=(len(names) - 0.4, -0.6))
@@ -204,7 +204,7 @@ def _fill(label: str, colours: dict[str, str]) -> dict[str, Any]:
 def _coloured_labels(
     adata: "AnnData",
     key: str,
-    most_types: int | None = MOST_COLOURS,
+    max_types: int | None = MAX_COLOURS,
     moved: np.ndarray | None = None,
 ) -> tuple[pd.Categorical, dict[str, str]]:
     """The labels with the commonest type first and all groups as one, and a colour for each.
@@ -222,14 +222,14 @@ def _coloured_labels(
     labels = pd.Categorical(np.where(moved, best, label))
     sizes = labels.value_counts().sort_values(ascending=False, kind="stable")
     types = [name for name in sizes.index[sizes > 0] if name in classes]
-    names = dict.fromkeys(types[most_types:] if most_types else [], OTHER_TYPES)
-    names |= {name: name for name in (*types[:most_types], UNASSIGNED)}
+    names = dict.fromkeys(types[max_types:] if max_types else [], OTHER_TYPES)
+    names |= {name: name for name in (*types[:max_types], UNASSIGNED)}
     merged = pd.Series(labels).map(lambda name: names.get(name, IN_A_GROUP)).astype(object)
     merged[moved] += WITHHELD
 
     paired = [colormaps["tab20"](number) for number in (*range(0, 20, 2), *range(1, 20, 2))]
     palette = [to_hex(c) for c in (*paired, *colormaps["tab20b"](range(20))) if len(set(c[:3])) > 1]
-    colours: dict[str, Any] = dict(zip(types[:most_types], palette * len(types), strict=False))
+    colours: dict[str, Any] = dict(zip(types[:max_types], palette * len(types), strict=False))
     colours |= {OTHER_TYPES: "#e8dfc0", IN_A_GROUP: "#b5b5b5", UNASSIGNED: "#222222"}
     colours = {name + end: colour for name, colour in colours.items() for end in ("", WITHHELD)}
     ordered = pd.Categorical(merged, list(colours)).remove_unused_categories()

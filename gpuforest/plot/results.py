@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from anndata import AnnData
     from matplotlib.axes import Axes
 
-MOST_NUMBERED = 40  # rows or columns of a confusion matrix that shows its counts
+MAX_NUMBERED = 40  # rows or columns of a confusion matrix that shows its counts
 
 
 @documented
@@ -45,7 +45,7 @@ def confusion(evaluation: Evaluation, *, ax: "Axes | None" = None) -> "Axes":
     width = 2 + 0.42 * n_columns + room_for(table.index)
     ax = axes(ax, width, 1 + 0.34 * n_rows + 0.75 * room_for(table.columns))
     image = ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
-    if max(counts.shape) <= MOST_NUMBERED:
+    if max(counts.shape) <= MAX_NUMBERED:
         for row, column in np.argwhere(counts):
             colour = "white" if shares[row, column] > 0.55 else "black"
             ax.text(column, row, counts[row, column], ha="center", va="center", c=colour, size=8)

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 BLUE, ORANGE, GREY = "#2166ac", "#d6702b", "#777777"
-LARGEST_INCHES = 40
+MAX_INCHES = 40
 
 documented = shared_parameters(adata="Cells that `annotate` has labelled.")
 
@@ -20,7 +20,7 @@ def axes(ax: "Axes | None", width: float, height: float) -> "Axes":
         return ax
     from matplotlib import pyplot
 
-    size = (min(width, LARGEST_INCHES), min(height, LARGEST_INCHES))
+    size = (min(width, MAX_INCHES), min(height, MAX_INCHES))
     return pyplot.subplots(figsize=size, layout="constrained")[1]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from gpuforest.inspection import names
 from gpuforest.inspection.docstrings import documented
 from gpuforest.inspection.models import Model, describe
-from gpuforest.inspection.trees import Node, TreeReader
+from gpuforest.inspection.trees import NodeSummary, TreeReader
 from gpuforest.plot.style import BLUE, GREY, axes, literal
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _POINTS, _LETTER, _LINE = 9, 0.078, 0.155  # the font's size, and inches at that size
 _GAP = 0.45  # inches between columns
 _WRAP = 52  # letters
-_MOST_NODES = 511
+_MAX_NODES = 511
 
 
 @documented
@@ -55,7 +55,7 @@ def tree(
     """
     model = describe(model)
     nodes = TreeReader(model, tree, names.feature_namer(model, feature_names)).down_to(max_depth)
-    if len(nodes) > _MOST_NODES:
+    if len(nodes) > _MAX_NODES:
         raise ValueError(
             f"{len(nodes):,} nodes would be too small to read. Lower max_depth, or use export_text."
         )
@@ -95,11 +95,11 @@ def tree(
     return ax
 
 
-def _children(node: Node, shown: dict[int, Any]) -> list[int]:
+def _children(node: NodeSummary, shown: dict[int, Any]) -> list[int]:
     return [node.left, node.left + 1] if node.left and node.left in shown else []
 
 
-def _lines(node: Node) -> list[str]:
+def _lines(node: NodeSummary) -> list[str]:
     parts = [node.rule, node.counts, *node.prediction]
     return [line for part in parts for line in textwrap.wrap(part, _WRAP, max_lines=4)]
 

@@ -113,8 +113,8 @@ def test_out_of_bag_scores_upload_neither_the_matrix_nor_the_trees_again():
 
 
 def test_inspection_runs_on_the_models_backend_and_equals_cpus(monkeypatch):
-    monkeypatch.setattr("gpuforest.inspection.shapley._STRETCH", 100)
-    monkeypatch.setattr("gpuforest.inspection.permutation._MOST_UNITS", 70)
+    monkeypatch.setattr("gpuforest.inspection.shapley._MAX_STRETCH_COST", 100)
+    monkeypatch.setattr("gpuforest.inspection.permutation._MAX_UNITS_PER_BLOCK", 70)
     gpu = EmulatedDevice().gpu
     for model in forest(), gf.RandomForestRegressor(3, max_depth=4, random_state=0):
         on_cpu = model.set_params(backend="cpu").fit(X, y)

@@ -13,14 +13,14 @@ from sklearn.linear_model import LogisticRegression
 
 from gpuforest.data.choice import as_counts
 from gpuforest.engine import backends
-from gpuforest.tools.annotation.cells import CellReader, Cells
+from gpuforest.tools.annotation.cells import CellBlock, CellReader
 from gpuforest.tools.annotation.fitting import folds, linear, profiles
 from gpuforest.tools.annotation.fitting.blend import fit_blend
 from gpuforest.tools.annotation.fitting.profiles import NOISE_FLOOR, Profiles, ProfileSums
 from gpuforest.tools.annotation.fitting.sample import largest_cap
 from gpuforest.tools.annotation.fitting.simulation import simulate
 from gpuforest.tools.annotation.hierarchy import ROOT, Hierarchy, group_name
-from gpuforest.tools.annotation.inputs.references import near_matches
+from gpuforest.tools.annotation.inputs.labelled import near_matches
 
 from .simulate import GENES, KNOWN, experiment, lineage_genes, model, own_genes
 
@@ -166,7 +166,7 @@ def test_similarity_holds_at_any_depth(share):
     columns = [GENES.index(gene) for gene in reference.genes]
     rates = experiment(100, ["DC"], seed=3).X.toarray().mean(axis=0)
     counts = np.random.default_rng(0).poisson(share * rates, (200, len(rates)))
-    cells = Cells.of(HOST, sp.csr_array(counts[:, columns]), counts.sum(axis=1, dtype=float))
+    cells = CellBlock.of(HOST, sp.csr_array(counts[:, columns]), counts.sum(axis=1, dtype=float))
     terms = [reference.likeness(cells, np.arange(200), np.full(200, code)) for code in range(5)]
     medians = [np.median(kept - loss) for kept, loss, _ in terms]
     assert medians.pop(KNOWN.index("DC")) > 0.6

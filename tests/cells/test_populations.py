@@ -55,8 +55,8 @@ def test_a_dozen_new_cells_are_a_population_of_their_own(tmp_path):
 
 
 def test_the_order_of_the_cells_and_their_place_on_disk_change_nothing(tmp_path, monkeypatch):
-    for name, value in ("N_SAMPLED", 300), ("N_ODD", 100):
-        monkeypatch.setattr(f"gpuforest.tools.annotation.populations.grouping.{name}", value)
+    for name, value in ("N_SAMPLED", 300), ("N_OUTLIERS", 100):
+        monkeypatch.setattr(f"gpuforest.tools.annotation.populations.metacells.{name}", value)
     cells = anndata.concat([experiment(200, seed=3), experiment(15, ["stromal"], seed=4)])
     wanted = annotated(cells)
     cells[np.random.default_rng(0).permutation(cells.n_obs)].write_h5ad(tmp_path / "cells.h5ad")

@@ -20,7 +20,7 @@ Y, WEIGHTS = np.digitize(TARGET, [-1, 1]), np.arange(300) % 3
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     monkeypatch.setattr("gpuforest.budget.BLOCK_ENTRIES", 700)
-    monkeypatch.setattr("gpuforest.data.blocks._SWEEP_BLOCKS", 2)
+    monkeypatch.setattr("gpuforest.data.blocks._N_BLOCKS_PER_PASS", 2)
 
 
 @pytest.mark.parametrize("form", [sp.csr_matrix, sp.csc_matrix, np.asarray])

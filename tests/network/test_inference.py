@@ -12,7 +12,8 @@ from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
 import gpuforest
 from benchmarks.regulation import regulated_counts
 from gpuforest.engine import summaries
-from gpuforest.tools.network import columns, genie3, inference
+from gpuforest.tools.network import genie3, inference
+from gpuforest.tools.network.genes import each_target
 from gpuforest.tools.network.results import stable_order
 from tests.network.simulate import EDGES, REGULATORS, SIGNS, expression
 
@@ -98,7 +99,7 @@ def test_scores_tell_targets_that_are_predicted_from_noise(method):
 
 def test_the_r2_of_a_few_trees_is_that_of_many(monkeypatch):
     def r2(n_trees):
-        monkeypatch.setattr(genie3, "_SCORED_TREES", n_trees)
+        monkeypatch.setattr(genie3, "_N_SCORED_TREES", n_trees)
         more = {"targets": ["C"], "method": "genie3", "return_scores": True}
         return infer(expression(2000), n_estimators=n_trees, **more)[1]["r2"].item()
 
@@ -160,7 +161,7 @@ def test_neither_gene_order_nor_other_targets_change_an_edge(order, n_targets, m
 
 @each_method
 def test_neither_batches_nor_backend_nor_threads_change_an_edge(method, monkeypatch):
-    monkeypatch.setattr(genie3, "_SCORED_TREES", 6)
+    monkeypatch.setattr(genie3, "_N_SCORED_TREES", 6)
     same = {"method": method, "return_scores": True}
     edges, scores = infer(**same)
     assert not infer(random_state=1, **same)[0].equals(edges)
@@ -199,7 +200,7 @@ def test_a_backed_matrix_is_never_held_whole(tmp_path, monkeypatch):
     anndata.AnnData(sp.csr_matrix(values)).write_h5ad(tmp_path / "cells.h5ad")
     cells = anndata.read_h5ad(tmp_path / "cells.h5ad", backed="r")
     monkeypatch.setattr("gpuforest.budget.BLOCK_ENTRIES", 50_000)
-    monkeypatch.setattr("gpuforest.data.survey.SAMPLED_CELLS", 100)
+    monkeypatch.setattr("gpuforest.data.survey.N_SAMPLED_CELLS", 100)
     infer(cells, cells.var_names[:20], ["30"], 1)  # which compiles
     tracemalloc.start()
     infer(cells, cells.var_names[:20], ["30"], 1)
@@ -283,13 +284,13 @@ def test_a_result_that_cannot_fit_is_refused_at_the_start(monkeypatch):
 
 @each_method
 def test_a_target_that_fails_is_an_error(method, monkeypatch):
-    def each_target(*arguments):
-        for target in columns.each_target(*arguments):
+    def failing(*arguments):
+        for target in each_target(*arguments):
             if target.name == "B":
                 raise RuntimeError("B failed")
             yield target
 
-    monkeypatch.setattr(inference, "each_target", each_target)
+    monkeypatch.setattr(inference, "each_target", failing)
     with pytest.raises(RuntimeError, match="B failed"):
         infer(method=method)
 

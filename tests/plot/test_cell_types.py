@@ -160,5 +160,5 @@ def test_a_report_of_a_file_that_is_read_lazily(tmp_path):
 
 def test_a_large_dot_plot_is_not_stored_dot_by_dot(monkeypatch):
     assert not plot.marker_expression(expected()).collections[0].get_rasterized()
-    monkeypatch.setattr("gpuforest.plot.query.MOST_DOTS", 10)
+    monkeypatch.setattr("gpuforest.plot.query.MAX_DOTS", 10)
     assert plot.marker_expression(expected()).collections[0].get_rasterized()

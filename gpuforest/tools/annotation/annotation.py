@@ -10,19 +10,19 @@ from gpuforest.data.choice import require_anndata
 from gpuforest.data.genes import shared_genes
 from gpuforest.data.matrix import GeneMatrix
 from gpuforest.engine.sklearn_private import validate_parameter_constraints
-from gpuforest.tools.annotation.hardware import Workers, processor_for
-from gpuforest.tools.annotation.inputs.matching import matched
-from gpuforest.tools.annotation.inputs.query import read_query, settle
-from gpuforest.tools.annotation.inputs.reading import Reading
-from gpuforest.tools.annotation.inputs.references import (
-    Labelled,
+from gpuforest.tools.annotation.hardware import AlgebraThreads, processor_for
+from gpuforest.tools.annotation.inputs.labelled import (
+    LabelledCells,
     as_list,
     checked_mapping,
     has_var_column,
     labelled_references,
 )
+from gpuforest.tools.annotation.inputs.options import MatrixOptions
+from gpuforest.tools.annotation.inputs.query import prepare_query, read_query
+from gpuforest.tools.annotation.inputs.scales import matched
 from gpuforest.tools.annotation.model import CellTypeModel
-from gpuforest.tools.annotation.parameters import N_MARKERS, Settings, documented
+from gpuforest.tools.annotation.parameters import N_MARKERS, TrainingOptions, documented
 from gpuforest.tools.annotation.populations.labels import judge_populations
 from gpuforest.tools.annotation.prediction import STRICTNESS, Thresholds, predict
 from gpuforest.tools.annotation.results import (
@@ -150,13 +150,13 @@ def annotate(
     elif query.isbacked and query.is_view:
         raise ValueError("A view of a backed AnnData cannot take new columns: pass copy=True.")
 
-    reading, references = Reading(layer, use_raw, gene_symbols, scale), []
+    reading, references = MatrixOptions(layer, use_raw, gene_symbols, scale), []
     if model is None and reference is not None and labels is not None:
-        settings = Settings(
+        options = TrainingOptions(
             classifier, linear, n_markers, hierarchy, seed, backend, n_jobs, verbose
         )
         references = as_list(reference)
-        theirs = Reading(reference_layer, reference_use_raw, gene_symbols, reference_scale)
+        theirs = MatrixOptions(reference_layer, reference_use_raw, gene_symbols, reference_scale)
         if not any(has_var_column(adata, gene_symbols) for adata in references):
             theirs = theirs._replace(gene_symbols=None)
         elif not has_var_column(query, gene_symbols):
@@ -166,7 +166,7 @@ def annotate(
             references, labels, theirs, batch_key, names.renamed, n_jobs=n_jobs
         )
         expression, labelled, panels = _in_common(query, reading, labelled, n_jobs)
-        model = train_on(labelled, panels, settings, names, theirs, client)
+        model = train_on(labelled, panels, options, names, theirs, client)
     elif isinstance(model, CellTypeModel) and reference is None and labels is None:
         defaults = annotate.__kwdefaults__ or {}
         if unused := [name for name in _ONLY_FOR_TRAINING if _differs(given[name], defaults[name])]:
@@ -177,10 +177,10 @@ def annotate(
         raise TypeError(f"Pass either a model from train(), or reference= and labels=.{kind}")
 
     with processor_for(query.n_obs, backend, n_jobs) as processor:
-        expression, batches = settle(model.references, processor, expression)
+        expression, batches = prepare_query(model.references, processor, expression)
         found = predict(model.references, processor, expression, strictness, batches, None, verbose)
         judged, inputs = None, (model.references, processor, expression, batches, found)
-        with Workers(1):
+        with AlgebraThreads(1):
             if populations:
                 judged = judge_populations(*inputs, thresholds, seed, verbose)
     write_annotation(query, key_added, model, expression, batches, found, judged, samples)
@@ -195,18 +195,18 @@ def _differs(value: Any, default: Any) -> bool:
 
 
 def _in_common(
-    query: "AnnData", reading: Reading, labelled: list[Labelled], n_jobs: int | None
-) -> tuple[GeneMatrix, list[Labelled], list[pd.Index]]:
-    """The query's counts, the references as `matched` with it, and the genes that each shares."""
+    query: "AnnData", reading: MatrixOptions, labelled: list[LabelledCells], n_jobs: int | None
+) -> tuple[GeneMatrix, list[LabelledCells], list[pd.Index]]:
+    """The query's counts, the references after `matched`, and each one's genes in the query."""
     wanted = pd.Index(np.concatenate([each.expression.genes for each in labelled]))
     ours, references, panels = reading.counts(query, "query", wanted, n_jobs), [], []
     for reference in labelled:
         # Wrong names would explain all that follows, so they are looked for first.
-        fewest = min(MIN_SHARED_GENES, -(-len(reference.expression.genes) // 2))
-        shared_genes(reference.expression.gene_list, ours.gene_list, fewest)
+        min_shared = min(MIN_SHARED_GENES, -(-len(reference.expression.genes) // 2))
+        shared_genes(reference.expression.gene_list, ours.gene_list, min_shared)
         ours, theirs = matched(ours, reference.expression)
         references.append(reference._replace(expression=theirs))
         panels.append(
-            shared_genes(theirs.gene_list, ours.gene_list, min(fewest, len(theirs.genes)))
+            shared_genes(theirs.gene_list, ours.gene_list, min(min_shared, len(theirs.genes)))
         )
     return ours, references, panels

@@ -9,7 +9,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from gpuforest.data.matrix import GeneMatrix
-from gpuforest.data.scale import NAMES
+from gpuforest.data.scale import SCALE_NAMES
 from gpuforest_kernels.host import starts
 from gpuforest_kernels.rules import cell_types, molecules
 from gpuforest_kernels.rules.molecules import Molecules, ScaleTables
@@ -21,8 +21,8 @@ _LOGARITHMS = {"log1p": (1, np.e), "log2": (1, 2), "log10": (1, 10), "log1p-twic
 
 
 @dataclass(frozen=True)
-class Cells:
-    """What every stage of a model takes. Its genes are numbered in the order of their columns."""
+class CellBlock:
+    """Some cells, as every stage of a model takes them. Genes are numbered in order of column."""
 
     processor: Processor
     molecules: Molecules
@@ -31,7 +31,7 @@ class Cells:
 
     @classmethod
     def of(cls, processor: Processor, counts: sp.csr_array, depth: np.ndarray) -> Self:
-        """From the molecules of cells by all of the model's genes."""
+        """Upload a matrix of molecules, which has a column for each of the model's genes."""
         counts.sort_indices()
         start, genes = counts.indptr.astype(np.int64), counts.indices.astype(np.int32, copy=False)
         rows = Molecules(start[:-1], start[1:], genes, counts.data.astype("f4", copy=False), depth)
@@ -45,7 +45,7 @@ class Cells:
     def depth(self) -> np.ndarray:
         return self.processor.download(self.molecules.depth)
 
-    def once(self, key: Hashable, make: Callable[[], Tables]) -> Tables:
+    def cached(self, key: Hashable, make: Callable[[], Tables]) -> Tables:
         """What `make` returns, made for the first block and kept for the others."""
         if key not in self.tables:
             self.tables[key] = make()
@@ -54,7 +54,7 @@ class Cells:
     def locate(self, genes: np.ndarray) -> np.ndarray:
         """For each measured gene, its place in `genes`, which are the model's, or -1."""
         key = "places", genes.tobytes()
-        return self.once(key, lambda: pd.Index(genes).get_indexer(self.genes).astype(np.int32))
+        return self.cached(key, lambda: pd.Index(genes).get_indexer(self.genes).astype(np.int32))
 
     def order(self, genes: np.ndarray) -> np.ndarray:
         """The places in `genes` of those that were measured, in the order of `pick`'s columns."""
@@ -63,7 +63,7 @@ class Cells:
     def run(
         self, rule: Callable[..., None], n_items: int, *arguments: Any, passes: int = 1
     ) -> None:
-        """Run a rule whose item costs about so many nanoseconds for each of a cell's genes."""
+        """Run a rule that makes about so many `passes` over each cell's genes."""
         cost = passes * (len(self.molecules.gene) // max(len(self), 1) + 30)
         self.processor.for_each(rule, n_items, *arguments, cost=cost)
 
@@ -76,7 +76,7 @@ class Cells:
             columns = np.where(is_picked, is_picked.cumsum() - 1, -1).astype(np.int32)
             return upload(columns), max(int(is_picked.sum()), 1)
 
-        columns, n_columns = self.once(genes.tobytes(), numbered)
+        columns, n_columns = self.cached(genes.tobytes(), numbered)
         source, lengths = (self.molecules, upload(rows), columns), xp.empty(len(rows), np.int64)
         self.run(molecules.count_genes, len(rows), *source, lengths)
         indptr = starts(xp, lengths)
@@ -106,12 +106,12 @@ class Cells:
             return self.processor.upload(random[self.genes])
 
         prints = self.processor.xp.empty(len(self), np.int64)
-        tables = self.molecules, self.once("keys", keys), prints
+        tables = self.molecules, self.cached("keys", keys), prints
         self.run(molecules.fingerprint_cells, len(self), *tables)
         return self.processor.download(prints)
 
     def on_host(self, picked: Matrix, genes: np.ndarray) -> sp.csr_array:
-        """What `pick` or `roots` made of `genes`, with a column for each of those."""
+        """Download a result of `pick` or `roots`, with a column for each of `genes`."""
         indptr, columns, values, _ = self.processor.download(picked)
         shape = len(indptr) - 1, len(genes)
         indptr = indptr.astype(sp.get_index_dtype(maxval=len(values)))
@@ -123,7 +123,7 @@ class Cells:
 
 
 class CellReader:
-    """Turns the stored blocks of a matrix into `Cells` of a model's `genes`.
+    """Turns each stored block of a matrix into a `CellBlock` of a model's `genes`.
 
     `abundance` is each gene's share of a cell, from which the depth of those that the matrix lacks
     is estimated.
@@ -142,14 +142,14 @@ class CellReader:
         number, found = pd.factorize(np.where(of_column < 0, np.nan, of_column))
         self.genes = found.astype(np.intp)
         lacking = 0 if abundance is None else np.delete(abundance, self.genes).sum()
-        n_logarithms, bases = np.transpose([_LOGARITHMS.get(name, (0, 1)) for name in NAMES])
-        scales = n_logarithms.astype(np.int64), np.log(bases), np.array(NAMES) == "sqrt"
+        n_logarithms, bases = np.transpose([_LOGARITHMS.get(name, (0, 1)) for name in SCALE_NAMES])
+        scales = n_logarithms.astype(np.int64), np.log(bases), np.array(SCALE_NAMES) == "sqrt"
         self.scale_tables = processor.upload(
             ScaleTables(number.astype(np.int32), float(max(1 - lacking, 1e-4)), *scales)
         )
 
-    def read(self, rows: np.ndarray, block: sp.csr_array) -> Cells:
-        """From one of `GeneMatrix.stored`."""
+    def read(self, rows: np.ndarray, block: sp.csr_array) -> CellBlock:
+        """Turn a block from `GeneMatrix.stored` into molecules."""
         xp, upload = self.processor.xp, self.processor.upload
         layout = block.indptr.astype(np.int64), block.indices.astype(np.int32, copy=False)
         with np.errstate(over="ignore"):
@@ -158,7 +158,7 @@ class CellReader:
         entries = xp.empty(block.nnz, np.int32), xp.empty(block.nnz, np.float32)
         bounds = stored.indptr[:-1].copy(), xp.empty(len(rows), np.int64)
         found = Molecules(*bounds, *entries, xp.empty(len(rows)))
-        cells = Cells(self.processor, found, self.genes, self.tables)
+        cells = CellBlock(self.processor, found, self.genes, self.tables)
         cells.run(
             molecules.count_molecules, len(rows), stored, scales, self.scale_tables, found, passes=8
         )
@@ -168,7 +168,7 @@ class CellReader:
 
     def blocks(
         self, chosen: np.ndarray | None = None, task: str = "", verbose: int = 0
-    ) -> Iterator[tuple[np.ndarray, Cells]]:
+    ) -> Iterator[tuple[np.ndarray, CellBlock]]:
         """All cells, or those in the mask `chosen`, with their numbers in the matrix."""
         for rows, block in self.matrix.stored(chosen, task, verbose):
             yield rows, self.read(rows, block)

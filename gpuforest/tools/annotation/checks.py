@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from gpuforest.data.matrix import GeneMatrix
-from gpuforest.data.padding import Batches
+from gpuforest.data.padding import PaddedBatches
 from gpuforest.data.survey import Depth
-from gpuforest.tools.annotation.inputs.references import spelling_advice
+from gpuforest.tools.annotation.inputs.labelled import spelling_advice
 from gpuforest.tools.annotation.model import CellTypeModel
 from gpuforest.tools.annotation.prediction import (
     MATCHES,
@@ -19,11 +19,11 @@ from gpuforest.tools.annotation.reference import Reference
 
 MIN_CELLS = 20  # of a likeliest type, to warn of it
 MAX_NAMED = 5  # such types
-BULK_DEPTH = 2  # times the genes of a query's cell
+MIN_BULK_DEPTH_RATIO = 2  # of a bulk profile's genes to those of a query's cell
 
 
 def gene_overlap(references: list[Reference], genes: pd.Index) -> pd.DataFrame:
-    """A row for each reference."""
+    """For each reference, how many of its genes and markers are among the query's `genes`."""
     rows = [
         {
             "query_genes": len(genes),
@@ -37,7 +37,9 @@ def gene_overlap(references: list[Reference], genes: pd.Index) -> pd.DataFrame:
     return pd.DataFrame(rows, [str(number) for number in range(len(rows))])
 
 
-def input_checks(references: list[Reference], query: GeneMatrix, batches: Batches) -> list[str]:
+def input_checks(
+    references: list[Reference], query: GeneMatrix, batches: PaddedBatches
+) -> list[str]:
     """How the query and each reference were read, and how they compare."""
     checks = [f"Query: {line}" for line in query.checks()]
     for n_cells, lacking in zip(
@@ -50,12 +52,12 @@ def input_checks(references: list[Reference], query: GeneMatrix, batches: Batche
     overlap = gene_overlap(references, query.genes).itertuples()
     for number, (reference, row) in enumerate(zip(references, overlap, strict=True), 1):
         name = f"Reference {number}" if len(references) > 1 else "Reference"
-        depth = Depth(*reference.depth)
         lines = [
             *reference.checks,
             f"The query has {row.shared_genes:,} of these genes, "
             f"and {row.shared_markers:,} of the {row.markers:,} markers.",
-            f"Its median cell has {depth}, and the query's {query.surveyed.depth}.",
+            f"Its median cell has {Depth(*reference.depth)}, "
+            f"and the query's {query.surveyed.depth}.",
         ]
         checks += [f"{name}: {line}" for line in lines]
     return checks
@@ -71,7 +73,7 @@ def unlike_reference(model: CellTypeModel, query: GeneMatrix, prediction: Predic
     )
     ours = query.surveyed.depth.genes
     theirs = min(reference.depth[0] for reference in model.references)
-    if not 0 < BULK_DEPTH * ours <= theirs:
+    if not 0 < MIN_BULK_DEPTH_RATIO * ours <= theirs:
         return f"{warning} Check that both are of the same tissue and species."
     return (
         f"{warning} A profile of the reference has {theirs:,} genes and a cell of the query "
@@ -89,7 +91,7 @@ def matches(model: CellTypeModel) -> list[str]:
     return [f"Matched types: {'; '.join(f'{old} is {new}' for old, new in names.items())}."]
 
 
-def doubts(
+def label_warnings(
     model: CellTypeModel, prediction: Prediction, populations: pd.DataFrame | None
 ) -> list[str]:
     """Warnings of new populations, of types whose cells were mostly rejected, and of near names."""

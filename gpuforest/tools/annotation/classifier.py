@@ -9,8 +9,13 @@ from sklearn.utils import get_tags
 
 from gpuforest.estimators.averaging import Averaging
 from gpuforest.model.archive import require
-from gpuforest.tools.annotation.cells import Cells
-from gpuforest.tools.annotation.records import Record, numbers, parts, positions
+from gpuforest.tools.annotation.cells import CellBlock
+from gpuforest.tools.annotation.records import (
+    Record,
+    require_numbers,
+    require_positions,
+    require_records,
+)
 from gpuforest.tools.annotation.similarity import MarkerEvidence
 from gpuforest_kernels.rules import cell_types
 from gpuforest_kernels.tables import (
@@ -46,25 +51,25 @@ class Markers(Record, tag="Markers"):
         """The sum of the squares of a cell's features."""
         return ROOT_MEAN_SQUARE**2 * len(self.genes)
 
-    def features(self, cells: Cells, rows: np.ndarray) -> Matrix:
-        """On the processor, with a column for each of `cells.order(self.genes)`."""
+    def features(self, cells: CellBlock, rows: np.ndarray) -> Matrix:
+        """The cells' features on the processor, a column for each of `cells.order(self.genes)`."""
         measured = self.abundance[np.sort(cells.order(self.genes))].sum()
         return cells.roots(rows, self.genes, self.total * (measured / (self.abundance.sum() or 1)))
 
-    def dense_features(self, cells: Cells, rows: np.ndarray) -> np.ndarray:
-        """(cells, markers) on the host, with NaN for the genes that were not measured."""
+    def dense_features(self, cells: CellBlock, rows: np.ndarray) -> np.ndarray:
+        """The features as (cells, markers) on the host, with NaN for unmeasured genes."""
         values = cells.on_host(self.features(cells, rows), self.genes).toarray()
         return np.where(np.isin(self.genes, cells.genes), values, np.float32("nan"))
 
     def average_features(self) -> np.ndarray:
-        """Of a cell that is the mean of the types."""
+        """The features of a cell that is the mean of the types."""
         return np.sqrt(self.abundance * self.total / max(self.abundance.sum(), 1e-9))
 
     def _check(self) -> None:
-        shape = len(self.means), positions(self.genes)
-        numbers(self.abundance, shape[1], least=0)
-        numbers(self.means, *shape)
-        numbers(self.effects, *shape)
+        shape = len(self.means), require_positions(self.genes)
+        require_numbers(self.abundance, shape[1], minimum=0)
+        require_numbers(self.means, *shape)
+        require_numbers(self.effects, *shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,15 +90,15 @@ class LinearMember(Record, tag="LinearMember"):
     def _check(self) -> None:
         n_types, n_markers = self.centroids.shape
         require(self.name in ("discriminant", "logistic"), "a member is unknown")
-        numbers(self.centroids, n_types, n_markers)
-        numbers(self.weights, n_markers, n_types)
-        numbers(self.intercepts, n_types)
+        require_numbers(self.centroids, n_types, n_markers)
+        require_numbers(self.weights, n_markers, n_types)
+        require_numbers(self.intercepts, n_types)
 
 
 def linear_proba(
-    members: list[LinearMember], markers: Markers, cells: Cells, features: Matrix
+    members: list[LinearMember], markers: Markers, cells: CellBlock, features: Matrix
 ) -> Array:
-    """On the processor: (cells, members * types), from what `markers.features` made."""
+    """The members' probabilities from `markers.features`, as (cells, members * types)."""
     n_types, processor = len(markers.means), cells.processor
     if not members:
         return processor.xp.empty((len(features.indptr) - 1, 0))
@@ -102,7 +107,7 @@ def linear_proba(
         each = zip(*(member.on(cells.order(markers.genes)) for member in members), strict=True)
         return processor.upload(tuple(np.ascontiguousarray(np.hstack(arrays)) for arrays in each))
 
-    proba = cells.multiply(features, *cells.once(tuple(members), side_by_side))
+    proba = cells.multiply(features, *cells.cached(tuple(members), side_by_side))
     rows = proba.reshape(-1, n_types)
     processor.for_each(cell_types.softmax, len(rows), rows, cost=6 * n_types)
     return proba
@@ -117,9 +122,9 @@ class Blend(Record, tag="Pooling"):
     offsets: np.ndarray  # (types,)
 
     def _check(self) -> None:
-        numbers(self.weights, len(self.weights), least=1e-3)
-        numbers(self.floors, len(self.weights), least=1e-9)
-        numbers(self.offsets, len(self.offsets))
+        require_numbers(self.weights, len(self.weights), minimum=1e-3)
+        require_numbers(self.floors, len(self.weights), minimum=1e-9)
+        require_numbers(self.offsets, len(self.offsets))
 
 
 class Votes(NamedTuple):
@@ -131,13 +136,13 @@ class Votes(NamedTuple):
 
 
 def member_votes(
-    forest: Any, linear: list[LinearMember], markers: Markers, cells: Cells, rows: np.ndarray
+    forest: Any, linear: list[LinearMember], markers: Markers, cells: CellBlock, rows: np.ndarray
 ) -> Votes:
-    """A forest that averages its trees runs on the processor, and any other classifier is asked."""
+    """Each member's votes. A plain forest runs on the processor, and any other by its methods."""
     processor, features = cells.processor, markers.features(cells, rows)
     if isinstance(forest, Averaging) and not forest.forest_.trees.left_categories.size:
         measured, grown = cells.order(markers.genes), forest.forest_
-        trees = cells.once(id(forest), lambda: _on_measured(grown.trees, measured, markers))
+        trees = cells.cached(id(forest), lambda: _on_measured(grown.trees, measured, markers))
         no_skips, n_trees = np.empty((len(rows), 0), np.uint8), grown.n_trees
         backend = cast(Backend, processor)
         votes = backend.vote(processor.upload(features), trees, grown.n_columns, no_skips)
@@ -148,8 +153,10 @@ def member_votes(
     )
 
 
-def classifier_proba(forest: Any, markers: Markers, cells: Cells, rows: np.ndarray) -> np.ndarray:
-    """On the host, by the classifier's own method."""
+def classifier_proba(
+    forest: Any, markers: Markers, cells: CellBlock, rows: np.ndarray
+) -> np.ndarray:
+    """Probabilities on the host, from the classifier's own `predict_proba`."""
     values = markers.dense_features(cells, rows)
     if not get_tags(forest).input_tags.allow_nan:  # a stack with a linear model in it
         values = np.where(np.isnan(values), markers.average_features(), values)
@@ -176,7 +183,7 @@ def _on_measured(trees: Trees, measured: np.ndarray, markers: Markers) -> Trees:
 
 @dataclass(frozen=True, eq=False)
 class Classifier(Record, tag="TypeClassifier"):
-    """Its members pick one of `types` for a cell, and its evidence says how like it the cell is."""
+    """Members that pick one of `types` for a cell, and evidence of how like that type it is."""
 
     types: np.ndarray  # positions among the reference's types
     markers: Markers
@@ -185,12 +192,12 @@ class Classifier(Record, tag="TypeClassifier"):
     blend: Blend
     evidence: MarkerEvidence
 
-    def predict_proba(self, cells: Cells, rows: np.ndarray) -> np.ndarray:
-        """(rows, types)."""
+    def predict_proba(self, cells: CellBlock, rows: np.ndarray) -> np.ndarray:
+        """The blended probabilities, as (rows, types)."""
         processor, blend, cost = cells.processor, self.blend, 10 * len(self.types)
         votes = member_votes(self.forest, self.linear, self.markers, cells, rows)
         arrays = (array.astype(float) for array in (blend.weights, blend.floors, blend.offsets))
-        pooling = cells.once(blend, lambda: processor.upload(cell_types.BlendTables(*arrays)))
+        pooling = cells.cached(blend, lambda: processor.upload(cell_types.BlendTables(*arrays)))
         proba = processor.xp.empty((len(rows), len(self.types)))
         processor.for_each(
             cell_types.blend_log_odds, len(rows), *votes, pooling, proba, cost=3 * cost
@@ -199,16 +206,16 @@ class Classifier(Record, tag="TypeClassifier"):
         return processor.download(proba)
 
     def _check(self) -> None:
-        parts([self.markers], Markers)
-        parts([self.blend], Blend)
-        parts([self.evidence], MarkerEvidence)
-        parts(self.linear, LinearMember)
+        require_records([self.markers], Markers)
+        require_records([self.blend], Blend)
+        require_records([self.evidence], MarkerEvidence)
+        require_records(self.linear, LinearMember)
         require(hasattr(self.forest, "predict_proba"), "a classifier has no forest")
         shapes = {self.markers.means.shape, self.evidence.shares.shape}
         shapes |= {(len(self.forest.classes_), self.forest.n_features_in_)}
         shapes |= {member.centroids.shape for member in self.linear}
-        n_types = positions(self.types)
+        n_types = require_positions(self.types)
         require(shapes == {(n_types, len(self.markers.genes))}, "a member has other genes or types")
         require(n_types > 1, "a classifier has only one type")
-        numbers(self.blend.weights, 1 + len(self.linear))
-        numbers(self.blend.offsets, n_types)
+        require_numbers(self.blend.weights, 1 + len(self.linear))
+        require_numbers(self.blend.offsets, n_types)

@@ -9,11 +9,11 @@ import scipy.sparse as sp
 from gpuforest.data.labels import UNASSIGNED, obs_column, rank_within_type
 from gpuforest.data.matrix import GeneMatrix, log_normalise
 from gpuforest.tools.annotation.cells import CellReader
-from gpuforest.tools.annotation.hardware import Workers, processor_for
-from gpuforest.tools.annotation.inputs.reading import Reading
+from gpuforest.tools.annotation.hardware import AlgebraThreads, processor_for
+from gpuforest.tools.annotation.inputs.options import MatrixOptions
 from gpuforest.tools.annotation.parameters import documented
-from gpuforest.tools.annotation.populations.grouping import find_groups, sampled_cells
 from gpuforest.tools.annotation.populations.labels import REPORTED_CHANGE
+from gpuforest.tools.annotation.populations.metacells import find_metacells, sampled_cells
 from gpuforest.tools.annotation.populations.pseudobulks import Pseudobulks, join_alike
 from gpuforest.tools.annotation.results import add_column, annotated_counts, annotation_info
 from gpuforest.tools.arguments import as_seed
@@ -115,12 +115,12 @@ def cluster_unassigned(
     unassigned = (obs_column(adata, f"{key}_label") == UNASSIGNED).to_numpy()
     columns = {"group": "cluster", "names": "gene", "scores": "score"}
     columns |= {"logfoldchanges": "log2_fold_change", "pvals_adj": "adjusted_p"}
-    cluster, table = (
-        pd.Series(None, range(adata.n_obs), object),
-        pd.DataFrame(columns=list(columns)),
-    )
+    cluster = pd.Series(None, range(adata.n_obs), object)
+    table = pd.DataFrame(columns=list(columns))
     if unassigned.sum() >= MIN_CELLS:
-        expression = annotated_counts(adata, key, Reading(layer, use_raw, gene_symbols, scale))
+        expression = annotated_counts(
+            adata, key, MatrixOptions(layer, use_raw, gene_symbols, scale)
+        )
         if "populations" in info:
             found = obs_column(adata, f"{key}_population").to_numpy(object)
         else:
@@ -132,13 +132,9 @@ def cluster_unassigned(
         rank = rank_within_type(pd.factorize(compared)[0], np.random.default_rng(seed))
         values = sp.csr_matrix(log_normalise(expression.cells(chosen := rank < MAX_COMPARED)))
         cells = sc.AnnData(values, var=pd.DataFrame(index=expression.genes))
-        cells.obs["cluster"], groups = (
-            pd.Categorical(compared[chosen]),
-            cluster.value_counts().index,
-        )
-        sc.tl.rank_genes_groups(
-            cells, "cluster", groups=list(groups), method="wilcoxon", n_genes=n_genes
-        )
+        cells.obs["cluster"] = pd.Categorical(compared[chosen])
+        groups = list(cluster.value_counts().index)
+        sc.tl.rank_genes_groups(cells, "cluster", groups=groups, method="wilcoxon", n_genes=n_genes)
         table = pd.concat(sc.get.rank_genes_groups_df(cells, g).assign(group=g) for g in groups)
 
     add_column(adata, key, "cluster", pd.Categorical(cluster))
@@ -147,20 +143,18 @@ def cluster_unassigned(
 
 def _grouped(matrix: GeneMatrix, chosen: np.ndarray, resolution: float, seed: int) -> np.ndarray:
     """For each cell, the number of its group as text. It is None for a cell that is in none."""
-    with processor_for(int(chosen.sum()), "auto", -1) as processor, Workers(1):
-        reader, prints = (
-            CellReader(processor, matrix, matrix.genes),
-            np.zeros(len(chosen), np.int64),
-        )
+    with processor_for(int(chosen.sum()), "auto", -1) as processor, AlgebraThreads(1):
+        reader = CellReader(processor, matrix, matrix.genes)
+        prints = np.zeros(len(chosen), np.int64)
         for rows, cells in reader.blocks(chosen):
             prints[rows] = cells.fingerprints()
         if not (chosen := prints != 0).any():
             return np.full(len(chosen), None)
-        groups = find_groups(reader, sampled_cells(prints, 0 * prints, chosen), chosen, seed, 0)
-    bulks = Pseudobulks.of(groups.sample, groups.of_sample, len(groups.points))
-    bulks, change = (
-        bulks.on_abundant_genes(bulks.shares)[0],
-        REPORTED_CHANGE * RESOLUTION / resolution,
-    )
-    joined = join_alike(bulks, groups.points, np.zeros(len(groups.points)), change)
-    return np.array([*map(str, joined), None], object)[groups.of_cell]
+        metacells = find_metacells(
+            reader, sampled_cells(prints, 0 * prints, chosen), chosen, seed, 0
+        )
+    bulks = Pseudobulks.of(metacells.sample, metacells.of_sample, len(metacells.points))
+    bulks, _ = bulks.on_abundant_genes(bulks.shares)
+    change = REPORTED_CHANGE * RESOLUTION / resolution
+    joined = join_alike(bulks, metacells.points, np.zeros(len(metacells.points)), change)
+    return np.array([*map(str, joined), None], object)[metacells.of_cell]

@@ -11,15 +11,15 @@ from scipy.optimize import least_squares
 
 from gpuforest.data.labels import rank_within_type
 from gpuforest.tools.annotation.fitting import folds
-from gpuforest.tools.annotation.holding_out import Split, hold_out
-from gpuforest.tools.annotation.inputs.reading import Reading
-from gpuforest.tools.annotation.inputs.references import (
-    Labelled,
+from gpuforest.tools.annotation.holding_out import TrainTestSplit, hold_out
+from gpuforest.tools.annotation.inputs.labelled import (
+    LabelledCells,
     as_list,
     checked_mapping,
     one_reference,
 )
-from gpuforest.tools.annotation.parameters import N_MARKERS, Settings, documented
+from gpuforest.tools.annotation.inputs.options import MatrixOptions
+from gpuforest.tools.annotation.parameters import N_MARKERS, TrainingOptions, documented
 from gpuforest.tools.annotation.prediction import STRICTNESS, Thresholds
 
 if TYPE_CHECKING:
@@ -49,14 +49,14 @@ class LearningCurve:
     def fit(cls, points: pd.DataFrame) -> Self:
         """The law that comes nearest to `points`, a table of `cells` and `accuracy`."""
         cells, accuracy = points["cells"].to_numpy(float), points["accuracy"].to_numpy()
-        fewest = cells.min()  # measured from here, all three unknowns are of the order of one
+        smallest = cells.min()  # measured from here, all three unknowns are of the order of one
         weight = np.sqrt(cells / cells.max())  # small references are noisy, and far from the law
         ceiling, gap, rate = least_squares(
-            lambda law: weight * (law[0] - law[1] * (cells / fewest) ** -law[2] - accuracy),
+            lambda law: weight * (law[0] - law[1] * (cells / smallest) ** -law[2] - accuracy),
             x0=[accuracy.max(), np.ptp(accuracy), 0.5],
             bounds=([0, 0, 0.01], [1, 1, 5]),
         ).x
-        return cls(points, float(ceiling), float(gap * fewest**rate), float(rate))
+        return cls(points, float(ceiling), float(gap * smallest**rate), float(rate))
 
     def accuracy(self, cells: Any) -> Any:
         """The accuracy that the law expects from a reference of so many `cells`."""
@@ -134,44 +134,48 @@ def learning_curve(
     """
     from anndata import AnnData
 
-    settings = Settings(
+    options = TrainingOptions(
         classifier, linear, n_markers, False, random_state, backend, n_jobs, verbose
     )
     Thresholds.at(strictness)  # a mistake should not wait for the training
     mapping = checked_mapping(mapping, as_list(reference), labels).renamed
-    reading = Reading(layer, use_raw, gene_symbols, scale)
+    reading = MatrixOptions(layer, use_raw, gene_symbols, scale)
     whole = one_reference(reference, labels, reading, batch_key, mapping)
-    rng = np.random.default_rng(settings.random_state)
+    rng = np.random.default_rng(options.random_state)
     draws = [_draw(whole, repeat, rng) for repeat in range(max(repeats, 1))]
-    fewest, most = len(whole.types.categories), min(len(pool) for pool, _ in draws)
+    n_types, n_available = len(whole.types.categories), min(len(pool) for pool, _ in draws)
     if sizes is None:
-        largest = min(most, MAX_TRAINING_CELLS)
-        sizes = list(np.geomspace(min(max(20, 3 * fewest), largest), largest, 6).round())
+        largest = min(n_available, MAX_TRAINING_CELLS)
+        sizes = list(np.geomspace(min(max(20, 3 * n_types), largest), largest, 6).round())
     steps = sorted({int(size) for size in sizes})
-    if len(steps) < 3 or steps[0] < 2 * fewest or steps[-1] > most or repeats < 1:
+    if len(steps) < 3 or steps[0] < 2 * n_types or steps[-1] > n_available or repeats < 1:
         raise ValueError(
-            f"A curve needs one or more repeats of three or more sizes, from {2 * fewest:,} cells "
-            f"to the {most:,} that are not held out. These are {repeats} repeats of {steps}."
+            f"A curve needs one or more repeats of three or more sizes, from {2 * n_types:,} cells "
+            f"to the {n_available:,} that are not held out. These are {repeats} repeats of {steps}."
         )
 
     # The cells that are used come into memory, so that a large file is not read for each model.
     rows = np.unique(np.concatenate([np.r_[pool[: steps[-1]], test] for pool, test in draws]))
     counts = whole.expression.cells(np.isin(np.arange(len(whole.types)), rows))
     cells = AnnData(counts, var=pd.DataFrame(index=whole.expression.genes))
-    used = Labelled(Reading(scale="counts").counts(cells, "reference"), whole.types[rows])
+    used = LabelledCells(
+        MatrixOptions(scale="counts").counts(cells, "reference"), whole.types[rows]
+    )
     splits = [
-        Split(repeat, np.isin(rows, pool[:size]), np.isin(rows, test))
+        TrainTestSplit(repeat, np.isin(rows, pool[:size]), np.isin(rows, test))
         for repeat, (pool, test) in enumerate(draws)
         for size in steps
     ]
     points = [
         {"cells": each.split.training.sum(), "repeat": each.split.name} | each.scores()
-        for each in hold_out(used, used.expression.genes, splits, settings, strictness)
+        for each in hold_out(used, used.expression.genes, splits, options, strictness)
     ]
     return LearningCurve.fit(pd.DataFrame(points))
 
 
-def _draw(whole: Labelled, repeat: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _draw(
+    whole: LabelledCells, repeat: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
     """The cells to train on, in the order in which subsets take them, and the cells to test."""
     codes = whole.types.codes.astype(np.intp)
     if whole.batches is None:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from gpuforest.inspection.contributions import contributions
 from gpuforest.io.names import examples
-from gpuforest.tools.annotation.cells import Cells
+from gpuforest.tools.annotation.cells import CellBlock
 from gpuforest.tools.annotation.classifier import Classifier, classifier_on, classifier_proba
 from gpuforest.tools.annotation.prediction import (
     REASONS,
@@ -71,12 +71,12 @@ class Explanation:
 
 def explain_cell(
     references: list[Reference],
-    views: list[Cells],
+    views: list[CellBlock],
     thresholds: Thresholds,
     name: str,
     versus: str | None,
 ) -> Explanation:
-    """Of one cell, as each reference reads it. The classifier that decided speaks."""
+    """Explain one cell by the classifier that decided it. `views` has it for each reference."""
     prediction, row = predict_block(references, views, thresholds), np.arange(1)
     reference, cell = references[prediction.reference[0]], views[prediction.reference[0]]
     proba = pd.Series(prediction.proba[0], classes_of(references))
@@ -90,21 +90,17 @@ def explain_cell(
             f"and not {versus!r}."
         )
     versus = others.idxmax() if versus is None else versus
-    pair, evidence, genes = (
-        types.get_indexer([best, versus]),
-        classifier.evidence,
-        classifier.markers.genes,
-    )
+    pair = types.get_indexer([best, versus])
+    evidence = classifier.evidence
+    genes = classifier.markers.genes
 
     counts, expected = cell.counts(row, genes).toarray()[0], cell.depth[0] * evidence.shares[pair]
     parts = _log_odds_by_gene(classifier, cell, list(pair))
     columns = {"counts": counts.astype(float), "in_best": expected[0], "in_versus": expected[1]}
     table = pd.DataFrame(columns | {"total": 0.0} | parts, reference.abundance.index[genes])
     table["total"] = table[list(parts)].sum(axis=1, min_count=1)
-    is_measured, is_own = (
-        np.isin(genes, cell.genes),
-        np.isin(range(len(genes)), evidence.own_genes[pair[0]]),
-    )
+    is_measured = np.isin(genes, cell.genes)
+    is_own = np.isin(range(len(genes)), evidence.own_genes[pair[0]])
     lacking = table[is_measured & is_own & (expected[0] >= 1) & (counts < expected[0] / 4)]
     unexpected = table[evidence.foreign_genes()[pair[0]] & (counts > 1.5 + 5 * expected[0])]
     return Explanation(
@@ -124,7 +120,7 @@ def explain_cell(
 
 
 def _log_odds_by_gene(
-    classifier: Classifier, cell: Cells, pair: list[int]
+    classifier: Classifier, cell: CellBlock, pair: list[int]
 ) -> dict[str, np.ndarray]:
     """For each member, what each marker adds to the log odds of the first type of the `pair`.
 

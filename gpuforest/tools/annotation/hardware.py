@@ -13,7 +13,7 @@ from threadpoolctl import ThreadpoolController
 from gpuforest.engine import backends, costs
 from gpuforest_kernels.tables import Processor
 
-MAX_WORKERS = 12  # each holds a few dense copies of a sample
+MAX_THREADS = 12  # each holds a few dense copies of a sample
 N_TREES_PER_CELL = 400  # that take as long as all the work on one cell
 
 _IS_LIMITED = threading.Lock()
@@ -34,7 +34,7 @@ def processor_for(n_cells: int, backend: str, n_jobs: int | None) -> Iterator[Pr
         processor.release()
 
 
-class Workers(ExitStack):
+class AlgebraThreads(ExitStack):
     """Runs dense algebra on the host: whole tasks side by side, each with BLAS on one thread.
 
     So `n_jobs` changes no result. BLAS's limit is the whole process's. Of calls that overlap only
@@ -43,7 +43,7 @@ class Workers(ExitStack):
 
     def __init__(self, n_jobs: int | None) -> None:
         super().__init__()
-        self.count = min(backends.n_threads(n_jobs), MAX_WORKERS)
+        self.count = min(backends.n_threads(n_jobs), MAX_THREADS)
 
     def __enter__(self) -> Self:
         if _IS_LIMITED.acquire(blocking=False):

@@ -16,8 +16,8 @@ from gpuforest.model.archive import require
 from gpuforest.tools.annotation.records import Record
 
 ROOT = UNASSIGNED  # a cell that stops at a node takes that node's name as its label
-TIGHTER = 0.6  # a learned group is at most this wide, as a share of its parent's width
-GROUP_PROBABILITY = 0.8  # that the types of a group must have together, for it to be a label
+MAX_WIDTH_RATIO = 0.6  # a learned group is at most this wide, as a share of its parent's width
+MIN_GROUP_PROBABILITY = 0.8  # that the types of a group must have together, for it to be a label
 MAX_NAME_LENGTH = 40  # of a pair of types, for it to name their group
 
 
@@ -44,7 +44,7 @@ class Hierarchy(Record, tag="Hierarchy"):
             below, pending = [], [top]
             while pending:
                 node = pending.pop()
-                if not node.is_leaf() and node.dist >= TIGHTER * top.dist:
+                if not node.is_leaf() and node.dist >= MAX_WIDTH_RATIO * top.dist:
                     pending += [node.right, node.left]
                 else:
                     below.append(add(node))
@@ -110,7 +110,7 @@ class Hierarchy(Record, tag="Hierarchy"):
         for group in list(self.children)[1:]:  # parents first, after the root
             is_member = np.isin(types, self.types_under[group])
             (rows,) = np.nonzero(is_member[best])
-            labels[rows[proba[rows][:, is_member].sum(axis=1) >= GROUP_PROBABILITY]] = group
+            labels[rows[proba[rows][:, is_member].sum(axis=1) >= MIN_GROUP_PROBABILITY]] = group
         return labels
 
     def __str__(self) -> str:

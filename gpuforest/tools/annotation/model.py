@@ -17,11 +17,11 @@ from gpuforest.tools.annotation.explanation import Explanation, explain_cell
 from gpuforest.tools.annotation.hardware import processor_for
 from gpuforest.tools.annotation.hierarchy import ROOT, Hierarchy
 from gpuforest.tools.annotation.holding_out import each_batch, hold_out
-from gpuforest.tools.annotation.inputs.query import read_query, settle
-from gpuforest.tools.annotation.inputs.reading import Reading
-from gpuforest.tools.annotation.inputs.references import has_var_column, one_reference
+from gpuforest.tools.annotation.inputs.labelled import has_var_column, one_reference
+from gpuforest.tools.annotation.inputs.options import MatrixOptions
+from gpuforest.tools.annotation.inputs.query import prepare_query, read_query
 from gpuforest.tools.annotation.markers import marker_table
-from gpuforest.tools.annotation.parameters import Settings, documented
+from gpuforest.tools.annotation.parameters import TrainingOptions, documented
 from gpuforest.tools.annotation.prediction import (
     STRICTNESS,
     Thresholds,
@@ -30,7 +30,7 @@ from gpuforest.tools.annotation.prediction import (
     read_blocks,
     union,
 )
-from gpuforest.tools.annotation.records import Record, names, parts
+from gpuforest.tools.annotation.records import Record, require_names, require_records
 from gpuforest.tools.annotation.reference import Reference
 
 if TYPE_CHECKING:
@@ -175,9 +175,9 @@ class CellTypeModel(Record, tag="CellTypeModel"):
         if strictness is None:
             strictness = query.uns.get(key, {}).get("params", {}).get("strictness", STRICTNESS)
         thresholds, references = Thresholds.at(strictness), self.references
-        reading = Reading(layer, use_raw, gene_symbols, scale).or_as_annotated(query, key)
+        reading = MatrixOptions(layer, use_raw, gene_symbols, scale).or_as_annotated(query, key)
         with processor_for(1, "cpu", 1) as processor:
-            settled = settle(references, processor, read_query(references, query, reading))
+            settled = prepare_query(references, processor, read_query(references, query, reading))
             ((_, cells),) = read_blocks(references, processor, *settled, chosen)
             found = explain_cell(references, cells, thresholds, query.obs_names[row], versus)
         if is_as_annotated and obs_column(query, f"{key}_best").iloc[row] == found.best:
@@ -214,10 +214,10 @@ class CellTypeModel(Record, tag="CellTypeModel"):
             Cells by types.
         """
         require_anndata(query, "query")
-        reading = Reading(layer, use_raw, gene_symbols, scale).or_as_annotated(query, key)
+        reading = MatrixOptions(layer, use_raw, gene_symbols, scale).or_as_annotated(query, key)
         with processor_for(query.n_obs, backend, n_jobs) as processor:
             expression = read_query(self.references, query, reading, n_jobs)
-            expression, batches = settle(self.references, processor, expression)
+            expression, batches = prepare_query(self.references, processor, expression)
             prediction = predict(self.references, processor, expression, 0, batches, None, verbose)
         return pd.DataFrame(prediction.proba, query.obs_names, self.classes)
 
@@ -260,7 +260,7 @@ class CellTypeModel(Record, tag="CellTypeModel"):
         stated = self.reading
         if not has_var_column(reference, stated.get("gene_symbols")):  # another reference had it
             stated = stated | {"gene_symbols": None}
-        reading = Reading(layer, use_raw, gene_symbols, scale).or_as_before(stated, reference)
+        reading = MatrixOptions(layer, use_raw, gene_symbols, scale).or_as_before(stated, reference)
         labelled = one_reference(reference, labels, reading, batch_key, self.mapping)
         if len(
             unknown := labelled.types.categories.difference(
@@ -270,7 +270,7 @@ class CellTypeModel(Record, tag="CellTypeModel"):
             raise ValueError(f"The model was not trained on the types {list(unknown)}.")
         genes = shared_genes(labelled.expression.gene_list, GeneList("the model", self.genes))
         trained, n_markers = self.references[0].classifiers[0], self.params["n_markers"]
-        settings = Settings(
+        options = TrainingOptions(
             classifier=None if self.params["classifier"] == "default" else trained.forest,
             linear=bool(trained.linear),
             n_markers=None if n_markers == "all" else int(n_markers),
@@ -283,8 +283,8 @@ class CellTypeModel(Record, tag="CellTypeModel"):
         proba = np.full((reference.n_obs, len(self.classes)), np.nan, np.float32)
         coarse = labelled.types.categories.difference(self.classes)
         labelled = labelled._replace(types=labelled.types.remove_categories(coarse))
-        splits = each_batch(labelled, settings.random_state)
-        for split, classes, _, prediction in hold_out(labelled, genes, splits, settings):
+        splits = each_batch(labelled, options.random_state)
+        for split, classes, _, prediction in hold_out(labelled, genes, splits, options):
             proba[split.test] = 0
             proba[np.ix_(split.test, self.classes.get_indexer(classes))] = prediction.proba
         return pd.DataFrame(proba, reference.obs_names, self.classes)
@@ -297,11 +297,11 @@ class CellTypeModel(Record, tag="CellTypeModel"):
         )
 
     def _check(self) -> None:
-        parts(self.references, Reference)
+        require_records(self.references, Reference)
         require(self.references, "it holds no reference")
         fine = [name for each in self.references for own in each.subtypes.values() for name in own]
         require(set(fine) <= set(self.classes), "a subtype is unknown")
-        names([*self.params, *self.mapping, *self.mapping.values()])
+        require_names([*self.params, *self.mapping, *self.mapping.values()])
         require(all(key.isidentifier() for key in self.params), "a name is invalid")
         require(all(isinstance(v, str | int) for v in self.params.values()), "a value is invalid")
         require(all(isinstance(v, str | bool) for v in self.reading.values()), "a value is invalid")

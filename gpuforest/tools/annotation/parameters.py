@@ -35,7 +35,7 @@ documented = shared_parameters(
 
 
 @dataclass
-class Settings:
+class TrainingOptions:
     """The choices that `train` offers, which are described there."""
 
     classifier: Any

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from gpuforest.data.matrix import GeneMatrix
-from gpuforest.data.padding import Batches
-from gpuforest.tools.annotation.cells import CellReader, Cells
+from gpuforest.data.padding import PaddedBatches
+from gpuforest.tools.annotation.cells import CellBlock, CellReader
 from gpuforest.tools.annotation.hierarchy import ROOT
 from gpuforest.tools.annotation.reference import Reference, common_genes
 from gpuforest.tools.annotation.similarity import proportions
@@ -35,13 +35,13 @@ class Thresholds(NamedTuple):
     score: float  # for a type
     similarity: float  # for a type
     group_similarity: float  # for a group
-    least_similarity: float  # the mean of a population
-    backing: float  # the share of like cells with a cell's type, for its score not to matter
+    population_similarity: float  # the mean of a population
+    support: float  # the share of like cells with a cell's type, for its score not to matter
     novelty: float  # see `populations.novelty`
 
     @classmethod
     def at(cls, strictness: float) -> Self:
-        """They tighten in proportion to the strictness, so that 0 rejects only empty cells."""
+        """The thresholds rise in proportion to the strictness, so 0 rejects only empty cells."""
         is_number = isinstance(strictness, Real) and not isinstance(strictness, bool)
         if not (is_number and 0 <= strictness <= 1):
             raise ValueError(f"strictness must be a number from 0 to 1, not {strictness!r}.")
@@ -60,7 +60,7 @@ class Prediction(NamedTuple):
     kept: np.ndarray  # the share of its likeliest type's markers that it has
     loss: np.ndarray  # of similarity, for the markers of other types that it has
     reference: np.ndarray  # the position of the one that decided the label
-    fingerprint: np.ndarray  # see `Cells.fingerprints`
+    fingerprint: np.ndarray  # see `CellBlock.fingerprints`
 
     def take(self, chosen: np.ndarray) -> "Prediction":
         return self if chosen.all() else Prediction._make(field[chosen] for field in self)
@@ -74,7 +74,7 @@ class Prediction(NamedTuple):
         return np.clip(self.kept - self.loss, 0, 1)
 
     @property
-    def likeness(self) -> np.ndarray:
+    def raw_similarity(self) -> np.ndarray:
         """The similarity before it is clipped, with only outliers of the loss cut off."""
         return self.kept - self.loss.clip(-0.6, 2)
 
@@ -100,11 +100,11 @@ def predict(
     processor: Processor,
     query: GeneMatrix,
     strictness: float = STRICTNESS,
-    batches: Batches | None = None,
+    batches: PaddedBatches | None = None,
     chosen: np.ndarray | None = None,
     verbose: int = 0,
 ) -> Prediction:
-    """Of all cells, or of those in the mask `chosen`, a block at a time."""
+    """Predict all cells, or those in the mask `chosen`, a block at a time."""
     chosen = np.ones(query.n_cells, bool) if chosen is None else chosen
     places, n_cells = np.cumsum(chosen) - 1, int(chosen.sum())
     proba = np.empty((n_cells, len(classes_of(references))), np.float32)
@@ -121,10 +121,10 @@ def read_blocks(
     references: Sequence[Reference],
     processor: Processor,
     query: GeneMatrix,
-    batches: Batches | None,
+    batches: PaddedBatches | None,
     chosen: np.ndarray,
     verbose: int = 0,
-) -> Iterator[tuple[np.ndarray, list[Cells]]]:
+) -> Iterator[tuple[np.ndarray, list[CellBlock]]]:
     """Yield cells that had the same genes measured: their numbers, and each reference's view."""
     for number, lacking in enumerate(batches.unmeasured if batches else [query.genes[:0]]):
         matrix = query.without(lacking, "")
@@ -135,10 +135,10 @@ def read_blocks(
 
 
 def predict_block(
-    references: Sequence[Reference], cells: list[Cells], thresholds: Thresholds
+    references: Sequence[Reference], cells: list[CellBlock], thresholds: Thresholds
 ) -> Prediction:
-    """Of the references that have a cell's likeliest type, the one that is surest of it decides."""
-    classes, labels = cells[0].once(
+    """Predict one block. The reference that is surest of a cell's likeliest type labels it."""
+    classes, labels = cells[0].cached(
         "names", lambda: (classes_of(references), labels_of(references))
     )
     votes = [each.predict_proba(own) for each, own in zip(references, cells, strict=True)]
@@ -163,7 +163,7 @@ def predict_block(
 
 
 def _combined(
-    references: Sequence[Reference], cells: list[Cells], votes: list[np.ndarray]
+    references: Sequence[Reference], cells: list[CellBlock], votes: list[np.ndarray]
 ) -> np.ndarray:
     """Each type gets the weighted mean over the references that have it.
 
@@ -175,7 +175,7 @@ def _combined(
             common_genes(references)
         )
 
-    classes, genes = classes_of(references), cells[0].once("common markers", common_markers)
+    classes, genes = classes_of(references), cells[0].cached("common markers", common_markers)
     proba, n_voters = np.zeros((len(votes[0]), len(classes))), np.zeros(len(classes))
     coarse = []
     for reference, own, vote in zip(references, cells, votes, strict=True):
@@ -193,7 +193,7 @@ def _combined(
 
 def _decide(
     reference: Reference,
-    cells: Cells,
+    cells: CellBlock,
     rows: np.ndarray,
     votes: np.ndarray,
     best: np.ndarray,
@@ -202,7 +202,7 @@ def _decide(
 ) -> tuple[np.ndarray, ...]:
     """The label and the reason of the cells in `rows`, and the terms of their similarity."""
     votes = reference.calibrated(votes)
-    kept, loss, has_markers = reference.likeness(cells, rows, best)
+    kept, loss, has_markers = reference.similarity_terms(cells, rows, best)
     is_unlike = np.maximum(kept - loss, 0) < thresholds.similarity
     is_unsure = votes[rows, best] < thresholds.score
     reason = np.select(
@@ -216,6 +216,6 @@ def _decide(
     for group in set(groups) - {ROOT}:
         own = rejected[groups == group]
         label[own], own = labels.get_loc(group), own[is_unlike[own]]
-        shown, foreign, _ = reference.likeness(cells, rows[own], best[own], group)
+        shown, foreign, _ = reference.similarity_terms(cells, rows[own], best[own], group)
         label[own[shown - np.maximum(foreign, 0) < thresholds.group_similarity]] = len(labels) - 1
     return label, reason, kept, loss

@@ -25,35 +25,40 @@ class Record(Serializable):
         return self
 
 
-def numbers(value: Any, *shape: int, least: float = -1e12) -> None:
+def require_numbers(value: Any, *shape: int, minimum: float = -1e12) -> None:
     """Require a finite floating-point array of exactly this shape."""
     require(isinstance(value, np.ndarray) and value.dtype.kind == "f", "an array is not of floats")
     require(value.shape == shape, f"an array has shape {value.shape} in place of {shape}")
-    require(((least <= value) & (value < 1e12)).all(), "an array has values that are out of range")
+    require(
+        ((minimum <= value) & (value < 1e12)).all(), "an array has values that are out of range"
+    )
 
 
-def indices(value: Any, *shape: int, below: float) -> None:
+def require_indices(value: Any, *shape: int, below: float) -> None:
     """Require an array of exactly this shape, of positions in a list of length `below`."""
     require(isinstance(value, np.ndarray) and value.dtype.kind == "i", "indices are not integers")
     require(value.shape == shape, f"an array has shape {value.shape} in place of {shape}")
     require(((value >= 0) & (value < below)).all(), "an index is out of range")
 
 
-def positions(value: Any, below: float = np.inf) -> int:
-    """Require one or more increasing `indices`, and return their number."""
-    indices(value, len(value), below=below)
+def require_positions(value: Any, below: float = np.inf) -> int:
+    """Require one or more increasing indices, and return their number."""
+    require_indices(value, len(value), below=below)
     require(len(value) and (value[1:] > value[:-1]).all(), "indices are lacking or not in order")
     return len(value)
 
 
-def names(value: Any, fewest: int = 0) -> int:
+def require_names(value: Any, min_length: int = 0) -> int:
     """Require a list of strings, distinct if any are needed, and return their number."""
     require(isinstance(value, list) and {type(v) for v in value} <= {str}, "a name is not text")
-    require(not fewest or len(set(value)) == len(value) >= fewest, "names are repeated or lacking")
+    require(
+        not min_length or len(set(value)) == len(value) >= min_length,
+        "names are repeated or lacking",
+    )
     return len(value)
 
 
-def parts(values: Any, kind: type) -> None:
+def require_records(values: Any, kind: type) -> None:
     """Require a list of records of one kind, which have checked themselves."""
     is_right = isinstance(values, list) and all(isinstance(value, kind) for value in values)
     require(is_right, f"a {kind.__name__} is missing")

@@ -7,12 +7,19 @@ from functools import cached_property, reduce
 import numpy as np
 import pandas as pd
 
-from gpuforest.data.padding import Expected
+from gpuforest.data.padding import ExpectedGenes
 from gpuforest.model.archive import require
-from gpuforest.tools.annotation.cells import Cells
+from gpuforest.tools.annotation.cells import CellBlock
 from gpuforest.tools.annotation.classifier import Classifier, LinearMember, Markers, linear_proba
 from gpuforest.tools.annotation.hierarchy import ROOT, Hierarchy
-from gpuforest.tools.annotation.records import Record, indices, names, numbers, parts, positions
+from gpuforest.tools.annotation.records import (
+    Record,
+    require_indices,
+    require_names,
+    require_numbers,
+    require_positions,
+    require_records,
+)
 from gpuforest.tools.annotation.similarity import proportions
 
 MIN_FAMILY_PROBABILITY = 0.05  # by the router, for a family's classifier to be asked
@@ -21,7 +28,7 @@ COSINE_WEIGHT, SIMILARITY_WEIGHT = 40, 2  # in the logarithm of a reference's we
 
 @dataclass(frozen=True, eq=False)
 class Reference(Record, tag="Reference"):
-    """Its types fall into *families* of relatives, each with a classifier of its own.
+    """One data set's types, in *families* of relatives that each have a classifier.
 
     A classifier also knows the nearest types of other families. The router, a linear discriminant
     of all types, says which classifiers to ask. A small reference is one family, and needs none.
@@ -41,7 +48,7 @@ class Reference(Record, tag="Reference"):
     checks: list[str]
     depth: tuple[int, ...]  # as `survey.Depth`
 
-    def predict_proba(self, cells: Cells) -> np.ndarray:
+    def predict_proba(self, cells: CellBlock) -> np.ndarray:
         """(cells, types): the mean over the classifiers, weighted as the router says."""
         everyone = np.arange(len(cells))
         if not self.router:
@@ -63,28 +70,26 @@ class Reference(Record, tag="Reference"):
         """`predict_proba`'s result as thresholds take it. The blend has already calibrated it."""
         return proba
 
-    def likeness(
-        self, cells: Cells, rows: np.ndarray, codes: np.ndarray, group: str | None = None
+    def similarity_terms(
+        self, cells: CellBlock, rows: np.ndarray, codes: np.ndarray, group: str | None = None
     ) -> np.ndarray:
         """(3, rows): the two `MarkerEvidence.terms` for each cell's type, and `has_markers`."""
         found = np.empty((3, len(rows)))
         members = np.isin(self.types, [] if group is None else self.hierarchy.types_under[group])
         for number, classifier in enumerate(self.classifiers):
             if len(some := np.flatnonzero(self.family[codes] == number)):
-                own, genes = (
-                    np.searchsorted(classifier.types, codes[some]),
-                    classifier.markers.genes,
-                )
+                own = np.searchsorted(classifier.types, codes[some])
+                genes = classifier.markers.genes
                 inside = tuple(np.flatnonzero(members[classifier.types]).tolist())
                 evidence = classifier.evidence.of(cells, rows[some], genes, own, inside)
                 found[:, some] = *classifier.evidence.terms(evidence, own), evidence.has_markers
         return found
 
-    def weight(self, cells: Cells, best: np.ndarray, genes: pd.Index) -> np.ndarray:
-        """In a vote of several references: the less, the stranger a cell is to its type in `best`.
+    def weight(self, cells: CellBlock, best: np.ndarray, genes: pd.Index) -> np.ndarray:
+        """This reference's weight in a vote: the higher, the more like its `best` type a cell is.
 
-        One that lacks a cell's type still offers its nearest, and cannot know what sets the two
-        apart. So the offers are compared on `genes`, which are the markers of all references.
+        A reference that lacks a cell's type still offers its nearest, and cannot know what sets
+        the two apart. So the offers are compared on `genes`, the markers of all references.
         """
         rows, columns = np.arange(len(cells)), self.abundance.index.get_indexer(genes)
 
@@ -94,9 +99,9 @@ class Reference(Record, tag="Reference"):
                 (np.ascontiguousarray(roots, "f4"), np.zeros(len(self.types)))
             )
 
-        cosines = cells.multiply(cells.roots(rows, columns), *cells.once(self, root_profiles))
+        cosines = cells.multiply(cells.roots(rows, columns), *cells.cached(self, root_profiles))
         cosine = cells.processor.download(cosines)[rows, best]
-        kept, loss, _ = self.likeness(cells, rows, best)
+        kept, loss, _ = self.similarity_terms(cells, rows, best)
         return np.exp(COSINE_WEIGHT * cosine + SIMILARITY_WEIGHT * np.clip(kept - loss, 0, 1))
 
     def shares_of(self, genes: np.ndarray) -> np.ndarray:
@@ -114,7 +119,7 @@ class Reference(Record, tag="Reference"):
         each = [self.markers.genes, *(classifier.markers.genes for classifier in self.classifiers)]
         return self.abundance.index[np.unique(np.concatenate(each))]
 
-    def expected(self) -> Expected:
+    def expected(self) -> ExpectedGenes:
         """What a query of the same tissue has, whatever its types."""
         means, effects = self.markers.means, self.markers.effects
         differs = (means.min(axis=0) < 0.3 * means.max(axis=0)) | (effects.max(axis=0) > 0.75)
@@ -122,28 +127,33 @@ class Reference(Record, tag="Reference"):
         if self.router:  # whose markers are few of the genes that differ between families
             differs = self.profiles.min(axis=0) < 0.1 * self.profiles.max(axis=0)
             specific = np.union1d(specific, self.profiled[differs])
-        return Expected.from_abundance(self.abundance, self.abundance.index[specific])
+        return ExpectedGenes.from_abundance(self.abundance, self.abundance.index[specific])
 
     def _check(self) -> None:
-        n_types, n_genes = names(self.types, 2), names(self.genes, 2)
-        names(self.checks)
+        n_types, n_genes = require_names(self.types, 2), require_names(self.genes, 2)
+        require_names(self.checks)
         require(
-            all(k in self.types and names(v, 2) for k, v in self.subtypes.items()), "no subtypes"
+            all(k in self.types and require_names(v, 2) for k, v in self.subtypes.items()),
+            "no subtypes",
         )
-        numbers(self.shares, n_genes, least=0)
-        numbers(self.profiles, n_types, positions(self.profiled, n_genes), least=0)
+        require_numbers(self.shares, n_genes, minimum=0)
+        require_numbers(
+            self.profiles, n_types, require_positions(self.profiled, n_genes), minimum=0
+        )
         require([type(number) for number in self.depth] == [int, int], "the depth is no numbers")
         require(sorted(self.hierarchy.types_under[ROOT]) == sorted(self.types), "types differ")
-        parts([self.markers], Markers)
-        parts(self.router, LinearMember)
-        parts(self.classifiers, Classifier)
+        require_records([self.markers], Markers)
+        require_records(self.router, LinearMember)
+        require_records(self.classifiers, Classifier)
         shapes = {self.markers.means.shape, *(member.centroids.shape for member in self.router)}
-        require(shapes == {(n_types, positions(self.markers.genes, n_genes))}, "markers differ")
+        require(
+            shapes == {(n_types, require_positions(self.markers.genes, n_genes))}, "markers differ"
+        )
         require(len(self.router) == (len(self.classifiers) > 1), "the router does not fit")
-        indices(self.family, n_types, below=len(self.classifiers))
+        require_indices(self.family, n_types, below=len(self.classifiers))
         for number, classifier in enumerate(self.classifiers):
-            positions(classifier.types, n_types)
-            positions(classifier.markers.genes, n_genes)
+            require_positions(classifier.types, n_types)
+            require_positions(classifier.markers.genes, n_genes)
             (own,) = np.nonzero(self.family == number)
             require(len(own) and np.isin(own, classifier.types).all(), "a family lacks its types")
 

@@ -11,9 +11,9 @@ import pandas as pd
 from gpuforest.data.genes import in_memory
 from gpuforest.data.labels import obs_column
 from gpuforest.data.matrix import GeneMatrix
-from gpuforest.data.padding import Batches
+from gpuforest.data.padding import PaddedBatches
 from gpuforest.tools.annotation import checks
-from gpuforest.tools.annotation.inputs.reading import Reading
+from gpuforest.tools.annotation.inputs.options import MatrixOptions
 from gpuforest.tools.annotation.markers import marker_table
 from gpuforest.tools.annotation.model import CellTypeModel
 from gpuforest.tools.annotation.populations.table import Populations
@@ -22,13 +22,13 @@ from gpuforest.tools.annotation.prediction import REASONS, Prediction, labels_of
 if TYPE_CHECKING:
     from anndata import AnnData
 
-LISTED_MARKERS = 5  # of each type
-WARNING = "Warning: "  # starts those of the checks that call the labels into doubt
+N_LISTED_MARKERS = 5  # of each type
+WARNING_PREFIX = "Warning: "  # starts those of the checks that call the labels into doubt
 COLUMNS = "best", "label", "score", "similarity", "reason", "population"  # of obs, after the key
 
 SAMPLE_COLUMNS = "sample", "sample_id", "orig.ident", "donor", "donor_id", "patient", "batch"
 MAX_SAMPLES = 120  # in a column that nobody named
-SHARE = "share in "  # starts the name of a sample's column in the table of populations
+SHARE_PREFIX = "share in "  # starts the name of a sample's column in the table of populations
 
 
 def sample_column(adata: "AnnData") -> str | None:
@@ -47,12 +47,14 @@ def with_shares(
     table: pd.DataFrame, populations: pd.Categorical, samples: pd.Categorical | None
 ) -> pd.DataFrame:
     """The table of populations, with the share of each sample's cells that is in each."""
-    table = table.loc[:, ~table.columns.str.startswith(SHARE)]
+    table = table.loc[:, ~table.columns.str.startswith(SHARE_PREFIX)]
     if samples is None:
         return table
     counts = pd.crosstab(populations, samples).reindex(table.index, fill_value=0)
     shares = counts / samples.value_counts()[counts.columns].to_numpy()
-    shares.columns = [SHARE + str(name).replace("/", "_") for name in shares.columns]  # for .h5ad
+    shares.columns = [
+        SHARE_PREFIX + str(name).replace("/", "_") for name in shares.columns
+    ]  # for .h5ad
     return pd.concat([table, shares], axis=1).rename_axis(table.index.name)
 
 
@@ -96,13 +98,15 @@ def write_annotation(
     key: str,
     model: CellTypeModel,
     expression: GeneMatrix,
-    batches: Batches,
+    batches: PaddedBatches,
     prediction: Prediction,
     populations: Populations | None,
     samples: pd.Categorical | None,
 ) -> None:
     """Put the results in place of earlier ones. `expression` is the query's."""
-    doubts = checks.doubts(model, prediction, None if populations is None else populations.table)
+    doubts = checks.label_warnings(
+        model, prediction, None if populations is None else populations.table
+    )
     if unlike := checks.unlike_reference(model, expression, prediction):
         warnings.warn(unlike, stacklevel=3)
         doubts.insert(0, unlike)
@@ -125,7 +129,7 @@ def write_annotation(
 
     # Labels are only ever values here: as keys, one with a "/" would break an .h5ad file.
     pairs = [(group, name) for group, types in model.groups.items() for name in types]
-    markers = marker_table(model.references, LISTED_MARKERS, False).query("direction == 'up'")
+    markers = marker_table(model.references, N_LISTED_MARKERS, False).query("direction == 'up'")
     lines = checks.input_checks(model.references, expression, batches) + checks.matches(model)
     query.uns[key] = {
         "classes": model.classes.to_numpy(object),
@@ -137,7 +141,7 @@ def write_annotation(
         "overlap": checks.gene_overlap(model.references, expression.genes),
         "matrix": expression.source,
         "scale": expression.scale_names().index[0],
-        "checks": np.array(lines + [WARNING + line for line in doubts], object),
+        "checks": np.array(lines + [WARNING_PREFIX + line for line in doubts], object),
     }
     if len(model.references) > 1:
         query.uns[key]["matches"] = model.matches
@@ -147,7 +151,11 @@ def write_annotation(
 
 
 def record_inputs(
-    query: "AnnData", key: str, reading: Reading, strictness: float, references: list["AnnData"]
+    query: "AnnData",
+    key: str,
+    reading: MatrixOptions,
+    strictness: float,
+    references: list["AnnData"],
 ) -> None:
     """Note how the query was read, and the names of the files that are known, without folders."""
     info = query.uns[key]
@@ -175,11 +183,13 @@ def _loaded(value: Any) -> Any:
 
 
 def annotated_counts(
-    adata: "AnnData", key: str, reading: Reading | None = None, wanted: pd.Index | None = None
+    adata: "AnnData", key: str, reading: MatrixOptions | None = None, wanted: pd.Index | None = None
 ) -> GeneMatrix:
     """The query's counts, read as for its annotation unless `reading` says something else."""
     info = annotation_info(adata, key)
-    expression = (reading or Reading()).or_as_annotated(adata, key).counts(adata, "query", wanted)
+    expression = (
+        (reading or MatrixOptions()).or_as_annotated(adata, key).counts(adata, "query", wanted)
+    )
     if info["scale"] in expression.scale.rivals:
         return expression.on_scale(info["scale"], "as in the annotation")
     return expression

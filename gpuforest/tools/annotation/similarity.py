@@ -11,16 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest.model.archive import require
-from gpuforest.tools.annotation.cells import Cells
-from gpuforest.tools.annotation.records import Record, indices, numbers
+from gpuforest.tools.annotation.cells import CellBlock
+from gpuforest.tools.annotation.records import Record, require_indices, require_numbers
 from gpuforest_kernels.rules.cell_types import MarkerTables, weigh_markers
 
 FOREIGN_LEVEL = 0.15  # a marker is foreign to a type that has under this share of its top level
 FOREIGN_PENALTY = 0.2  # of similarity, for each standard deviation of foreign markers
 
 
-class Evidence(NamedTuple):
-    """For each of some cells, against one type each."""
+class MarkerScores(NamedTuple):
+    """What each of some cells shows of one type's markers, and of other types'."""
 
     own: np.ndarray  # 1 if it shows the type's markers as expected, and 0 if as the rivals do
     foreign: np.ndarray  # the share of its markers, by their square roots, that the type lacks
@@ -35,31 +35,31 @@ class MarkerEvidence(Record, tag="MarkerEvidence"):
     own_genes: np.ndarray  # (types, pairs) markers that set the type apart from a rival
     rivals: np.ndarray  # (types, pairs) that rival
     depth: float  # the molecules of the reference's median cell
-    usual_own: np.ndarray  # (types,) the median of `Evidence.own`
-    usual_foreign: np.ndarray  # (types,) the median of `Evidence.foreign`
+    usual_own: np.ndarray  # (types,) the median of `MarkerScores.own`
+    usual_foreign: np.ndarray  # (types,) the median of `MarkerScores.foreign`
     foreign_spread: np.ndarray  # (types,) its standard deviation
 
     def of(
         self,
-        cells: Cells,
+        cells: CellBlock,
         rows: np.ndarray,
         genes: np.ndarray,
         codes: np.ndarray,
         group: tuple[int, ...] = (),
-    ) -> Evidence:
-        """Of each cell in `rows`, against its type in `codes`. `genes` are the markers.
+    ) -> MarkerScores:
+        """Score each cell in `rows` against its type in `codes`. `genes` are the markers.
 
         With a `group` of types, what sets those apart from each other does not count.
         """
         processor = cells.processor
-        expected = cells.once(
+        expected = cells.cached(
             (self, group), lambda: processor.upload(self._expected(cells.locate(genes), group))
         )
         found, pairs = processor.xp.empty((3, len(rows))), processor.upload((rows, codes))
         cells.run(weigh_markers, len(rows), cells.molecules, *pairs, expected, found, passes=8)
-        return Evidence(*processor.download(found))
+        return MarkerScores(*processor.download(found))
 
-    def terms(self, evidence: Evidence, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def terms(self, evidence: MarkerScores, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The share of its type's markers that a cell keeps, and what foreign ones cost it.
 
         They are 1 and 0 for a typical cell, and their difference is its similarity.
@@ -90,13 +90,13 @@ class MarkerEvidence(Record, tag="MarkerEvidence"):
 
     def _check(self) -> None:
         (n_types, n_markers), n_pairs = self.shares.shape, self.rivals.shape[1]
-        numbers(self.shares, n_types, n_markers, least=0)
-        indices(self.own_genes, n_types, n_pairs, below=n_markers)
-        indices(self.rivals, n_types, n_pairs, below=n_types)
+        require_numbers(self.shares, n_types, n_markers, minimum=0)
+        require_indices(self.own_genes, n_types, n_pairs, below=n_markers)
+        require_indices(self.rivals, n_types, n_pairs, below=n_types)
         require(isinstance(self.depth, float) and 1 <= self.depth < 1e12, "a depth is out of range")
-        numbers(self.usual_own, n_types, least=1e-3)
-        numbers(self.usual_foreign, n_types)
-        numbers(self.foreign_spread, n_types, least=1e-3)
+        require_numbers(self.usual_own, n_types, minimum=1e-3)
+        require_numbers(self.usual_foreign, n_types)
+        require_numbers(self.foreign_spread, n_types, minimum=1e-3)
 
 
 def proportions(counts: np.ndarray) -> np.ndarray:

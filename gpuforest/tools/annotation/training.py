@@ -13,21 +13,21 @@ from gpuforest.data.matrix import GeneMatrix
 from gpuforest.data.spelling import respelled
 from gpuforest.distributed import growing_on
 from gpuforest.io.names import examples, plain_names
-from gpuforest.tools.annotation.fitting.reference import fit_reference, hierarchy_for
+from gpuforest.tools.annotation.fitting.pipeline import fit_reference, hierarchy_for
 from gpuforest.tools.annotation.hardware import processor_for
 from gpuforest.tools.annotation.hierarchy import ROOT, parents_in
-from gpuforest.tools.annotation.inputs.matching import require_scale
-from gpuforest.tools.annotation.inputs.reading import Reading
-from gpuforest.tools.annotation.inputs.references import (
-    Labelled,
-    Names,
+from gpuforest.tools.annotation.inputs.labelled import (
+    LabelledCells,
+    TypeNames,
     as_list,
     checked_mapping,
     labelled_references,
     spelling_advice,
 )
+from gpuforest.tools.annotation.inputs.options import MatrixOptions
+from gpuforest.tools.annotation.inputs.scales import require_scale
 from gpuforest.tools.annotation.model import CellTypeModel
-from gpuforest.tools.annotation.parameters import N_MARKERS, Settings, documented
+from gpuforest.tools.annotation.parameters import N_MARKERS, TrainingOptions, documented
 from gpuforest.tools.annotation.reference import Reference
 from gpuforest.tools.annotation.synonyms import match_types
 
@@ -85,10 +85,10 @@ def train(
     >>> len(model.classes)
     10
     """
-    settings = Settings(
+    options = TrainingOptions(
         classifier, linear, n_markers, hierarchy, random_state, backend, n_jobs, verbose
     )
-    reading = Reading(layer, use_raw, gene_symbols, scale)
+    reading = MatrixOptions(layer, use_raw, gene_symbols, scale)
     given = checked_mapping(mapping, as_list(reference), labels)
     panel = None if genes is None else plain_names(genes).unique()
     labelled = labelled_references(
@@ -98,7 +98,7 @@ def train(
     for expression in matrices:
         require_scale(expression)
     panels = [each.genes for each in matrices] if panel is None else _panels(matrices, panel)
-    return train_on(labelled, panels, settings, given, reading, client)
+    return train_on(labelled, panels, options, given, reading, client)
 
 
 def _panels(matrices: list[GeneMatrix], genes: pd.Index) -> list[pd.Index]:
@@ -116,19 +116,19 @@ def _panels(matrices: list[GeneMatrix], genes: pd.Index) -> list[pd.Index]:
 
 
 def train_on(
-    labelled: list[Labelled],
+    labelled: list[LabelledCells],
     panels: list[pd.Index],
-    settings: Settings,
-    given: Names,
-    reading: Reading,
+    options: TrainingOptions,
+    given: TypeNames,
+    reading: MatrixOptions,
     client: "Client | str | None",
 ) -> CellTypeModel:
     """Fit each reference on its panel of genes."""
     if min(map(len, panels)) < 2:
         raise ValueError("At least two genes are needed, since cells are scaled to equal totals.")
     names = [list(each.types.categories) for each in labelled]
-    if not isinstance(settings.hierarchy, bool):
-        parents = parents_in(settings.hierarchy)
+    if not isinstance(options.hierarchy, bool):
+        parents = parents_in(options.hierarchy)
         if unknown := sorted((parents.keys() - parents.values() - {ROOT}).difference(*names)):
             warnings.warn(
                 f"The hierarchy has types that no reference has: {unknown}.", stacklevel=3
@@ -143,28 +143,30 @@ def train_on(
     n_cells = sum(len(each.types) for each in labelled)
     with (
         growing_on(client),
-        processor_for(n_cells, settings.backend, settings.n_jobs) as processor,
+        processor_for(n_cells, options.backend, options.n_jobs) as processor,
     ):
         pairs = zip(labelled, panels, strict=True)
-        references = [fit_reference(*pair, settings, processor) for pair in pairs]
+        references = [fit_reference(*pair, options, processor) for pair in pairs]
         found = match_types(labelled, references, given, processor)
     matched = {old: new for old, new in found.renamed.items() if old not in given.renamed}
     references = [
-        _renamed(reference, own, Names(matched, found.subtypes), settings)
+        _renamed(reference, own, TypeNames(matched, found.subtypes), options)
         for reference, own in zip(references, labelled, strict=True)
     ]
     if advice := spelling_advice([reference.types for reference in references]):
         warnings.warn(advice, stacklevel=3)
-    return CellTypeModel(references, settings.summary(), found.renamed, reading.stated())
+    return CellTypeModel(references, options.summary(), found.renamed, reading.stated())
 
 
-def _renamed(reference: Reference, own: Labelled, names: Names, settings: Settings) -> Reference:
-    """With its types' new names, and a group for each coarse type whose fine ones it has."""
+def _renamed(
+    reference: Reference, own: LabelledCells, names: TypeNames, options: TrainingOptions
+) -> Reference:
+    """Rename a reference's types, and add a group for each coarse type whose fine ones it has."""
     types, hierarchy = [names.renamed.get(n, n) for n in reference.types], reference.hierarchy
     if types != reference.types:
         sizes = np.asarray(own.types.value_counts())
-        hierarchy = hierarchy_for(settings, types, reference.markers.means, sizes)
-    for coarse, fine in names.subtypes.items() if settings.hierarchy is not False else ():
+        hierarchy = hierarchy_for(options, types, reference.markers.means, sizes)
+    for coarse, fine in names.subtypes.items() if options.hierarchy is not False else ():
         if set(fine) <= set(types) and coarse not in hierarchy.types_under:
             hierarchy = hierarchy.with_group(coarse, fine)
     subtypes = {coarse: fine for coarse, fine in names.subtypes.items() if coarse in types}

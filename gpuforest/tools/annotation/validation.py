@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from gpuforest.tools.annotation.holding_out import each_batch, hold_out
-from gpuforest.tools.annotation.inputs.reading import Reading
-from gpuforest.tools.annotation.inputs.references import as_list, checked_mapping, one_reference
-from gpuforest.tools.annotation.parameters import N_MARKERS, Settings, documented
+from gpuforest.tools.annotation.inputs.labelled import as_list, checked_mapping, one_reference
+from gpuforest.tools.annotation.inputs.options import MatrixOptions
+from gpuforest.tools.annotation.parameters import N_MARKERS, TrainingOptions, documented
 from gpuforest.tools.annotation.prediction import STRICTNESS, Thresholds
 
 if TYPE_CHECKING:
@@ -65,18 +65,18 @@ def cross_validate(
     >>> table["cells"].to_dict()
     {'first': 350, 'second': 350}
     """
-    settings = Settings(
+    options = TrainingOptions(
         classifier, linear, n_markers, False, random_state, backend, n_jobs, verbose
     )
     Thresholds.at(strictness)  # a mistake should not wait for the training
     mapping = checked_mapping(mapping, as_list(reference), labels).renamed
-    reading = Reading(layer, use_raw, gene_symbols, scale)
+    reading = MatrixOptions(layer, use_raw, gene_symbols, scale)
     labelled = one_reference(reference, labels, reading, batch_key, mapping)
-    splits = each_batch(labelled, settings.random_state)
+    splits = each_batch(labelled, options.random_state)
     rows = {
         each.split.name: each.scores()
         | {"cells": len(each.truth), "new_type_cells": (each.truth < 0).sum()}
-        for each in hold_out(labelled, labelled.expression.genes, splits, settings, strictness)
+        for each in hold_out(labelled, labelled.expression.genes, splits, options, strictness)
     }
     columns = ["cells", "accuracy", "macro_f1", "given_a_type", "new_type_cells"]
     return pd.DataFrame(rows.values(), pd.Index(list(rows), name=batch_key or "fold"), columns)

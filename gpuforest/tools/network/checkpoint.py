@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from gpuforest.files import StrPath, naming_full_disk, replacing
-from gpuforest.tools.network.targets import Fit
+from gpuforest.tools.network.targets import TargetFit
 
 _MAGIC = b"gpuforest network checkpoint 1\n"
 _CRC_BYTES = 4
@@ -41,7 +41,7 @@ class Checkpoint:
                 "Repeat the earlier run as it was, or delete that file to start afresh."
             )
 
-    def read(self) -> Iterator[Fit]:
+    def read(self) -> Iterator[TargetFit]:
         """The finished targets, up to the first record that is torn or damaged."""
         with self.path.open("rb") as file:
             file.seek(self.start)
@@ -49,9 +49,9 @@ class Checkpoint:
                 if record != _sealed(record[:-_CRC_BYTES]):
                     return
                 values = np.frombuffer(record[:-_CRC_BYTES], "<f8")
-                yield Fit(values[:-1], values[-1])
+                yield TargetFit(values[:-1], values[-1])
 
-    def written(self, fits: Iterable[Fit], first: int) -> Generator[Fit, None, None]:
+    def written(self, fits: Iterable[TargetFit], first: int) -> Generator[TargetFit, None, None]:
         """Pass on the targets from number `first` on, each once it is in the file.
 
         There is no fsync, which can outlast a target. A power cut loses only the last records.

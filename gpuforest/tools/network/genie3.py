@@ -22,17 +22,17 @@ from gpuforest.estimators.parameters import shape_of_trees
 from gpuforest.model import node_statistics
 from gpuforest.model.forest import Forest
 from gpuforest.tools.many_forests import importance_shares
-from gpuforest.tools.network.targets import Fit, Settings, Target
+from gpuforest.tools.network.targets import TargetFit, TargetGene, TreeOptions
 from gpuforest_kernels.tables import Backend
 
 _N_TREES = 1000
-_SCORED_TREES = 50  # that give a target's R². Scoring a tree takes half as long as growing it
+_N_SCORED_TREES = 50  # that give a target's R². Scoring a tree takes half as long as growing it
 
 
 class Genie3(NamedTuple):
     """The `BatchedWork` of `engine.summaries`."""
 
-    settings: Settings
+    options: TreeOptions
     original: np.ndarray  # for each cell, the first with the same values
     n_regulators: int
 
@@ -42,31 +42,33 @@ class Genie3(NamedTuple):
 
     @property
     def n_trees(self) -> int:
-        return self.settings.n_estimators or _N_TREES
+        return self.options.n_estimators or _N_TREES
 
     @property
     def max_edges(self) -> int:
-        """Of one target."""
+        """The most edges that one target can have."""
         return self.n_regulators
 
     def fits(
         self,
         backend: Backend,
         regulators: Source,
-        targets: Iterator[Target],
+        targets: Iterator[TargetGene],
         n_targets: int,
         n_jobs: int | None,
         advance: Advance,
-    ) -> Generator[Fit, None, None]:
-        order, max_bins = RowOrder(np.ones(self.n_cells, bool)), self.settings.max_bins
+    ) -> Generator[TargetFit, None, None]:
+        order, max_bins = RowOrder(np.ones(self.n_cells, bool)), self.options.max_bins
         with training_on(backend, regulators, order, max_bins, n_jobs=n_jobs) as trainer:
             yield from run_in_batches(trainer, self, targets, n_targets, advance)
 
     def batch_size(self, trainer: Trainer) -> int:
         return forests_per_batch(trainer, self.n_trees)
 
-    def run(self, trainer: Trainer, targets: list[Target], advance: Advance) -> Iterator[Fit]:
-        first = _Trees(self, 0, min(_SCORED_TREES, self.n_trees))
+    def run(
+        self, trainer: Trainer, targets: list[TargetGene], advance: Advance
+    ) -> Iterator[TargetFit]:
+        first = _TreeRange(self, 0, min(_N_SCORED_TREES, self.n_trees))
         plan = first.plan(targets)
         scored = OutOfBag(trainer, plan, self.original)
         totals = list(
@@ -74,10 +76,12 @@ class Genie3(NamedTuple):
         )
         rest: Iterable[Any] = np.zeros(len(targets))
         if first.stop < self.n_trees:
-            rest = DesignWork(_Trees(self, first.stop, self.n_trees)).run(trainer, targets, advance)
+            rest = DesignWork(_TreeRange(self, first.stop, self.n_trees)).run(
+                trainer, targets, advance
+            )
         for number, more in enumerate(rest):
             total, trend = totals[number] + more
-            yield Fit(np.copysign(total / (total.sum() or 1.0), trend), scored.r2(number))
+            yield TargetFit(np.copysign(total / (total.sum() or 1.0), trend), scored.r2(number))
 
     def workload(self, regulators: Source, n_targets: int) -> costs.Workload:
         (max_features,) = self.shape(self.n_regulators)["max_features"]
@@ -85,17 +89,17 @@ class Genie3(NamedTuple):
         return costs.of_growing(*matrix, max_features, ANY_DEPTH, n_targets * self.n_trees)
 
     def shape(self, n_usable: int) -> dict[str, Any]:
-        """Of a tree that may use so many regulators."""
-        max_features = self.settings.max_features
+        """The shape of a tree that may use so many regulators."""
+        max_features = self.options.max_features
         parameters = {
             "max_features": "sqrt" if max_features == "auto" else max_features,
-            "min_samples_leaf": self.settings.min_samples_leaf or 1,
+            "min_samples_leaf": self.options.min_samples_leaf or 1,
             "max_depth": None,
         }
         return shape_of_trees(parameters, self.n_cells, n_usable, 0, 1)
 
 
-class _Trees(NamedTuple):
+class _TreeRange(NamedTuple):
     """The `ForestDesign` of trees first to stop of each target's forest."""
 
     method: Genie3
@@ -107,10 +111,10 @@ class _Trees(NamedTuple):
     def n_trees(self) -> int:
         return self.stop - self.first
 
-    def plan(self, targets: list[Target]) -> Plan:
+    def plan(self, targets: list[TargetGene]) -> Plan:
         method, barred = self.method, [target.as_regulator for target in targets]
         shapes = [method.shape(method.n_regulators - (own >= 0)) for own in barred]
-        forest_seeds = [target.seed(method.settings.random_state) for target in targets]
+        forest_seeds = [target.seed(method.options.random_state) for target in targets]
         seeds = [tree_seeds(seed, self.first, self.stop) for seed in forest_seeds]
         values = np.zeros((len(targets), method.n_cells))
         for own, target in zip(values, targets, strict=True):
@@ -125,7 +129,7 @@ class _Trees(NamedTuple):
             min_leaf=np.repeat([shape["min_leaf"] for shape in shapes], self.n_trees),
         )
 
-    def summarize(self, target: Target, parts: Iterator[Forest]) -> np.ndarray:
+    def summarize(self, target: TargetGene, parts: Iterator[Forest]) -> np.ndarray:
         """Each regulator's share of a tree's decrease in impurity, summed over the trees.
 
         In a second row, a split whose higher values predict less counts against its regulator.

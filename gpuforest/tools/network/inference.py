@@ -25,11 +25,18 @@ from gpuforest.io.names import examples
 from gpuforest.progress import progress
 from gpuforest.tools.arguments import CONSTRAINTS, as_seed, at_least
 from gpuforest.tools.network.checkpoint import Checkpoint
-from gpuforest.tools.network.columns import Survey, common, each_target, find, predictable, survey
+from gpuforest.tools.network.genes import (
+    GeneSurvey,
+    each_target,
+    listed_genes,
+    predictable,
+    survey_genes,
+    without_rare,
+)
 from gpuforest.tools.network.genie3 import Genie3
 from gpuforest.tools.network.grnboost2 import GrnBoost2
-from gpuforest.tools.network.results import Results
-from gpuforest.tools.network.targets import Fit, Settings
+from gpuforest.tools.network.results import NetworkResults
+from gpuforest.tools.network.targets import TargetFit, TreeOptions
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -140,10 +147,10 @@ def infer_network(
     ['LYZ', 'NKG7']
     """
     validate_parameter_constraints(_CONSTRAINTS, locals(), "infer_network")
-    settings = Settings(
+    options = TreeOptions(
         n_estimators, learning_rate, max_features, min_samples_leaf, max_bins, as_seed(random_state)
     )
-    choices = {"method": method, "min_cells": min_cells, **settings._asdict()}
+    choices = {"method": method, "min_cells": min_cells, **options._asdict()}
     if method == "genie3" and learning_rate is not None:
         raise ValueError('learning_rate is for method="grnboost2". GENIE3 has none.')
     matrix = network_values(data, layer, use_raw, gene_symbols, normalize)
@@ -151,18 +158,19 @@ def infer_network(
         raise ValueError(f"A network needs at least 2 cells, and the data has {matrix.n_cells}.")
     if min_cells is None:
         min_cells = min(_MIN_CELLS, -(-matrix.n_cells // 10))
-    tfs, wanted = find(matrix, regulators, "regulators"), find(matrix, targets, "targets")
+    tfs = listed_genes(matrix, regulators, "regulators")
+    wanted = listed_genes(matrix, targets, "targets")
 
     with growing_on(client):
-        seen = survey(matrix, tfs.union(wanted), n_threads(n_jobs))
+        seen = survey_genes(matrix, tfs.union(wanted), n_threads(n_jobs))
         if not seen.varies[tfs].any():
             raise ValueError(
                 f"No regulator varies between the cells. They include {examples(tfs)}."
             )
-        tfs = common(tfs, seen, min_cells, "regulators")
-        genes = predictable(common(wanted, seen, min_cells, "targets"), tfs, seen)
-        work = METHODS[method](settings, seen.original, len(tfs))
-        results, saved = Results(tfs, genes, work.max_edges), None
+        tfs = without_rare(tfs, seen, min_cells, "regulators")
+        genes = predictable(without_rare(wanted, seen, min_cells, "targets"), tfs, seen)
+        work = METHODS[method](options, seen.original, len(tfs))
+        results, saved = NetworkResults(tfs, genes, work.max_edges), None
         if checkpoint is not None:
             saved = Checkpoint(checkpoint, _describe(seen.digest, tfs, genes, choices), len(tfs))
             for fit in islice(saved.read(), len(genes)):
@@ -177,12 +185,12 @@ def infer_network(
 def _fit_the_rest(
     work: Method,
     matrix: GeneMatrix,
-    seen: Survey,
-    results: Results,
+    seen: GeneSurvey,
+    results: NetworkResults,
     backend: str,
     n_jobs: int | None,
     verbose: int,
-) -> Generator[Fit, None, None]:
+) -> Generator[TargetFit, None, None]:
     """The targets that `results` still lacks, in order."""
     tfs, n_done = results.regulators, len(results)
     if (left := results.targets[n_done:]).empty:

@@ -3,14 +3,14 @@
 import numpy as np
 import pandas as pd
 
-from gpuforest.tools.network.targets import Fit
+from gpuforest.tools.network.targets import TargetFit
 from gpuforest_kernels.host import free_host_bytes
 
 _EDGE_BYTES = 80  # at the peak, while the edges are sorted
 
 
-class Results:
-    """Only the importances that are not zero are kept."""
+class NetworkResults:
+    """The finished targets' R², and those of their importances that are not zero."""
 
     def __init__(self, regulators: pd.Index, targets: pd.Index, max_edges: int) -> None:
         """Refuse at once what would not fit at the end, if each target had `max_edges`."""
@@ -28,15 +28,15 @@ class Results:
     def __len__(self) -> int:
         return len(self._r2)
 
-    def add(self, fit: Fit) -> None:
-        """That of the next target."""
+    def add(self, fit: TargetFit) -> None:
+        """Add the fit of the next target."""
         (regulator,) = (fit.importance != 0).nonzero()
         self._regulator.append(regulator.astype(np.int32))
         self._importance.append(fit.importance[regulator])
         self._r2.append(fit.r2)
 
     def edges(self) -> pd.DataFrame:
-        """Strongest first. Ties stand in order of target, and then of regulator."""
+        """The edges, strongest first. Ties stand in order of target, and then of regulator."""
         by_name = self.targets.argsort().astype(np.int32)
         importance = np.concatenate([self._importance[i] for i in by_name])
         if not len(importance):
@@ -53,7 +53,7 @@ class Results:
         return pd.DataFrame(columns | weights, copy=False)
 
     def scores(self, n_cells: pd.Series) -> pd.DataFrame:
-        """For the targets in the index, best first. Those that were left out have no R²."""
+        """Each target's R² beside its `n_cells`, best first. One that was left out has none."""
         table = pd.DataFrame({"n_cells": n_cells}).assign(r2=pd.Series(self._r2, self.targets))
         table = table.sort_values("r2", ascending=False, kind="stable")
         return table.rename_axis("target").reset_index()

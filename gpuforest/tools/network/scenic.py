@@ -8,7 +8,7 @@ import pandas as pd
 from gpuforest.data.matrix import GeneMatrix
 from gpuforest.files import replacing
 from gpuforest.io.hdf5 import editing
-from gpuforest.io.writing import inert
+from gpuforest.io.writing import escape_formulas
 
 _CHUNK = 256  # genes and cells
 
@@ -18,7 +18,7 @@ def write_loom(matrix: GeneMatrix, cells: pd.Index, path: Path) -> None:
     import h5py
 
     genes, text = matrix.genes, h5py.string_dtype()
-    names = inert(genes.to_series())
+    names = escape_formulas(genes.to_series())
     shape, first = (len(genes), len(cells)), 0
     chunks = tuple(min(_CHUNK, length) for length in shape)
     with replacing(path) as scratch:

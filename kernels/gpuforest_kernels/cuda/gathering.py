@@ -329,11 +329,9 @@ def _place(walk: CandidateWalk, candidate: int) -> int:
 def _test_candidates(orders: FeatureOrders, walk: CandidateWalk, count: int, row: int) -> int:
     """A bit for each of up to 32 candidates that the row may have a stored bin for."""
     word, bit, hits = in_register(row >> 5), in_register(row & 31), u32(0)
-    place, first, back = (
-        _place(walk, count),
-        in_register(walk.first),
-        in_register(walk.n_usable - walk.stride),
-    )
+    place = _place(walk, count)
+    first = in_register(walk.first)
+    back = in_register(walk.n_usable - walk.stride)
     wrap = in_register(-walk.n_usable)
     while count:
         place, count = add32(place, back), add32(count, -1)

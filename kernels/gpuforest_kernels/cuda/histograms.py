@@ -62,7 +62,7 @@ class Histogram(NamedTuple):
     planes: Array  # uint32 (planes, PLANE_SIZE)
     places: Array  # uint8 (N_BINS): where each bin is counted, if there are categorical features
     keys: Array  # int64 (N_BINS): for ordering categories
-    sliced: Array  # `Work.histograms`
+    sliced: Array  # `Schedule.histograms`
 
 
 def shared_sizes(case: Case) -> tuple[Any, int]:

@@ -72,10 +72,8 @@ def find_leaves(matrix: Matrix, trees: Trees, leaves: Array) -> None:
 @kernel
 def find_leaves_by_bitmap(matrix: Matrix, trees: Trees, step: int, leaves: Array) -> None:
     """A block owns `step` sparse rows, and marks their features so that no tree has to search."""
-    marks, starts = (
-        cuda.shared.array(_MAX_WORDS, np.uint32),
-        cuda.shared.array(_MAX_WORDS, np.uint16),
-    )
+    marks = cuda.shared.array(_MAX_WORDS, np.uint32)
+    starts = cuda.shared.array(_MAX_WORDS, np.uint16)
     first_row, thread = i64(cuda.blockIdx.x) * step, u32(cuda.threadIdx.x)
     n_rows, n_trees = min(step, len(leaves) - first_row), leaves.shape[1]
     n_words = (matrix.n_features + 31) >> 5

@@ -1,4 +1,4 @@
-"""Fitting a `Reference`. `reference.fit_reference` takes the steps in order:
+"""Fitting a `Reference`. `pipeline.fit_reference` takes the steps in order:
 
 1. `profiles` sums up each type over all of its cells, in each of the `folds`.
 2. `families` gathers related types, and each family chooses its markers.

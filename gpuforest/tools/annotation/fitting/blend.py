@@ -9,9 +9,9 @@ from gpuforest.tools.annotation.fitting.linear import balanced_weights
 
 # By member: the weight that it has until held-out cells say otherwise, and what is added to its
 # probabilities so that it cannot rule a type out alone.
-USUAL_WEIGHT = {"forest": 0.55, "discriminant": 0.45, "logistic": 0.35}
+PRIOR_WEIGHT = {"forest": 0.55, "discriminant": 0.45, "logistic": 0.35}
 FLOOR = {"forest": 0.01, "discriminant": 5e-4, "logistic": 1e-4}
-USUAL_SIZE_WEIGHT = 0.2  # of the logarithm of a type's number of cells
+PRIOR_SIZE_WEIGHT = 0.2  # of the logarithm of a type's number of cells
 MAX_SIZE_WEIGHT = 0.5  # below 1, because a query seldom has the reference's proportions
 MIN_WEIGHT, MAX_WEIGHT = 0.05, 4
 L2_PENALTY = 0.03  # towards the usual weights. A reference is easier than its queries will be
@@ -29,12 +29,12 @@ def fit_blend(
     `sizes` counts the reference's cells of each type.
     """
     floors = np.array([FLOOR[name] for name in members])
-    usual = np.array([USUAL_WEIGHT[name] for name in members])
+    usual = np.array([PRIOR_WEIGHT[name] for name in members])
     if 2 * len(np.unique(codes)) < len(sizes):
         # Most types have only two cells. A linear model of those is sure of itself and often
         # wrong, and no held-out cell can show it. The forest's simulated cells vary enough.
         usual[np.array(members) != "forest"] = 0
-    usual = np.append(usual * sum(USUAL_WEIGHT.values()) / usual.sum(), USUAL_SIZE_WEIGHT)
+    usual = np.append(usual * sum(PRIOR_WEIGHT.values()) / usual.sum(), PRIOR_SIZE_WEIGHT)
     log_sizes = np.log(sizes / sizes.mean())
     terms = np.concatenate(
         [

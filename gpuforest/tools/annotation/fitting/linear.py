@@ -10,7 +10,8 @@ from gpuforest.tools.annotation.classifier import LinearMember
 VARIANCE_FLOOR = 0.01  # of the discriminant, so that no gene seems free of noise
 TEMPERATURE = 4  # its log odds are divided by this, since real cells have heavier tails
 INVERSE_PENALTY = 25  # of the logistic regression: its C, times the number of genes
-PENALTY_CELLS = 6_000  # beyond this the penalty grows with the cells, or wrong labels get fitted
+# Beyond so many cells the penalty grows with them, or wrong labels would be fitted.
+MAX_PENALTY_CELLS = 6_000
 SPREAD_FLOOR = 0.3  # keeps a stray molecule of a rare gene from counting as a huge z-score
 
 
@@ -51,7 +52,7 @@ def fit_logistic(values: np.ndarray, codes: np.ndarray) -> LinearMember:
     spread = np.sqrt(np.einsum("i,ij,ij->j", weight, scores, scores)) + SPREAD_FLOOR
     scores /= spread
     # The weights stand in for the parameter C, which scikit-learn 1.10 deprecates.
-    weight *= INVERSE_PENALTY / values.shape[1] * min(len(codes), PENALTY_CELLS)
+    weight *= INVERSE_PENALTY / values.shape[1] * min(len(codes), MAX_PENALTY_CELLS)
     fitted = LogisticRegression(tol=1e-3).fit(scores, codes, sample_weight=weight)
     weights = (fitted.coef_ / spread).T.astype(np.float64)
     intercepts = fitted.intercept_.astype(np.float64)

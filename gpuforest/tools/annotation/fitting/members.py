@@ -11,16 +11,16 @@ from gpuforest.tools.annotation.classifier import Classifier, LinearMember, Mark
 from gpuforest.tools.annotation.fitting import linear, simulation
 from gpuforest.tools.annotation.fitting.blend import fit_blend
 from gpuforest.tools.annotation.fitting.evidence import calibrated, uncalibrated
-from gpuforest.tools.annotation.fitting.folds import NEVER
+from gpuforest.tools.annotation.fitting.folds import NO_FOLD
 from gpuforest.tools.annotation.fitting.profiles import Profiles, ProfileSums
-from gpuforest.tools.annotation.fitting.sample import Sample
-from gpuforest.tools.annotation.parameters import Settings
+from gpuforest.tools.annotation.fitting.sample import TrainingSample
+from gpuforest.tools.annotation.parameters import TrainingOptions
 from gpuforest_kernels.tables import Processor
 
 N_BLEND_CELLS = 2_000  # held-out cells that are enough to fit the blend's few weights
 
 
-class Fit(NamedTuple):
+class FoldFit(NamedTuple):
     """One fit of the members: on all cells of some types, or without one fold of them.
 
     A fold's fit has markers that were chosen without its cells, or those would score too well.
@@ -32,15 +32,15 @@ class Fit(NamedTuple):
 
     @classmethod
     def of(cls, sums: ProfileSums, types: np.ndarray, fold: int | None, n: int | None) -> Self:
-        """With `n` markers for each type."""
+        """Choose `n` markers for each type, without the cells of `fold`."""
         return cls(fold, *sums.profiles(types, fold).markers(n))
 
-    def cells(self, sample: Sample) -> Sample:
-        """Those that it trains on, by its markers."""
+    def cells(self, sample: TrainingSample) -> TrainingSample:
+        """The cells that this fit trains on, with only its markers."""
         own = sample.take(sample.folds != self.fold)
         return own._replace(counts=own.counts[:, self.markers.genes])
 
-    def simulated(self, sample: Sample, seed: int) -> tuple[sp.csr_array, np.ndarray]:
+    def simulated(self, sample: TrainingSample, seed: int) -> tuple[sp.csr_array, np.ndarray]:
         """Features and types for the forest, with equally many cells of each type."""
         counts, _, codes, _ = self.cells(sample)
         n_each, rng = simulation.cells_per_type(codes), np.random.default_rng(seed)
@@ -48,8 +48,8 @@ class Fit(NamedTuple):
         values = sp.vstack([self._features(sp.csr_array(some)) for some in by_type], format="csr")
         return values, np.repeat(np.arange(codes.max() + 1), n_each)
 
-    def discriminant(self, sample: Sample) -> LinearMember:
-        """Its covariance is the sample's, and its means are those of all cells.
+    def discriminant(self, sample: TrainingSample) -> LinearMember:
+        """Fit a linear discriminant with the sample's covariance, and the means of all cells.
 
         The profiles have the roots of the markers' shares of a whole cell. What the sample misses
         of those, it also misses of the features, which are all but proportional to them.
@@ -61,7 +61,7 @@ class Fit(NamedTuple):
         correction = (np.sqrt(factors)[:, None] * missed).round(5)
         return linear.fit_discriminant(self._features(counts).toarray(), codes, correction)
 
-    def logistic(self, sample: Sample) -> LinearMember:
+    def logistic(self, sample: TrainingSample) -> LinearMember:
         counts, _, codes, _ = self.cells(sample)
         return linear.fit_logistic(self._features(counts).toarray(), codes)
 
@@ -76,47 +76,47 @@ class FamilyFit(NamedTuple):
 
     types: np.ndarray
     sizes: np.ndarray  # the reference's cells of each
-    fits: list[Fit]
-    sample: Sample
+    fits: list[FoldFit]
+    sample: TrainingSample
     by_batch: bool  # whether the folds are whole batches
 
-    def tasks(self, settings: Settings) -> list[Callable[[], Any]]:
+    def tasks(self, options: TrainingOptions) -> list[Callable[[], Any]]:
         """The work that can go on side by side. `finish` takes the results, in this order."""
-        steps: list[Callable[..., Any]] = [partial(Fit.simulated, seed=settings.random_state)]
-        steps += [Fit.discriminant, Fit.logistic] * bool(settings.linear)
+        steps: list[Callable[..., Any]] = [partial(FoldFit.simulated, seed=options.random_state)]
+        steps += [FoldFit.discriminant, FoldFit.logistic] * bool(options.linear)
         return [partial(step, fit, self.sample) for fit in self._trained() for step in steps]
 
-    def finish(self, results: list[Any], settings: Settings, processor: Processor) -> Classifier:
+    def finish(
+        self, results: list[Any], options: TrainingOptions, processor: Processor
+    ) -> Classifier:
         """Grow the forests, and blend the members by how they do on held-out cells."""
         cells, (_, depth, codes, folds) = self.sample.on(processor), self.sample
         n_members, trained = len(results) // len(self._trained()), []
         proba = np.empty((n_members, len(codes), len(self.types)))
         for number, fit in enumerate(self._trained()):
             simulated, *members = results[number * n_members :][:n_members]
-            forest = settings.forest().fit(*simulated)
+            forest = options.forest().fit(*simulated)
             vars(forest).pop("oob_decision_function_", None)  # a model keeps nothing of any cell
             trained.append((forest, members))
             if len(rows := np.flatnonzero(folds == fit.fold)):
                 votes = processor.download(member_votes(forest, members, fit.markers, cells, rows))
                 by_member = votes.linear.reshape(len(rows), len(members), len(self.types))
                 proba[:, rows] = votes.forest / votes.n_trees, *by_member.swapaxes(0, 1)
-        (forest, members), held_out = trained[0], (folds != NEVER) & (folds < len(trained) - 1)
+        (forest, members), held_out = trained[0], (folds != NO_FOLD) & (folds < len(trained) - 1)
         names = ["forest", *(member.name for member in members)]
         blend = fit_blend(names, proba[:, held_out], codes[held_out], self.sizes)
 
         found, usual_depth = np.empty((3, len(codes))), max(float(np.median(depth)), 1.0)
         for fit in self.fits[1:]:
-            rows, evidence = (
-                np.flatnonzero(folds == fit.fold),
-                uncalibrated(fit.profiles, usual_depth),
-            )
+            rows = np.flatnonzero(folds == fit.fold)
+            evidence = uncalibrated(fit.profiles, usual_depth)
             found[:, rows] = evidence.of(cells, rows, fit.markers.genes, codes[rows])
         evidence, (own, foreign, _) = uncalibrated(self.fits[0].profiles, usual_depth), found
-        evidence = calibrated(evidence, *(each[folds != NEVER] for each in (own, foreign, codes)))
+        evidence = calibrated(evidence, *(each[folds != NO_FOLD] for each in (own, foreign, codes)))
         return Classifier(self.types, self.fits[0].markers, forest, members, blend, evidence)
 
-    def _trained(self) -> list[Fit]:
-        """A fold costs a fit of every member, so no more are used than the blend needs."""
-        sizes = np.bincount(self.sample.folds[self.sample.folds != NEVER])
+    def _trained(self) -> list[FoldFit]:
+        """The `fits` whose members are trained: the first, and as many as the blend needs."""
+        sizes = np.bincount(self.sample.folds[self.sample.folds != NO_FOLD])
         enough = len(sizes) if self.by_batch else np.searchsorted(sizes.cumsum(), N_BLEND_CELLS) + 1
         return self.fits[: 1 + min(enough, len(sizes))]

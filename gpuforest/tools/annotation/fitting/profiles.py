@@ -52,8 +52,8 @@ class Profiles(NamedTuple):
             ranked = np.argsort(-self.effects(), axis=1, kind="stable")[:, :n_markers]
             genes, first_seen = np.unique(ranked.T, return_index=True)
             best_rank = first_seen // len(ranked)
-            if len(genes) > (most := max(MAX_MARKERS, n_markers)):
-                genes = genes[best_rank < max(np.sort(best_rank)[most], MIN_MARKERS)]
+            if len(genes) > (limit := max(MAX_MARKERS, n_markers)):
+                genes = genes[best_rank < max(np.sort(best_rank)[limit], MIN_MARKERS)]
         own = self.on(genes)
         summaries = own.mean.astype(np.float32), own.effects().astype(np.float32)
         return Markers(genes, own.share.mean(axis=0), *summaries), own
@@ -68,7 +68,7 @@ class ProfileSums(NamedTuple):
 
     @classmethod
     def of(cls, reader: CellReader, codes: np.ndarray, folds: np.ndarray, verbose: int) -> Self:
-        """One pass over all cells. A cell's code is its type, or -1 to leave it out."""
+        """Add up all cells in one pass. A cell's code is its type, or -1 to leave it out."""
         processor, n_genes = reader.processor, len(reader.genes)
         shape = codes.max() + 1, folds.max() + 2
         groups, n_groups = codes * shape[1] + folds % shape[1], int(np.prod(shape))

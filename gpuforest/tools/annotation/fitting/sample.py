@@ -6,26 +6,26 @@ import numpy as np
 import scipy.sparse as sp
 
 from gpuforest.data.labels import rank_within_type
-from gpuforest.tools.annotation.cells import CellReader, Cells
+from gpuforest.tools.annotation.cells import CellBlock, CellReader
 from gpuforest_kernels.tables import Processor
 
 MAX_ENTRIES = 2**25  # cells times markers, for one classifier
 MAX_CELLS_PER_TYPE = 5_000
 
 
-class Sample(NamedTuple):
-    """Of the types of one classifier."""
+class TrainingSample(NamedTuple):
+    """The cells that one classifier trains on."""
 
     counts: sp.csr_array  # (cells, genes) of molecules, with values only for some genes
     depth: np.ndarray
     codes: np.ndarray  # each cell's type, as a position among those types
     folds: np.ndarray
 
-    def take(self, chosen: np.ndarray) -> "Sample":
-        return Sample(*(field[chosen] for field in self))
+    def take(self, chosen: np.ndarray) -> "TrainingSample":
+        return TrainingSample(*(field[chosen] for field in self))
 
-    def on(self, processor: Processor) -> Cells:
-        return Cells.of(processor, self.counts, self.depth)
+    def on(self, processor: Processor) -> CellBlock:
+        return CellBlock.of(processor, self.counts, self.depth)
 
 
 def read_samples(
@@ -35,7 +35,7 @@ def read_samples(
     wanted: list[tuple[np.ndarray, list[np.ndarray]]],
     rng: np.random.Generator,
     verbose: int,
-) -> list[Sample]:
+) -> list[TrainingSample]:
     """One pass, with a sample for each pair in `wanted` of types and their lists of markers.
 
     A sample has equally many cells of each type in each fold, and all of a type that has fewer.
@@ -45,8 +45,8 @@ def read_samples(
     rank, masks = rank_within_type(strata, rng), []
     for types, markers in wanted:
         sizes = np.bincount(strata[(is_own := np.isin(codes, types))])
-        most = largest_cap(sizes[sizes > 0], MAX_ENTRIES // len(markers[0]))
-        masks.append(is_own & (rank < min(most, MAX_CELLS_PER_TYPE // n_folds)))
+        cap = largest_cap(sizes[sizes > 0], MAX_ENTRIES // len(markers[0]))
+        masks.append(is_own & (rank < min(cap, MAX_CELLS_PER_TYPE // n_folds)))
 
     genes = [np.unique(np.concatenate(markers)) for _, markers in wanted]
     parts: list[list[sp.csr_array]] = [[] for _ in wanted]
@@ -63,7 +63,7 @@ def read_samples(
         counts = sp.csr_array(entries, shape=(found.shape[0], len(reader.genes)))
         counts.sort_indices()
         samples.append(
-            Sample(counts, depth[mask], np.searchsorted(types, codes[mask]), folds[mask])
+            TrainingSample(counts, depth[mask], np.searchsorted(types, codes[mask]), folds[mask])
         )
     return samples
 

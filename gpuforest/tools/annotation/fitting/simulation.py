@@ -11,19 +11,19 @@ import numpy as np
 from gpuforest.budget import slices
 
 N_CELLS = 8_000  # in all, as far as the next bounds allow
-CELLS_PER_TYPE = 150, 800
+CELLS_PER_TYPE_RANGE = 150, 800
 MAX_PER_REAL_CELL = 10  # beyond this they add nothing
 MAX_AMBIENT = 0.15  # of a cell's counts
 MAX_BIAS = 0.75  # the standard deviation of the logarithm of a gene's efficiency
 N_PLATFORMS = 200  # distinct sets of such efficiencies
-DEPTHS = 0.25, 1.5  # times that of the real cell
+DEPTH_RANGE = 0.25, 1.5  # times that of the real cell
 MAX_COUNTS_PER_GENE = 5  # reads beyond that are mostly copies of the same molecules
 
 
 def cells_per_type(codes: np.ndarray) -> int:
     """How many cells of each type to simulate, for real cells of these types."""
     wanted = min(N_CELLS, MAX_PER_REAL_CELL * len(codes)) // (codes.max() + 1)
-    return int(np.clip(wanted, *CELLS_PER_TYPE))
+    return int(np.clip(wanted, *CELLS_PER_TYPE_RANGE))
 
 
 def simulate(
@@ -51,7 +51,9 @@ def simulate(
         mean = other + uniform(0.5, 1) * (main - other)
         mean += MAX_AMBIENT * uniform(0, 1) ** 2 * (ambient - mean)
         mean *= efficiencies[rng.integers(N_PLATFORMS, size=n_each)]
-        depth = np.minimum(depth, MAX_COUNTS_PER_GENE * n_genes) * np.exp(uniform(*np.log(DEPTHS)))
+        depth = np.minimum(depth, MAX_COUNTS_PER_GENE * n_genes) * np.exp(
+            uniform(*np.log(DEPTH_RANGE))
+        )
         mean *= depth / np.maximum(mean.sum(axis=1, keepdims=True), 1e-9)
         yield rng.poisson(np.maximum(mean, 0))
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from gpuforest.data.genes import GeneList, shared_genes
 from gpuforest.data.matrix import GeneMatrix
-from gpuforest.data.padding import Batches, padded_batches, without_padding
-from gpuforest.tools.annotation.inputs.matching import like, require_scale
-from gpuforest.tools.annotation.inputs.reading import Reading
+from gpuforest.data.padding import PaddedBatches, padded_batches, without_padding
+from gpuforest.tools.annotation.inputs.options import MatrixOptions
+from gpuforest.tools.annotation.inputs.scales import on_scale_like, require_scale
 from gpuforest.tools.annotation.prediction import predict, union
 from gpuforest.tools.annotation.reference import Reference
 from gpuforest_kernels.tables import Processor
@@ -17,14 +17,14 @@ from gpuforest_kernels.tables import Processor
 if TYPE_CHECKING:
     from anndata import AnnData
 
-MIN_MARKERS = 0.6  # the share of a model's markers that a query must have
-MIN_MARKERS_OF_TYPE = 0.25  # and of the strongest markers of each type
+MIN_MARKER_SHARE = 0.6  # of a model's markers, that a query must have
+MIN_MARKER_SHARE_PER_TYPE = 0.25  # and of the strongest markers of each type
 N_STRONGEST = 20
 MIN_AGREEMENT = 0.99  # of the labels, for the base of a logarithm not to matter
 
 
 def read_query(
-    references: list[Reference], query: "AnnData", reading: Reading, n_jobs: int | None = 1
+    references: list[Reference], query: "AnnData", reading: MatrixOptions, n_jobs: int | None = 1
 ) -> GeneMatrix:
     """The query's counts, if it has enough of the genes of a model that was trained without it."""
     expression = reading.counts(query, "query", union(each.genes for each in references), n_jobs)
@@ -34,14 +34,14 @@ def read_query(
     return expression
 
 
-def settle(
+def prepare_query(
     references: list[Reference], processor: Processor, query: GeneMatrix
-) -> tuple[GeneMatrix, Batches]:
-    """The query on a known scale, and its batches of cells that lack some of the genes.
+) -> tuple[GeneMatrix, PaddedBatches]:
+    """Decide the query's scale, and find its batches of cells that lack some of the genes.
 
-    A scale that the values leave open will do if its rivals give the same labels.
+    If the values fit several scales, any will do that gives the same labels as the others.
     """
-    query = like(query, references[0].abundance, "the reference")
+    query = on_scale_like(query, references[0].abundance, "the reference")
     if query.scale.rivals:
         chosen = np.isin(np.arange(query.n_cells), query.surveyed.sampled)
         own, *others = (
@@ -67,9 +67,9 @@ def _require_markers(reference: Reference, query: GeneMatrix, who: str) -> None:
         markers, own = classifier.markers, classifier.types
         strongest = markers.genes[np.argsort(-markers.effects, axis=1)[:, :N_STRONGEST]]
         of_type[own] = np.minimum(of_type[own], is_shared[strongest].mean(axis=1))
-    if found.mean() < MIN_MARKERS:
+    if found.mean() < MIN_MARKER_SHARE:
         lack = f"only {found.sum():,} of the model's {len(found):,} marker genes"
-    elif of_type.min() < MIN_MARKERS_OF_TYPE:
+    elif of_type.min() < MIN_MARKER_SHARE_PER_TYPE:
         lack = (
             f"only {of_type.min():.0%} of the best markers of {reference.types[of_type.argmin()]!r}"
         )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuforest.tools.annotation.populations.novelty import MIN_CELLS
-from gpuforest.tools.annotation.populations.pseudobulks import Pseudobulks, logs
+from gpuforest.tools.annotation.populations.pseudobulks import Pseudobulks, log_shares
 
 MAX_MISFIT = 0.25  # of the sum, as a share of the misfit of either part alone
 MIN_PART = 0.6  # of a whole cell of each. A cell between two types has half of one or less
@@ -21,7 +21,7 @@ def summed_types(
     if len(others) < 2 or sizes[population] < MIN_CELLS:
         return []
     # Squared distances, with each gene weighed by its noise and less what chance adds to them.
-    weights = np.exp(-logs(shares[population]))
+    weights = np.exp(-log_shares(shares[population]))
     spread = np.maximum(bulks.squares - bulks.sums**2 / sizes[:, None], 0) @ weights
     noise = spread / np.maximum(bulks.sums.sum(axis=1), 1) ** 2
     offsets = shares[others] - shares[population]

@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 
 from gpuforest.data.matrix import GeneMatrix
-from gpuforest.data.padding import Batches
+from gpuforest.data.padding import PaddedBatches
 from gpuforest.tools.annotation.cells import CellReader
 from gpuforest.tools.annotation.populations.doublets import summed_types
-from gpuforest.tools.annotation.populations.grouping import find_groups, sampled_cells
-from gpuforest.tools.annotation.populations.novelty import Comparison, compare
+from gpuforest.tools.annotation.populations.metacells import find_metacells, sampled_cells
+from gpuforest.tools.annotation.populations.novelty import PopulationScores, compare
 from gpuforest.tools.annotation.populations.pseudobulks import Pseudobulks, join_alike
-from gpuforest.tools.annotation.populations.table import Populations, described
+from gpuforest.tools.annotation.populations.table import Populations, population_table
 from gpuforest.tools.annotation.prediction import (
     MATCHES,
     NEW_POPULATION,
@@ -27,18 +27,20 @@ from gpuforest_kernels.tables import Processor
 
 MIN_CELLS, MIN_GENES = 100, 10  # of a query that has populations
 MIN_FAMILY_SHARE = 0.02
-FAIR_MATCH, MIN_MATCHED = 0.45, 0.15  # a population's similarity, and a share of the query
+# A query matches its reference if such a share of it is in populations of such a similarity.
+MIN_MATCH_SIMILARITY, MIN_MATCHED_SHARE = 0.45, 0.15
 MIN_NEW_CELLS = 5  # fewer are judged one by one
-# The logarithm of the fold change that keeps two groups apart, as they are judged and as reported.
+# The log fold change that keeps two metacells apart, as they are judged and as they are reported.
 JUDGED_CHANGE, REPORTED_CHANGE = 0.45, 1.0
-SMALL = 20  # sampled cells. Fewer cannot surely show the larger change, so new ones stay as judged
+# Fewer sampled cells cannot surely show the larger change, so a new population stays as judged.
+MIN_CELLS_TO_JOIN = 20
 
 
 def judge_populations(
     references: list[Reference],
     processor: Processor,
     query: GeneMatrix,
-    batches: Batches,
+    batches: PaddedBatches,
     cells: Prediction,
     thresholds: Thresholds,
     seed: int,
@@ -48,43 +50,47 @@ def judge_populations(
     genes = common_genes(references).intersection(query.genes)
     genes = genes.difference(np.concatenate(batches.unmeasured))
     has_markers = cells.reason != NO_MARKERS
-    sampled = sampled_cells(cells.fingerprint, cells.likeness, has_markers)
+    sampled = sampled_cells(cells.fingerprint, cells.raw_similarity, has_markers)
     if len(sampled) < MIN_CELLS or len(genes) < MIN_GENES:
         return None
-    groups = find_groups(CellReader(processor, query, genes), sampled, has_markers, seed, verbose)
-    group, some = groups.of_cell[has_markers], cells.take(has_markers)
+    metacells = find_metacells(
+        CellReader(processor, query, genes), sampled, has_markers, seed, verbose
+    )
+    metacell, some = metacells.of_cell[has_markers], cells.take(has_markers)
 
     classes, profiles = classes_of(references), _profiles(references, genes)
-    small = Pseudobulks.of(groups.sample, groups.of_sample, len(groups.points))
+    small = Pseudobulks.of(metacells.sample, metacells.of_sample, len(metacells.points))
     is_related = _related(references, classes, some.best)
     small, compared = small.on_abundant_genes(profiles[is_related])
     profiles = proportions(profiles[:, compared])
-    judged = join_alike(small, groups.points, np.zeros(len(groups.points)), JUDGED_CHANGE)
-    bulks, population = small.joined(judged), judged[group]
+    judged = join_alike(small, metacells.points, np.zeros(len(metacells.points)), JUDGED_CHANGE)
+    bulks, population = small.joined(judged), judged[metacell]
     found = compare(bulks, population, some, profiles, is_related)
-    depth = np.bincount(judged[groups.of_sample], groups.sample.sum(axis=1)) / bulks.sizes
+    depth = np.bincount(judged[metacells.of_sample], metacells.sample.sum(axis=1)) / bulks.sizes
     verdicts = _verdicts(bulks, depth, found, classes, thresholds)
-    label, reason = _decide(some, group, population, found, verdicts, thresholds)
+    label, reason = _decide(some, metacell, population, found, verdicts, thresholds)
     cells.label[has_markers] = np.where(label < 0, len(labels_of(references)) - 1, label)
     cells.reason[has_markers] = reason
 
     # What is reported is coarser: populations with one verdict are joined unless they differ much.
     is_withheld = verdicts["is_new"] | (verdicts["sum_of"] != "")
     kinds = verdicts.assign(nearest_type=verdicts["nearest_type"].mask(is_withheld, ""))
-    points = proportions(np.eye(len(kinds))[judged].T * small.sizes) @ groups.points
-    changes = np.where(is_withheld & (bulks.sizes < SMALL), JUDGED_CHANGE, REPORTED_CHANGE)
+    points = proportions(np.eye(len(kinds))[judged].T * small.sizes) @ metacells.points
+    changes = np.where(
+        is_withheld & (bulks.sizes < MIN_CELLS_TO_JOIN), JUDGED_CHANGE, REPORTED_CHANGE
+    )
     reported = join_alike(bulks, points, kinds.groupby(list(kinds)).ngroup().to_numpy(), changes)
     found = compare(bulks.joined(reported), reported[population], some, profiles, is_related)
     verdicts = verdicts.groupby(reported).first()
     verdicts["nearest_type"] = classes[found.nearest]
-    of_cell = np.where(has_markers, reported[judged[groups.of_cell]], -1)
-    return described(of_cell, verdicts, found, genes[compared])
+    of_cell = np.where(has_markers, reported[judged[metacells.of_cell]], -1)
+    return population_table(of_cell, verdicts, found, genes[compared])
 
 
 def _verdicts(
     bulks: Pseudobulks,
     depth: np.ndarray,
-    found: Comparison,
+    found: PopulationScores,
     classes: pd.Index,
     thresholds: Thresholds,
 ) -> pd.DataFrame:
@@ -93,9 +99,11 @@ def _verdicts(
     for number in np.flatnonzero(found.shortfall > thresholds.novelty / 5).tolist():
         sums[number] = " + ".join(classes[summed_types(bulks, depth, found.nearest, number)])
     # Only populations that are like their types can show that a platform is to blame for others.
-    is_vouched_for = np.average(found.similarity >= FAIR_MATCH, 0, found.sizes) >= MIN_MATCHED
-    least = thresholds.least_similarity if is_vouched_for else thresholds.similarity
-    is_new = (found.novelty > thresholds.novelty) | (found.similarity < least)
+    is_matched = (
+        np.average(found.similarity >= MIN_MATCH_SIMILARITY, 0, found.sizes) >= MIN_MATCHED_SHARE
+    )
+    min_similarity = thresholds.population_similarity if is_matched else thresholds.similarity
+    is_new = (found.novelty > thresholds.novelty) | (found.similarity < min_similarity)
     is_new &= found.sizes >= MIN_NEW_CELLS
     columns = {
         "nearest_type": classes[found.nearest],
@@ -107,25 +115,25 @@ def _verdicts(
 
 def _decide(
     cells: Prediction,
-    group: np.ndarray,
+    metacell: np.ndarray,
     population: np.ndarray,
-    found: Comparison,
+    found: PopulationScores,
     verdicts: pd.DataFrame,
     thresholds: Thresholds,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each cell's label, or -1 to leave it unassigned, and its reason.
 
-    In a known population a cell keeps its type, unless it is a stray that is far less like that
-    type, or has a low score and a type that few cells of its group have. Then it stands on its own.
+    In a known population a cell keeps its type, with two exceptions that are judged alone: a stray
+    that is far less like the type, and a cell with a low score whose type is rare in its metacell.
     """
-    pairs = pd.factorize(group * cells.proba.shape[1] + cells.best)[0]
-    is_backed = np.bincount(pairs)[pairs] >= thresholds.backing * np.bincount(group)[group]
-    is_stray = cells.likeness < np.minimum(found.expected - thresholds.novelty, 0)[population]
+    pairs = pd.factorize(metacell * cells.proba.shape[1] + cells.best)[0]
+    is_supported = np.bincount(pairs)[pairs] >= thresholds.support * np.bincount(metacell)[metacell]
+    is_stray = cells.raw_similarity < np.minimum(found.expected - thresholds.novelty, 0)[population]
     is_stray |= found.sizes[population] < MIN_NEW_CELLS
     cases = [
         verdicts["is_new"].to_numpy()[population],
         (verdicts["sum_of"] != "").to_numpy()[population],
-        (is_backed | (cells.score >= thresholds.score)) & ~is_stray,
+        (is_supported | (cells.score >= thresholds.score)) & ~is_stray,
     ]
     reason = np.select(cases, [NEW_POPULATION, TWO_TYPES, MATCHES], cells.reason)
     return np.select(cases, [-1, -1, cells.best], cells.label), reason

@@ -19,7 +19,7 @@ class Pseudobulks(NamedTuple):
 
     @classmethod
     def of(cls, counts: sp.csr_array, group: np.ndarray, n_groups: int) -> Self:
-        """A cell weighs no more than two cells of the median depth."""
+        """Add up the cells of each group. No cell weighs more than two of the median depth."""
         depth = np.maximum(counts.sum(axis=1, dtype=float), 1)
         weight, cells = np.minimum(1, 2 * np.median(depth) / depth), np.arange(len(group))
         sums, squares = (
@@ -29,7 +29,7 @@ class Pseudobulks(NamedTuple):
         return cls(sums.toarray(), squares.toarray(), np.bincount(group, minlength=n_groups))
 
     def on_abundant_genes(self, expected: np.ndarray) -> tuple[Self, np.ndarray]:
-        """On the genes with the highest share in any group or any row of `expected`, and those."""
+        """Only the genes with the top shares in any group or row of `expected`, and their list."""
         highest = np.vstack([self.shares, expected]).max(axis=0)
         genes = np.sort(np.argsort(-highest, kind="stable")[:MAX_GENES])
         return self._replace(sums=self.sums[:, genes], squares=self.squares[:, genes]), genes
@@ -44,14 +44,17 @@ class Pseudobulks(NamedTuple):
         return proportions(self.sums)
 
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        """The `logs` of the least and the most that each share could be, by its cells' spread."""
+        """Lower and upper bounds on the `log_shares`, from the spread of each group's cells."""
         spread = np.maximum(self.squares - self.sums**2 / np.maximum(self.sizes, 1)[:, None], 0)
         margin = N_ERRORS * np.sqrt(spread + 1)
         totals = np.maximum(self.sums.sum(axis=1, keepdims=True), 1)
-        return logs(np.maximum(self.sums - margin, 0) / totals), logs((self.sums + margin) / totals)
+        return log_shares(np.maximum(self.sums - margin, 0) / totals), log_shares(
+            (self.sums + margin) / totals
+        )
 
 
-def logs(shares: np.ndarray) -> np.ndarray:
+def log_shares(shares: np.ndarray) -> np.ndarray:
+    """Natural logarithms, after a pseudocount of `FLOOR` times the mean share."""
     return np.log(shares + FLOOR / shares.shape[-1])
 
 
@@ -62,9 +65,9 @@ def strongest(changes: np.ndarray, n_genes: int) -> np.ndarray:
 
 
 def join_alike(
-    bulks: Pseudobulks, points: np.ndarray, kinds: np.ndarray, least_change: np.ndarray | float
+    bulks: Pseudobulks, points: np.ndarray, kinds: np.ndarray, max_change: np.ndarray | float
 ) -> np.ndarray:
-    """Join groups of one kind, the nearest first, unless ten genes surely change by so much.
+    """Join groups of one kind, nearest first, unless ten genes surely differ by `max_change`.
 
     The change is a natural logarithm. If each group has its own, the lower one holds. Returns
     each group's number among those that remain.
@@ -77,7 +80,7 @@ def join_alike(
         one, other = pair = list(np.unravel_index(gaps.argmin(), gaps.shape))
         gaps[one, other] = gaps[other, one] = np.inf
         change = strongest(np.maximum(low[one] - high[other], low[other] - high[one]), 10)
-        if change > np.broadcast_to(least_change, len(points))[pair].min():
+        if change > np.broadcast_to(max_change, len(points))[pair].min():
             continue
         points[one], into[into == other] = np.average(points[pair], 0, sizes[pair]), one
         for field in bulks:

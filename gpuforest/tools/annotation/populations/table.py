@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from gpuforest.tools.annotation.populations.novelty import Comparison
+from gpuforest.tools.annotation.populations.novelty import PopulationScores
 
-LISTED_CHANGE, N_LISTED = np.log(3), 10  # of the genes of each kind
+MIN_LISTED_CHANGE, N_LISTED = np.log(3), 10  # of the genes of each kind
 
 
 class Populations(NamedTuple):
@@ -15,16 +15,17 @@ class Populations(NamedTuple):
     table: pd.DataFrame  # a row for each, the new ones first
 
 
-def described(
-    of_cell: np.ndarray, verdicts: pd.DataFrame, found: Comparison, genes: pd.Index
+def population_table(
+    of_cell: np.ndarray, verdicts: pd.DataFrame, found: PopulationScores, genes: pd.Index
 ) -> Populations:
-    """`verdicts` has each population's `nearest_type`, `is_new` and `sum_of`.
+    """Name each population, and list the genes that it gains and lacks.
 
-    Of the genes that it gains, those that are its own come first.
+    `verdicts` has its `nearest_type`, `is_new` and `sum_of`. Genes that no other population gains
+    are listed first.
     """
 
     def listed(changes: np.ndarray, ranks: np.ndarray) -> str:
-        (changed,) = np.nonzero(changes > LISTED_CHANGE)
+        (changed,) = np.nonzero(changes > MIN_LISTED_CHANGE)
         return ", ".join(genes[changed[np.argsort(-ranks[changed], kind="stable")[:N_LISTED]]])
 
     table = verdicts.assign(

@@ -4,27 +4,27 @@ import numpy as np
 import pandas as pd
 
 from gpuforest.data.matrix import GeneMatrix
-from gpuforest.data.padding import Expected, without_padding
+from gpuforest.data.padding import ExpectedGenes, without_padding
 from gpuforest.data.scale import ScaleError
 
-_CLEARLY = 1.25  # times as close as any other base
+_MIN_DISTANCE_RATIO = 1.25  # of the second nearest base to the nearest
 
 
 def matched(query: GeneMatrix, reference: GeneMatrix) -> tuple[GeneMatrix, GeneMatrix]:
-    """Both without the genes that the other shows were not measured, and the reference's scale."""
+    """Drop from each the genes that the other shows to be padding. Find the reference's scale."""
     pair = query, reference
     query, reference = (
-        without_padding(one, Expected.from_abundance(other.n_cells_with(other.genes)))
+        without_padding(one, ExpectedGenes.from_abundance(other.n_cells_with(other.genes)))
         for one, other in (pair, pair[::-1])
     )
     if not query.scale.rivals:
-        reference = like(reference, _shares(query, query.genes), "the query")
+        reference = on_scale_like(reference, _shares(query, query.genes), "the query")
     require_scale(reference, "reference_scale= (--reference-scale)")
     return query, reference
 
 
-def like(matrix: GeneMatrix, shares: pd.Series, owner: str) -> GeneMatrix:
-    """Settle an open base if one clearly makes the cells most like those with these `shares`.
+def on_scale_like(matrix: GeneMatrix, shares: pd.Series, owner: str) -> GeneMatrix:
+    """Where the base of its logarithms is in doubt, take one that is clearly nearest to `shares`.
 
     Too high a base gives the top genes too much of each cell, and too low a base too little. Shares
     are compared rank by rank, since platforms differ in which genes are at the top.
@@ -36,7 +36,7 @@ def like(matrix: GeneMatrix, shares: pd.Series, owner: str) -> GeneMatrix:
     for name in matrix.scale.name, *matrix.scale.rivals:
         distance[name] = abs(np.sort(_shares(matrix.on_scale(name, ""), genes)) - theirs).sum()
     first, second, *_ = sorted(distance, key=distance.__getitem__)
-    if _CLEARLY * distance[first] < distance[second]:
+    if _MIN_DISTANCE_RATIO * distance[first] < distance[second]:
         return matrix.on_scale(first, f"on this scale its cells are most like {owner}'s")
     return matrix
 

@@ -7,7 +7,7 @@ from gpuforest_kernels.rules.matrices import copy_columns
 from gpuforest_kernels.tables import Array, Matrix, Processor
 
 
-def columns_of(matrix: Matrix, features: np.ndarray, processor: Processor) -> Array:
+def dense_columns(matrix: Matrix, features: np.ndarray, processor: Processor) -> Array:
     """float32 (features, rows) on the processor: a dense copy of some columns."""
     columns = processor.xp.empty((len(features), n_rows(matrix)), np.float32)
     inputs = processor.upload((matrix, features.astype(np.int64)))

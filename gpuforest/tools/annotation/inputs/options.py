@@ -1,4 +1,4 @@
-"""`Reading`: which values of an AnnData to read, and how."""
+"""`MatrixOptions`: which matrix of an AnnData to read, and how."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
 
-class Reading(NamedTuple):
+class MatrixOptions(NamedTuple):
     """The options that the user gave. None leaves the choice to the data layer."""
 
     layer: str | None = None
@@ -31,14 +31,15 @@ class Reading(NamedTuple):
         plain = self._replace(use_raw=None if self.use_raw is None else bool(self.use_raw))
         return {name: value for name, value in plain._asdict().items() if value is not None}
 
-    def or_as_before(self, stated: Mapping[str, Any], adata: "AnnData") -> "Reading":
+    def or_as_before(self, stated: Mapping[str, Any], adata: "AnnData") -> "MatrixOptions":
         """These options if any is given, and else those `stated` for `adata` in an earlier call."""
-        if self != Reading():
+        if self != MatrixOptions():
             return self
         layer, use_raw, gene_symbols, scale = map(stated.get, self._fields)
         if scale == "counts" and layer is None and "log1p" in adata.uns:
             scale = None  # scanpy may have taken logarithms since then
-        return Reading(layer, None if use_raw is None else bool(use_raw), gene_symbols, scale)
+        return MatrixOptions(layer, None if use_raw is None else bool(use_raw), gene_symbols, scale)
 
-    def or_as_annotated(self, adata: "AnnData", key: str) -> "Reading":
+    def or_as_annotated(self, adata: "AnnData", key: str) -> "MatrixOptions":
+        """These options if any is given, and else those of the annotation under `key`."""
         return self.or_as_before(adata.uns.get(key, {}).get("reading", {}), adata)

@@ -11,13 +11,13 @@ from gpuforest.tools.annotation.cells import CellReader
 from gpuforest.tools.annotation.classifier import LinearMember
 from gpuforest.tools.annotation.fitting import folds
 from gpuforest.tools.annotation.fitting.families import find_families
-from gpuforest.tools.annotation.fitting.members import FamilyFit, Fit
+from gpuforest.tools.annotation.fitting.members import FamilyFit, FoldFit
 from gpuforest.tools.annotation.fitting.profiles import ProfileSums
 from gpuforest.tools.annotation.fitting.sample import read_samples
-from gpuforest.tools.annotation.hardware import Workers
+from gpuforest.tools.annotation.hardware import AlgebraThreads
 from gpuforest.tools.annotation.hierarchy import Hierarchy
-from gpuforest.tools.annotation.inputs.references import Labelled
-from gpuforest.tools.annotation.parameters import N_MARKERS, Settings
+from gpuforest.tools.annotation.inputs.labelled import LabelledCells
+from gpuforest.tools.annotation.parameters import N_MARKERS, TrainingOptions
 from gpuforest.tools.annotation.reference import Reference
 from gpuforest_kernels.tables import Processor
 
@@ -26,12 +26,12 @@ MAX_PROFILED = 8_000  # genes of each family, beside its markers
 
 
 def fit_reference(
-    reference: Labelled, genes: pd.Index, settings: Settings, processor: Processor
+    reference: LabelledCells, genes: pd.Index, options: TrainingOptions, processor: Processor
 ) -> Reference:
-    """All cells count towards the profiles, and a sample of each family towards the rest."""
+    """Fit on `genes`. All cells count towards the profiles, and a sample towards the rest."""
     expression, labels, batches = reference
     types, codes = list(labels.categories), labels.codes.astype(np.intp)
-    sizes, rng = np.bincount(codes[codes >= 0]), np.random.default_rng(settings.random_state)
+    sizes, rng = np.bincount(codes[codes >= 0]), np.random.default_rng(options.random_state)
     if batches is None:
         fold, confined = folds.by_cell(codes, N_FOLDS, rng), np.arange(0)
     else:
@@ -40,23 +40,23 @@ def fit_reference(
     # A gene that the reference never has may not have been measured, and is no part of a total.
     genes, all_types = genes[expression.n_cells_with(genes) > 0], np.arange(len(types))
     reader = CellReader(processor, expression, genes)
-    sums = ProfileSums.of(reader, codes, fold, settings.verbose)
+    sums = ProfileSums.of(reader, codes, fold, options.verbose)
     profiles = sums.profiles(all_types)
     if len(genes) < 2 or not profiles.mean.any():
         raise ValueError("The reference has only zeros in the genes that are used.")
 
-    with Workers(settings.n_jobs) as workers:
+    with AlgebraThreads(options.n_jobs) as workers:
         family, members = find_families(profiles.mean, sizes)
-        each_fold, n_markers = [None, *range(fold.max() + 1)], settings.n_markers
+        each_fold, n_markers = [None, *range(fold.max() + 1)], options.n_markers
         wanted = [(own, without, n_markers) for own in members for without in each_fold]
         wanted += [(all_types, None, n_markers or N_MARKERS)] * (len(members) > 1)
-        chosen = iter(workers.run([partial(Fit.of, sums, *each) for each in wanted]))
+        chosen = iter(workers.run([partial(FoldFit.of, sums, *each) for each in wanted]))
         fits, routers = [list(islice(chosen, len(each_fold))) for _ in members], list(chosen)
         del sums
 
         needs = [*zip(members, fits, strict=True), *((all_types, [fit]) for fit in routers)]
         lists = [(own, [fit.markers.genes for fit in some]) for own, some in needs]
-        samples = read_samples(reader, codes, fold, lists, rng, settings.verbose)
+        samples = read_samples(reader, codes, fold, lists, rng, options.verbose)
         routing = [partial(fit.discriminant, samples.pop()) for fit in routers]
         pending = [
             FamilyFit(own, sizes[own], some, samples.pop(0), batches is not None)
@@ -64,14 +64,14 @@ def fit_reference(
         ]
         router: list[LinearMember] = []
         classifiers, step = [], -(-workers.count // 6)  # a family has six tasks or more
-        with progress(len(pending), "Training", "family", settings.verbose) as bar:
+        with progress(len(pending), "Training", "family", options.verbose) as bar:
             while pending:
-                tasks = [each.tasks(settings) for each in pending[:step]]
+                tasks = [each.tasks(options) for each in pending[:step]]
                 results = iter(workers.run([*routing, *(task for some in tasks for task in some)]))
                 router, routing = router + list(islice(results, len(routing))), []
                 for some in tasks:
                     own = list(islice(results, len(some)))
-                    classifiers.append(pending.pop(0).finish(own, settings, processor))
+                    classifiers.append(pending.pop(0).finish(own, options, processor))
                     bar.update()
 
     markers = (routers or fits[0])[0].markers
@@ -92,7 +92,7 @@ def fit_reference(
         router=router,
         family=family,
         classifiers=classifiers,
-        hierarchy=hierarchy_for(settings, types, markers.means, sizes),
+        hierarchy=hierarchy_for(options, types, markers.means, sizes),
         subtypes={},
         checks=[*expression.checks(), *_checks(reference, sizes, len(genes), confined)],
         depth=tuple(expression.surveyed.depth),
@@ -100,15 +100,15 @@ def fit_reference(
 
 
 def hierarchy_for(
-    settings: Settings, types: list[str], means: np.ndarray, sizes: np.ndarray
+    options: TrainingOptions, types: list[str], means: np.ndarray, sizes: np.ndarray
 ) -> Hierarchy:
-    if not isinstance(settings.hierarchy, bool):
-        return Hierarchy.given(settings.hierarchy, types)
-    return Hierarchy.learn(types, means, sizes) if settings.hierarchy else Hierarchy.flat(types)
+    if not isinstance(options.hierarchy, bool):
+        return Hierarchy.given(options.hierarchy, types)
+    return Hierarchy.learn(types, means, sizes) if options.hierarchy else Hierarchy.flat(types)
 
 
 def _checks(
-    reference: Labelled, sizes: np.ndarray, n_genes: int, confined: np.ndarray
+    reference: LabelledCells, sizes: np.ndarray, n_genes: int, confined: np.ndarray
 ) -> list[str]:
     types = reference.types.categories
     checks = [f"Trained on {sizes.sum():,} cells of {len(types):,} types, {n_genes:,} genes."]
@@ -118,7 +118,7 @@ def _checks(
         )
     if len(rare := types[sizes < 10]):
         checks.append(f"These types have under ten cells, and may be missed: {', '.join(rare)}.")
-    if 2 * np.sum(sizes > folds.MIN_LEFT) < len(sizes):
+    if 2 * np.sum(sizes > folds.MIN_TRAINING_CELLS) < len(sizes):
         checks.append(
             "Most types have too few cells to hold any out, so the scores are not calibrated, and "
             "cells of other types will seldom be caught."

@@ -12,8 +12,8 @@ from gpuforest.data.choice import require_anndata
 from gpuforest.data.labels import cell_types, obs_column, training_types, without_copies
 from gpuforest.data.matrix import GeneMatrix
 from gpuforest.io.names import examples
-from gpuforest.tools.annotation.inputs.matching import require_scale
-from gpuforest.tools.annotation.inputs.reading import Reading
+from gpuforest.tools.annotation.inputs.options import MatrixOptions
+from gpuforest.tools.annotation.inputs.scales import require_scale
 from gpuforest.tools.annotation.prediction import union
 
 if TYPE_CHECKING:
@@ -21,18 +21,18 @@ if TYPE_CHECKING:
 
 # A minus at the end of a word is kept, as in "CD16-". A plus says nothing that the word does not.
 _WORD = re.compile(r"[^\W_]+(?:-(?![^\W_]))?")
-_SHORTEST_ABBREVIATION = 4
+_MIN_ABBREVIATION_LENGTH = 4
 
 
-class Labelled(NamedTuple):
-    """A reference, checked."""
+class LabelledCells(NamedTuple):
+    """The checked matrix, types and batches of one reference."""
 
     expression: GeneMatrix
     types: pd.Categorical  # missing for a cell that is left out
     batches: pd.Categorical | None = None
 
 
-class Names(NamedTuple):
+class TypeNames(NamedTuple):
     """How the references' labels become the model's types."""
 
     renamed: dict[str, str]
@@ -42,12 +42,12 @@ class Names(NamedTuple):
 def labelled_references(
     reference: "AnnData | Sequence[AnnData]",
     labels: str | Sequence[str],
-    reading: Reading,
+    reading: MatrixOptions,
     batch_key: str | Sequence[str | None] | None = None,
     mapping: Mapping[str, str] | None = None,
     panel: pd.Index | None = None,
     n_jobs: int | None = 1,
-) -> list[Labelled]:
+) -> list[LabelledCells]:
     """The checked matrix and labels of each reference. `gene_symbols` is used where it exists."""
     references = as_list(reference)
     columns = _one_each(labels, references, "labels")
@@ -55,7 +55,7 @@ def labelled_references(
     batch_keys = _one_each(batch_key, references, "batch_key")
 
     anywhere = any(has_var_column(adata, reading.gene_symbols) for adata in references)
-    labelled: list[Labelled] = []
+    labelled: list[LabelledCells] = []
     for adata, own_types, key in zip(references, types, batch_keys, strict=True):
         lacks_symbols = anywhere and not has_var_column(adata, reading.gene_symbols)
         own = reading._replace(gene_symbols=None) if lacks_symbols else reading
@@ -63,17 +63,17 @@ def labelled_references(
         if labelled:
             counts = counts.spelled_like(labelled[0].expression.genes)
         own_types = without_copies(own_types, counts.surveyed.original)
-        labelled.append(Labelled(counts, own_types, batches_of(adata, key, own_types)))
+        labelled.append(LabelledCells(counts, own_types, batches_of(adata, key, own_types)))
     return labelled
 
 
 def one_reference(
     reference: "AnnData",
     labels: str,
-    reading: Reading,
+    reading: MatrixOptions,
     batch_key: str | None,
     mapping: Mapping[str, str] | None,
-) -> Labelled:
+) -> LabelledCells:
     """As `labelled_references`, on a scale that is known, for a call that holds cells out."""
     require_anndata(reference, "reference")
     (labelled,) = labelled_references(reference, labels, reading, batch_key, mapping)
@@ -133,14 +133,14 @@ def _words(name: str) -> list[str]:
 
 def _same_word(one: str, other: str) -> bool:
     short, long = sorted((one, other), key=len)
-    is_abbreviation = long.isalpha() and len(short) >= _SHORTEST_ABBREVIATION
+    is_abbreviation = long.isalpha() and len(short) >= _MIN_ABBREVIATION_LENGTH
     return short == long or (is_abbreviation and long.startswith(short))
 
 
 def checked_mapping(
     mapping: Any, references: list["AnnData"], labels: str | Sequence[str]
-) -> Names:
-    """From a mapping or a table of `label` and `name`. It must go from the references' labels."""
+) -> TypeNames:
+    """Read a mapping, or a table of `label` and `name`, whose labels the references must have."""
     if isinstance(mapping, pd.DataFrame):
         if not {"label", "name"} <= set(mapping):
             raise ValueError(f"A mapping needs the columns label and name, not {list(mapping)}.")
@@ -153,7 +153,7 @@ def checked_mapping(
     renamed = {old: new[0] for old, new in lists.items() if len(new) == 1}
     subtypes = {old: [renamed.get(n, n) for n in new] for old, new in lists.items() if len(new) > 1}
     if not lists:
-        return Names({}, {})
+        return TypeNames({}, {})
     columns = zip(references, _one_each(labels, references, "labels"), strict=True)
     present = union(cell_types(adata, column).categories for adata, column in columns)
     if len(unused := pd.Index(list(lists)).difference(present)):
@@ -161,7 +161,7 @@ def checked_mapping(
         if len(unused) == len(lists):
             raise ValueError(f"{problem} It must go from labels such as {examples(present)}.")
         warnings.warn(problem, stacklevel=3)
-    return Names(renamed, subtypes)
+    return TypeNames(renamed, subtypes)
 
 
 def _one_each(given: Any, references: list["AnnData"], parameter: str) -> list[Any]:

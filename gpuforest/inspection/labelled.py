@@ -1,4 +1,4 @@
-"""`Sample`: labelled rows, and for each of them the trees that may be tested on it."""
+"""`LabelledRows`: labelled rows, and for each of them the trees that may be tested on it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from gpuforest_kernels.tables import Matrix
 
 
 @dataclass(frozen=True)
-class Sample:
+class LabelledRows:
     matrix: Matrix
     truth: np.ndarray  # (rows) places in `classes_`, or (rows, outputs) targets
     skip: np.ndarray  # as from `RowOrder.in_bag`; all set for a row of weight zero

@@ -16,14 +16,14 @@ from gpuforest.data.genes import GeneList, shared_genes
 from gpuforest.data.matrix import GeneMatrix
 from gpuforest.data.spelling import respelled
 from gpuforest.io.names import examples, plain_names
-from gpuforest.tools.network.targets import Target
+from gpuforest.tools.network.targets import TargetGene
 from gpuforest_kernels.cpu.jit import kernel, u
 from gpuforest_kernels.rules.primitives import bits_of_float32
 from gpuforest_kernels.rules.random import random_bits
 from gpuforest_kernels.tables import Array
 
 
-class Survey(NamedTuple):
+class GeneSurvey(NamedTuple):
     """What one pass shows of some genes."""
 
     n_values: pd.Series  # that are not zero
@@ -33,7 +33,7 @@ class Survey(NamedTuple):
     digest: str
 
 
-def find(matrix: GeneMatrix, listed: Iterable[str] | None, role: str) -> pd.Index:
+def listed_genes(matrix: GeneMatrix, listed: Iterable[str] | None, role: str) -> pd.Index:
     """The genes that a list names, in the data's own spelling. None stands for all."""
     if listed is None:
         return matrix.genes
@@ -60,8 +60,8 @@ def find(matrix: GeneMatrix, listed: Iterable[str] | None, role: str) -> pd.Inde
     return matrix.genes[known.isin(wanted)]
 
 
-def survey(matrix: GeneMatrix, genes: pd.Index, n_threads: int) -> Survey:
-    """Also checks every value, so that no target can fail hours later.
+def survey_genes(matrix: GeneMatrix, genes: pd.Index, n_threads: int) -> GeneSurvey:
+    """Survey some genes in one pass. It checks every value, so no target can fail hours later.
 
     A gene is seen where it is not zero. If it has no zeros but a lowest value that repeats, scaling
     has moved its zeros there: (0, 0, 0, 2) and (-0.6, -0.6, -0.6, 1.7) are both seen once.
@@ -92,7 +92,7 @@ def survey(matrix: GeneMatrix, genes: pd.Index, n_threads: int) -> Survey:
     n_cells = n_values - n_lowest * is_shifted
     original = originals(np.concatenate(prints))
     digest = hashlib.sha256(np.r_[checksums, original].astype("<i8").tobytes()).hexdigest()
-    return Survey(
+    return GeneSurvey(
         pd.Series(n_values, genes),
         pd.Series(n_cells, genes),
         pd.Series(varies, genes),
@@ -112,7 +112,7 @@ def _tally(
     n_lowest: Array,
     checksums: Array,
 ) -> None:
-    """For each gene of a block, of the values that are not zero."""
+    """Add up each gene's values that are not zero, for one block."""
     for row in range(len(cells)):
         for entry in range(indptr[row], indptr[row + 1]):
             gene, value = u(indices[u(entry)]), values[u(entry)]
@@ -124,8 +124,8 @@ def _tally(
                     lowest[gene] = value
 
 
-def common(genes: pd.Index, seen: Survey, min_cells: int, role: str) -> pd.Index:
-    """Those that are seen in at least `min_cells` cells. A warning counts the others."""
+def without_rare(genes: pd.Index, seen: GeneSurvey, min_cells: int, role: str) -> pd.Index:
+    """The genes that are seen in at least `min_cells` cells. A warning counts the others."""
     is_rare = seen.n_cells[genes].to_numpy() < min_cells
     if is_rare.all():
         raise ValueError(
@@ -142,7 +142,7 @@ def common(genes: pd.Index, seen: Survey, min_cells: int, role: str) -> pd.Index
     return genes[~is_rare]
 
 
-def predictable(genes: pd.Index, tfs: pd.Index, seen: Survey) -> pd.Index:
+def predictable(genes: pd.Index, tfs: pd.Index, seen: GeneSurvey) -> pd.Index:
     """The targets that can have an edge. Those that are regulators come first, to share batches."""
     usable = tfs[seen.varies[tfs]]
     can = seen.varies[genes].to_numpy() & (len(usable) > genes.isin(usable))
@@ -160,11 +160,11 @@ def predictable(genes: pd.Index, tfs: pd.Index, seen: Survey) -> pd.Index:
 
 def each_target(
     matrix: GeneMatrix, n_values: pd.Series, tfs: pd.Index, n_threads: int
-) -> Iterator[Target]:
-    """The genes in the index, from as few passes as memory allows."""
+) -> Iterator[TargetGene]:
+    """Yield the genes in the index of `n_values`, from as few passes as memory allows."""
     for _, some in n_values.groupby(n_values.cumsum() // budget.lines_within(1, 2)):
         columns = matrix.columns(some.index, n_threads).tocsc()
         numbers = tfs.get_indexer(some.index).tolist()
         entries = starmap(slice, pairwise(columns.indptr.tolist()))
         for name, own, number in zip(some.index, entries, numbers, strict=True):
-            yield Target(name, columns.indices[own], columns.data[own], number)
+            yield TargetGene(name, columns.indices[own], columns.data[own], number)
