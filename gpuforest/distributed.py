@@ -33,7 +33,7 @@ WorkerCall = Callable[[Backend, Any, Any, Any], Any]  # of (backend, binned, com
 
 # Rows are summed over the trees of a range, all of which a worker holds until it sends them.
 _MAX_ROWS_PER_RANGE = 1 << 25
-_MAX_WAIT_SECONDS = 600  # for a cluster's first worker to arrive
+_TIMEOUT = 600  # seconds, for a cluster's first worker to arrive
 _MAX_RESENDS = 3
 _CLIENT = "A Dask client, or the address of a scheduler."
 
@@ -127,7 +127,7 @@ class ClusterBackend(CpuBackend):
 
     def grow(self, binned: Binned, task: Task, batch: Batch) -> Iterator[Grown]:
         ranges = self.ranges(len(batch.seed), _MAX_ROWS_PER_RANGE // n_rows_of(task))
-        return self.map_on_workers(_grow, binned, task, (batch.rows(*trees) for trees in ranges))
+        return self.dispatch(_grow, binned, task, (batch.rows(*trees) for trees in ranges))
 
     def ranges(self, count: int, max_size: int) -> Iterator[tuple[int, int]]:
         """Split `count` items: long ranges fill a GPU, and short ones last let all end together."""
@@ -137,7 +137,7 @@ class ClusterBackend(CpuBackend):
             yield first, stop
             first = stop
 
-    def map_on_workers(
+    def dispatch(
         self, work: WorkerCall, binned: Binned, common: Any, items: Iterable[Any]
     ) -> Iterator[Any]:
         """Have workers call `work` for each item, and yield the results in order.
@@ -179,9 +179,7 @@ class ClusterBackend(CpuBackend):
                 future.release()
 
     def _send(self, value: Any) -> Any:
-        scatter = partial(
-            self.client.scatter, broadcast=True, hash=False, timeout=_MAX_WAIT_SECONDS
-        )
+        scatter = partial(self.client.scatter, broadcast=True, hash=False, timeout=_TIMEOUT)
         with suppress(OSError):  # a worker died while it was receiving
             return scatter([value])[0]
         return scatter([value])[0]
@@ -261,6 +259,6 @@ def _keeping_copies(client: "Client") -> Iterator[None]:
 
 def _count_threads(client: "Client") -> int:
     if not (threads := client.nthreads()):
-        client.wait_for_workers(1, _MAX_WAIT_SECONDS)
+        client.wait_for_workers(1, _TIMEOUT)
         threads = client.nthreads()
     return sum(threads.values())

@@ -2,7 +2,8 @@
 
 A line of a docstring that holds only names in braces, such as ``{layer} {use_raw}``, is replaced
 by the entries of those parameters when `shared_parameters` decorates the function or class.
-`{...}` stands for every parameter of the signature that has no entry of its own.
+`{...}` stands for every parameter of the signature that has no entry of its own. A figure,
+whose last parameter is `{ax}`, also gets its section "Returns".
 """
 
 import inspect
@@ -31,6 +32,7 @@ PARAMETERS = {
     "verbose": "Progress bars: never at 0, on a terminal or in a notebook at 1, always from 2.",
 }
 
+_RETURNS_AXES = "\nReturns\n-------\nAxes\n    The axes that were drawn on.\n"
 _PLACEHOLDERS = re.compile(r"^(?:\{\w+\} ?)+$", re.MULTILINE)
 
 
@@ -49,6 +51,7 @@ def shared_parameters(**more: str) -> Callable[[Documented], Documented]:
             text = inspect.cleandoc(documented.__doc__)
             if "{...}" in text:
                 text = text.replace("{...}", _undescribed(documented, text))
+            text = text.replace("{ax}\n", "{ax}\n" + _RETURNS_AXES)
             documented.__doc__ = _PLACEHOLDERS.sub(entries, text)
         return documented
 

@@ -96,9 +96,8 @@ class GeneList(NamedTuple):
 def shared_genes(first: GeneList, second: GeneList, min_shared: int | None = None) -> pd.Index:
     """The genes of `first` that `second` has. Under `min_shared` is an error with advice."""
     shared = first.genes[first.genes.isin(second.genes)]
-    min_shared = min_shared or max(
-        1, min(MIN_SHARED, -(-min(len(first.genes), len(second.genes)) // 2))
-    )
+    n_shorter = min(len(first.genes), len(second.genes))
+    min_shared = min_shared or max(1, min(MIN_SHARED, -(-n_shorter // 2)))
     other_names = [
         (int(other.genes.isin(plain_names(side.var[column])).sum()), str(column), side.owner)
         for side, other in ((first, second), (second, first))
@@ -107,7 +106,7 @@ def shared_genes(first: GeneList, second: GeneList, min_shared: int | None = Non
     ]
     by_column, column, owner = max(other_names, default=(0, "", ""))
     ignoring_case = 0
-    if 2 * len(shared) < min(len(first.genes), len(second.genes)):
+    if 2 * len(shared) < n_shorter:
         ours, theirs = (spelling_keys(side.genes).str.upper() for side in (first, second))
         ignoring_case = int(ours.isin(theirs).sum())
 
@@ -123,7 +122,7 @@ def shared_genes(first: GeneList, second: GeneList, min_shared: int | None = Non
         )
     elif len(shared) < min_shared:
         advice = f"At least {min_shared} are needed to tell cell types apart. "
-        if len(shared) <= min(len(first.genes), len(second.genes)) / 50:
+        if len(shared) <= n_shorter / 50:
             advice += (
                 "Both must use the same kind of name, symbols or Ensembl ids, for one species."
             )

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from gpuforest.budget import slices
 from gpuforest.data.blocks import Streamed, opened, stored_blocks
 from gpuforest.data.genes import GeneList
-from gpuforest.data.scale import SCALE_NAMES, ScaleError, ValueScale
+from gpuforest.data.scale import SCALES, ScaleError, ValueScale
 from gpuforest.data.spelling import respelled
 from gpuforest.data.survey import Survey, survey
 from gpuforest.io.errors import naming_source
@@ -227,7 +227,7 @@ class GeneMatrix:
     def scale_names(self) -> pd.Series:
         """How many cells are on each scale, commonest first."""
         scales = self.scale.of_cells(np.arange(self.n_cells))
-        return pd.Series(scales).value_counts().rename(SCALE_NAMES.__getitem__)
+        return pd.Series(scales).value_counts().rename(SCALES.__getitem__)
 
     def checks(self) -> list[str]:
         """How the matrix was read, as sentences."""

@@ -6,7 +6,7 @@ matrix has been padded, and none of its genes that are zero throughout can be tr
 """
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -36,9 +36,7 @@ class ExpectedGenes(NamedTuple):
     expressed: pd.Index
 
     @classmethod
-    def from_abundance(
-        cls, abundance: pd.Series, specific: pd.Index | None = None
-    ) -> "ExpectedGenes":
+    def from_abundance(cls, abundance: pd.Series, specific: pd.Index | None = None) -> Self:
         """Take the most abundant genes. `specific` ones, which few types have, are not common."""
         ranked = abundance[abundance > 0].sort_values(ascending=False, kind="stable").index
         common = ranked if specific is None else ranked[~ranked.isin(specific)]

@@ -17,16 +17,16 @@ UNDO: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "log1p-twice": lambda values: np.expm1(np.expm1(values)),
     "sqrt": np.square,
 }
-SCALE_NAMES = list(UNDO)
-COUNTS, LOG2, SQRT = map(SCALE_NAMES.index, ("counts", "log2", "sqrt"))
+SCALES = list(UNDO)
+COUNTS, LOG2, SQRT = map(SCALES.index, ("counts", "log2", "sqrt"))
 UNKNOWN = -1
 BASES = "log1p", "log2", "log10"
 MAX_TOTAL = 2e6  # nobody normalises a cell to more than a million
-MAX_STRAY_COLUMNS = 10  # at most this many may be too high for logarithms, and not be genes
+MAX_STRAYS = 10  # at most this many may be too high for logarithms, and not be genes
 # Of the cells that prove their scale, so many are enough to show the usual total.
 _N_SAMPLED_PER_BLOCK = 1_000
 # The `step_error` that rounded values may have, and one so small that chance never gives it.
-_MAX_LOOSE_ERROR, _MAX_TIGHT_ERROR = 0.02, 1e-4
+_LOOSE_FIT, _TIGHT_FIT = 0.02, 1e-4
 
 
 class ScaleError(ValueError):
@@ -43,21 +43,19 @@ class ValueScale(NamedTuple):
     exceptions: np.ndarray | None = None  # by cell: a place in SCALE_NAMES, or UNKNOWN for `name`
 
     def of_cells(self, cells: np.ndarray) -> np.ndarray:
-        """The scale of each of these cells, as a place in `SCALE_NAMES`."""
+        """The scale of each of these cells, as a place in `SCALES`."""
         own = np.full(len(cells), UNKNOWN) if self.exceptions is None else self.exceptions[cells]
-        return np.where(own == UNKNOWN, SCALE_NAMES.index(self.name), own)
+        return np.where(own == UNKNOWN, SCALES.index(self.name), own)
 
     def undo(self, block: sp.csr_array, cells: np.ndarray) -> sp.csr_array:
         """The values of these cells, proportional to counts within each."""
         scales, values = self.of_cells(cells), block.data
         with np.errstate(over="ignore"):
             if len(in_use := np.unique(scales)) == 1:
-                values = UNDO[SCALE_NAMES[in_use[0]]](values)
+                values = UNDO[SCALES[in_use[0]]](values)
             else:
                 by_value = np.repeat(scales, np.diff(block.indptr))
-                values = np.piecewise(
-                    values, by_value == np.c_[: len(SCALE_NAMES)], [*UNDO.values()]
-                )
+                values = np.piecewise(values, by_value == np.c_[: len(SCALES)], [*UNDO.values()])
         return sp.csr_array((values, block.indices, block.indptr), shape=block.shape)
 
 
@@ -74,7 +72,7 @@ class ScaleEvidence(NamedTuple):
 
     def has_no_steps(self) -> np.ndarray:
         """The cells whose values are multiples of their lowest on no scale."""
-        return ~self.is_whole & (self.step_error.min(axis=1) > _MAX_LOOSE_ERROR)
+        return ~self.is_whole & (self.step_error.min(axis=1) > _LOOSE_FIT)
 
 
 def examine(block: sp.csr_array, found: Scan) -> ScaleEvidence:
@@ -89,12 +87,12 @@ def examine(block: sp.csr_array, found: Scan) -> ScaleEvidence:
     if is_whole.all():
         return ScaleEvidence(n_values, is_whole, is_whole, ~is_whole, ~is_whole, errors, totals)
 
-    is_large = found.n_large > np.minimum(MAX_STRAY_COLUMNS, n_values / 4)
+    is_large = found.n_large > np.minimum(MAX_STRAYS, n_values / 4)
     mean = found.small_total / np.maximum(n_values, 1)
     is_flat = ~is_large & (mean >= 2) & (found.small_highest < 8 * mean)
     with np.errstate(over="ignore", invalid="ignore"):
         errors[:] = _step_errors(found.lowest)
-        if ((is_open := ~(errors.min(axis=1) <= _MAX_TIGHT_ERROR)) & ~is_whole).any():
+        if ((is_open := ~(errors.min(axis=1) <= _TIGHT_FIT)) & ~is_whole).any():
             is_open[:: -(-len(is_open) // _N_SAMPLED_PER_BLOCK)] = True
             own = block[is_open].astype(np.float64)
             values, small = own.data, np.where(own.data > MAX_LOG, 0, own.data)
@@ -137,34 +135,34 @@ def judge_scale(cells: ScaleEvidence, n_large_columns: int, hint: str | None = N
     if cells.is_whole.all():
         return ValueScale("counts", "all values are whole numbers")
     own, evidence = _proved_scales(cells)
-    n_proved = np.bincount(own[own != UNKNOWN], minlength=len(SCALE_NAMES))
+    n_proved = np.bincount(own[own != UNKNOWN], minlength=len(SCALES))
     is_open = (own == UNKNOWN) & (cells.n_values > 0)
 
     # Sort the cells that prove nothing by their looks.
     is_log = is_open & cells.is_flat
     own[is_open & cells.is_large] = COUNTS
-    has_linear = n_proved[COUNTS] or cells.is_large.any() or n_large_columns > MAX_STRAY_COLUMNS
+    has_linear = n_proved[COUNTS] or cells.is_large.any() or n_large_columns > MAX_STRAYS
     if has_linear and not _are_normalised(cells.total[is_log]):
         is_log[:] = False  # they are the shallowest of the cells that are not logarithms
 
     # They take the scale that enough others prove, or else the one that their size allows.
     if n_proved[1:].sum() >= max(1, (is_open & ~cells.is_large).sum() / 3):
         scale = ValueScale(
-            SCALE_NAMES[1 + n_proved[1:].argmax()], evidence, n_proved.sum() >= is_open.sum()
+            SCALES[1 + n_proved[1:].argmax()], evidence, n_proved.sum() >= is_open.sum()
         )
-        own[is_log] = _other_batch(cells.total[is_log], SCALE_NAMES.index(scale.name))
+        own[is_log] = _other_batch(cells.total[is_log], SCALES.index(scale.name))
     elif is_log.sum() >= max(1, is_open.sum() / 100):
         scale = _by_size(cells.total[is_log], hint)
     elif n_proved[COUNTS] >= max(1, is_open.sum() / 3):
         scale = ValueScale(
             "counts", "most values are whole numbers, or multiples of a cell's lowest"
         )
-    elif n_large_columns > MAX_STRAY_COLUMNS or cells.is_large.mean() > 0.5:
+    elif n_large_columns > MAX_STRAYS or cells.is_large.mean() > 0.5:
         scale = ValueScale("counts", "the values are too high for logarithms", is_proved=False)
     else:
         scale = _by_size(cells.total[is_open], hint)
 
-    if (main := SCALE_NAMES.index(scale.name)) != COUNTS and (has_linear or COUNTS in own):
+    if (main := SCALES.index(scale.name)) != COUNTS and (has_linear or COUNTS in own):
         own[_are_linear(cells, own, is_log & (own == UNKNOWN), main)] = COUNTS
     own[own == main] = UNKNOWN
     return scale._replace(exceptions=own if (own != UNKNOWN).any() else None)
@@ -211,14 +209,12 @@ def _by_steps(cells: ScaleEvidence) -> np.ndarray:
     """
     errors = np.nan_to_num(cells.step_error, nan=1)
     best, error = errors.argmin(axis=1).astype(np.int8), errors.min(axis=1)
-    fits = (error < _MAX_LOOSE_ERROR) & ~cells.is_whole
-    votes = np.bincount(best[fits], minlength=len(SCALE_NAMES))
+    fits = (error < _LOOSE_FIT) & ~cells.is_whole
+    votes = np.bincount(best[fits], minlength=len(SCALES))
     is_common = votes >= max(1, (~cells.is_whole).sum() / 20)
-    own = np.where(fits & (is_common[best] | (error < _MAX_TIGHT_ERROR)), best, UNKNOWN).astype(
-        np.int8
-    )
+    own = np.where(fits & (is_common[best] | (error < _TIGHT_FIT)), best, UNKNOWN).astype(np.int8)
     if is_common[commonest := votes.argmax()]:
-        own[fits & (errors[:, commonest] < np.maximum(20 * error, _MAX_LOOSE_ERROR))] = commonest
+        own[fits & (errors[:, commonest] < np.maximum(20 * error, _LOOSE_FIT))] = commonest
     own[cells.is_whole & (cells.n_values >= 3)] = COUNTS
     return own
 
@@ -249,7 +245,7 @@ def _are_normalised(totals: np.ndarray) -> bool:
 def _by_size(totals: np.ndarray, hint: str | None) -> ValueScale:
     """The base of logarithms that prove none: from which totals are possible, and nearly equal."""
     with np.errstate(invalid="ignore", divide="ignore"):
-        logs = {base: np.log(totals[:, SCALE_NAMES.index(base)]) for base in BASES}
+        logs = {base: np.log(totals[:, SCALES.index(base)]) for base in BASES}
         possible = [base for base in BASES if np.nanmedian(logs[base]) < np.log(MAX_TOTAL)]
         spread = {base: np.subtract(*np.nanquantile(logs[base], [0.9, 0.1])) for base in possible}
     if len(possible) < 2:

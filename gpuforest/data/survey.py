@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from gpuforest.data.copies import fingerprints, originals
 from gpuforest.data.scale import (
     COUNTS,
-    MAX_STRAY_COLUMNS,
+    MAX_STRAYS,
     SQRT,
     ScaleError,
     ScaleEvidence,
@@ -68,9 +68,7 @@ def survey(
 
     n_cells_with, found = np.zeros(shape[1], np.int64), []
     with closing(Threads(min(n_threads, _MAX_THREADS))) as threads:
-        for counts, *rest in threads.map(
-            lambda part: _survey_block(*part), with_sampled_rows(), ahead=1
-        ):
+        for counts, *rest in threads.map(_survey_block, with_sampled_rows(), ahead=1):
             n_cells_with += counts
             found.append(rest)
     parts, prints, large, sample = zip(*found, strict=True)
@@ -91,11 +89,9 @@ def survey(
     else:
         _refuse_coarse(values, is_whole=bool(cells.is_whole.all()))
     scales, strays = scale.of_cells(np.arange(shape[0])), np.zeros(shape[1], bool)
-    if not np.isin(scales, [COUNTS, SQRT]).all() and (
-        stated or len(among_logs) <= MAX_STRAY_COLUMNS
-    ):
+    if not np.isin(scales, [COUNTS, SQRT]).all() and (stated or len(among_logs) <= MAX_STRAYS):
         strays[among_logs] = True
-    if strays.sum() > min(MAX_STRAY_COLUMNS, shape[1] / 4):
+    if strays.sum() > min(MAX_STRAYS, shape[1] / 4):
         raise ScaleError(f"{strays.sum():,} of its columns are too high for scale {scale.name!r}")
     counts = np.median(cells.total[:, COUNTS]) if cells.is_whole.all() else 0
     depth = Depth(round(np.median(cells.n_values)), round(counts))
@@ -104,8 +100,9 @@ def survey(
     return Survey(scale, depth, n_cells_with, strays, sampled, values, *by_cell, is_discrete)
 
 
-def _survey_block(block: sp.csr_array, sampled: np.ndarray) -> tuple[Any, ...]:
+def _survey_block(part: tuple[sp.csr_array, np.ndarray]) -> tuple[Any, ...]:
     """A block's cells by column, its evidence, fingerprints, too high columns and sampled rows."""
+    block, sampled = part
     n_cells_with = np.zeros(block.shape[1], np.int64)
     scanned = scan(block, n_cells_with)
     found = examine(block, scanned)

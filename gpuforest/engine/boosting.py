@@ -84,9 +84,7 @@ def rounds_of(
     candidates = np.empty((n_rounds, DEPTH, n_candidates), np.int32)
     row_seed, *depth_seeds = tree_seeds(~seed, 0, 1 + DEPTH)
     for depth, key in enumerate(depth_seeds):
-        keys = random_bits(key, np.arange(n_permutations * n_features)).reshape(
-            n_permutations, n_features
-        )
+        keys = random_bits(key, np.arange(n_permutations * n_features)).reshape(-1, n_features)
         taken = keys.argsort(kind="stable").ravel()[: n_rounds * n_candidates]
         candidates[:, depth] = taken.reshape(n_rounds, n_candidates)
     seeds, row_key = tree_seeds(seed, 0, n_rounds), random_bits(row_seed, original.astype(np.int64))
@@ -126,7 +124,7 @@ def boost(
         if isinstance(backend, Cluster):
             ranges = backend.ranges(-(-n_targets // _N_LANES), max_groups)
             batches = (list(islice(targets, _N_LANES * (stop - first))) for first, stop in ranges)
-            for fits in backend.map_on_workers(_fit_batch, columns, rounds, batches):
+            for fits in backend.dispatch(_fit_batch, columns, rounds, batches):
                 advance(len(fits) * len(rounds.seed))
                 yield from fits
         elif isinstance(backend, CpuBackend):
@@ -136,9 +134,7 @@ def boost(
             yield from _on_device(backend, columns, rounds, batches, advance)
 
 
-def _batches(
-    targets: Iterator[SparseTarget], size: int
-) -> Generator[list[SparseTarget], None, None]:
+def _batches(targets: Iterator[SparseTarget], size: int) -> Iterator[list[SparseTarget]]:
     while batch := list(islice(targets, size)):
         yield batch
 
@@ -152,7 +148,7 @@ def _fit_batch(
 ) -> list[TargetImportances]:
     residuals, squares = residuals_of(targets, len(rounds.row_key))
     boosted = backend.boost(columns, rounds, residuals, advance)
-    return importances_of(boosted, squares, len(columns.side_start) // 2, rounds.learning_rate)
+    return importances_of(boosted, squares, columns, rounds)
 
 
 def _on_threads(
@@ -193,9 +189,7 @@ def _on_device(
         ready = helper.map(lambda batch: residuals_of(batch, len(rounds.row_key)), batches, ahead=1)
         for residuals, squares in ready:
             boosted = backend.boost(adopted, rounds, residuals, advance)
-            yield from importances_of(
-                boosted, squares, len(columns.side_start) // 2, rounds.learning_rate
-            )
+            yield from importances_of(boosted, squares, columns, rounds)
 
 
 def residuals_of(targets: Sequence[SparseTarget], n_rows: int) -> tuple[Residuals, np.ndarray]:
@@ -233,7 +227,7 @@ def residuals_of(targets: Sequence[SparseTarget], n_rows: int) -> tuple[Residual
 
 
 def importances_of(
-    boosted: Boosted, squares: np.ndarray, n_features: int, learning_rate: float
+    boosted: Boosted, squares: np.ndarray, columns: SortedColumns, rounds: Rounds
 ) -> list[TargetImportances]:
     """Sum up the trees, in an order that does not depend on how many targets there are.
 
@@ -244,7 +238,7 @@ def importances_of(
         np.split(table.astype(float), [N_LEAVES], axis=1) for table in boosted[1:]
     )
     mean, n_targets = total / np.maximum(count, 1), len(squares)
-    step = learning_rate * mean
+    step, n_features = rounds.learning_rate * mean, len(columns.side_start) // 2
     falls = (step * (2 * left_out_total - left_out_count * step)).reshape(-1, n_targets)
     r2 = falls.cumsum(axis=0)[-1] / (LEFT_OUT_SHARE * squares)
 
@@ -258,10 +252,5 @@ def importances_of(
     trend *= (1 - 2 * (boosted.side & 1)) / squares  # an odd side sets the lower values apart
     pair = (np.maximum(boosted.side >> 1, 0) + n_features * np.arange(n_targets)).ravel()
     sums = (np.bincount(pair, own.ravel(), n_targets * n_features) for own in (abs(trend), trend))
-    return list(
-        map(
-            TargetImportances,
-            *(table.reshape(n_targets, n_features) for table in sums),
-            r2.tolist(),
-        )
-    )
+    tables = (table.reshape(n_targets, n_features) for table in sums)
+    return list(map(TargetImportances, *tables, r2.tolist()))

@@ -11,7 +11,7 @@ from gpuforest.model.forest import Forest
 from gpuforest_kernels.rules import losses
 from gpuforest_kernels.tables import Array, Processor
 
-_N_LOSSES_PER_SUM = 1024  # on the processor. The host then adds up those sums
+_RUN_LENGTH = 1024  # losses that the processor adds up, before the host adds up those sums
 _ROUTE_COST = 100  # nanoseconds for a row in a shallow tree
 
 
@@ -62,10 +62,10 @@ class RawScores:
 
     def mean_loss(self) -> float:
         n_rows, xp = len(self.rows.truth), self.processor.xp
-        of_rows, sums = xp.empty(n_rows), xp.empty(-(-n_rows // _N_LOSSES_PER_SUM))
+        of_rows, sums = xp.empty(n_rows), xp.empty(-(-n_rows // _RUN_LENGTH))
         self._for_each_row(self.loss.of_rows, 10, self.rows, of_rows)
         self.processor.for_each(
-            losses.sum_runs, len(sums), of_rows, _N_LOSSES_PER_SUM, sums, cost=_N_LOSSES_PER_SUM
+            losses.sum_runs, len(sums), of_rows, _RUN_LENGTH, sums, cost=_RUN_LENGTH
         )
         return math.fsum(self.processor.download(sums)) / self.total_weight
 

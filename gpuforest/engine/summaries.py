@@ -16,9 +16,7 @@ from gpuforest_kernels.tables import Backend, Trees
 
 _MAX_ROWS_PER_BATCH = 1 << 26  # summed over its trees, unless one forest has more
 _MAX_FORESTS_PER_BATCH = 64
-_MIN_SPLITS_PER_PART = (
-    1 << 15
-)  # summarized at a time: enough to make NumPy's calls worth their cost
+_MIN_SPLITS_PER_PART = 1 << 15  # enough to make NumPy's calls worth their cost
 
 Advance = Callable[[int], object]  # is told how many more trees have been grown
 
@@ -61,7 +59,7 @@ class Cluster(Protocol):
 
     def ranges(self, count: int, max_size: int) -> Iterator[tuple[int, int]]: ...
 
-    def map_on_workers(
+    def dispatch(
         self, work: Any, binned: Any, common: Any, items: Iterable[Any]
     ) -> Iterator[Any]: ...
 
@@ -81,18 +79,14 @@ def run_in_batches(
     trainer: Trainer, work: BatchedWork, items: Iterator[Any], n_items: int, advance: Advance = int
 ) -> Iterator[Any]:
     """Each item's result, in order, as soon as it is known. `advance` counts trees."""
-    max_size, cluster = work.batch_size(trainer), trainer.backend
+    size, cluster = work.batch_size(trainer), trainer.backend
     if not isinstance(cluster, Cluster):
-        for _ in range(0, n_items, max_size):
-            yield from work.run(trainer, list(islice(items, max_size)), advance)
+        for _ in range(0, n_items, size):
+            yield from work.run(trainer, list(islice(items, size)), advance)
         return
 
-    batches = (
-        list(islice(items, stop - first)) for first, stop in cluster.ranges(n_items, max_size)
-    )
-    for results in cluster.map_on_workers(
-        _on_worker, trainer.binned, (trainer.layout, work), batches
-    ):
+    batches = (list(islice(items, stop - first)) for first, stop in cluster.ranges(n_items, size))
+    for results in cluster.dispatch(_on_worker, trainer.binned, (trainer.layout, work), batches):
         advance(len(results) * work.n_trees)
         yield from results
 

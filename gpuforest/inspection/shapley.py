@@ -115,9 +115,8 @@ def _walks(
         value = node_values.data[entries][order] * is_leaf[nodes]
         n_points = _n_points(longest)[np.cumsum(is_root) - 1]
         next_depth = np.roll(depth[nodes], -1).clip(1)
-        walks.append(
-            Traversal(*(field[~is_root] for field in (nodes, value, n_points, next_depth)))
-        )
+        fields = nodes, value, n_points, next_depth
+        walks.append(Traversal(*(field[~is_root] for field in fields)))
     return walks
 
 
@@ -126,10 +125,8 @@ def _stretches(processor: Processor, walk: Traversal) -> Iterator[tuple[Traversa
     work, walk = np.cumsum(walk.n_points), processor.upload(walk)
     edges = np.flatnonzero(np.diff(work // _MAX_STRETCH_COST, prepend=-1, append=-2))
     for first, stop in pairwise(edges):
-        yield (
-            Traversal(*(field[first:stop] for field in walk)),
-            int(work[stop - 1] - work[first]) + 1,
-        )
+        cost = int(work[stop - 1] - work[first]) + 1
+        yield Traversal(*(field[first:stop] for field in walk)), cost
 
 
 def _n_points(n_features: np.ndarray) -> np.ndarray:

@@ -48,7 +48,7 @@ def read_table(
 ) -> AnnData:
     """Read a table with names along its top and one side. See `read_cells`."""
     expected = {*genes, *cells}
-    gene_lead = partial(_gene_lead, {gene.upper() for gene in genes}, set(cells))
+    lead = partial(_gene_lead, {gene.upper() for gene in genes}, set(cells))
 
     def annotations_in(names: Collection[str], among_genes: bool) -> set[str]:
         unknown = [name for name in names if name not in expected]
@@ -57,9 +57,7 @@ def read_table(
         return {*annotations, *_matching(_NO_CELL, unknown), *(() if are_features else found)}
 
     def along_top(top: list[str], side: list[str]) -> set[str]:
-        return annotations_in(
-            top, genes_in == "columns" if genes_in else gene_lead(top) > gene_lead(side)
-        )
+        return annotations_in(top, genes_in == "columns" if genes_in else lead(top) > lead(side))
 
     layout = layout_of(path, expected, along_top)
     matrix, text = read_body(path, layout)
@@ -82,7 +80,7 @@ def read_table(
     side = side.mask(side.isin(MISSING)).rename(columns=dict(enumerate(layout.header)))
     if genes_in is None and side.columns.isin(annotations).any():
         genes_in = "columns"
-    genes_in = genes_in or _orientation(path, side, top.index, gene_lead)
+    genes_in = genes_in or _orientation(path, side, top.index, lead)
     if genes_in == "rows":
         matrix, obs, var = matrix.T.tocsr(), top, side
     else:
@@ -118,17 +116,15 @@ def _gene_lead(genes: set[str], cells: set[str], names: Collection[str]) -> int:
     return int((plain.str.upper().isin(genes) | bare.isin(genes)).sum() - plain.isin(cells).sum())
 
 
-def _orientation(path: Path, side: pd.DataFrame, top: pd.Index, gene_lead: partial[int]) -> str:
+def _orientation(path: Path, side: pd.DataFrame, top: pd.Index, lead: partial[int]) -> str:
     """Whether the genes are in "rows" or "columns", by where the known names turn up."""
-    of_side = max(
-        [gene_lead(side.index), *(gene_lead(column) for _, column in side.items())], key=abs
-    )
-    if of_side == gene_lead(top):
+    of_side = max([lead(side.index), *(lead(column) for _, column in side.items())], key=abs)
+    if of_side == lead(top):
         raise ValueError(
             f"Cannot tell whether the genes of {path} are its rows ({examples(side.index)}) or its "
             f"columns ({examples(top)}): neither has the expected names. Say which with --genes-in."
         )
-    return "rows" if of_side > gene_lead(top) else "columns"
+    return "rows" if of_side > lead(top) else "columns"
 
 
 def _named_once(obs: pd.DataFrame, title: str, cells: Collection[str]) -> pd.DataFrame:

@@ -25,7 +25,7 @@ from gpuforest.tools.annotation.classifier import (
 )
 from gpuforest.tools.annotation.fitting.evidence import calibrated, uncalibrated
 from gpuforest.tools.annotation.fitting.profiles import Profiles
-from gpuforest.tools.annotation.records import require_numbers, require_positions
+from gpuforest.tools.annotation.records import check_floats, check_sorted
 from gpuforest.tools.annotation.reference import Reference
 from gpuforest.tools.annotation.similarity import MarkerEvidence, proportions
 
@@ -125,14 +125,14 @@ class CorrelatedReference(Reference, tag="CorrelatedReference"):
 
     def _check(self) -> None:
         super()._check()
-        require_numbers(self.typical, len(self.types))
-        require_numbers(self.spread, len(self.types), minimum=1e-3)
+        check_floats(self.typical, len(self.types))
+        check_floats(self.spread, len(self.types), minimum=1e-3)
 
 
 def _as_format_2(state: State) -> State:
     flat, likeness = state["flat"], state["likeness"]
     markers, means = state["markers"][flat["columns"]], likeness["centroids"]
-    require_numbers(means, len(state["types"]), require_positions(markers), minimum=0)
+    check_floats(means, len(state["types"]), check_sorted(markers), minimum=0)
     abundance = state["shares"][markers]
     voters = [] if flat["linear"] is None else [flat["linear"] | {"name": "logistic"}]
     linear, equal = [LinearMember._from_state(voter) for voter in voters], np.ones(1 + len(voters))

@@ -25,10 +25,6 @@ def hierarchy(model: CellTypeModel, *, reference: int = 0, ax: "Axes | None" = N
         Of several references, the position of the one to show.
     {ax}
 
-    Returns
-    -------
-    Axes
-
     Examples
     --------
     >>> import gpuforest, scanpy
@@ -78,10 +74,6 @@ def markers(model: CellTypeModel, *, n_genes: int = 3, ax: "Axes | None" = None)
     n_genes
         The markers to show for each type.
     {ax}
-
-    Returns
-    -------
-    Axes
 
     Examples
     --------

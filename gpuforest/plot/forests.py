@@ -29,11 +29,6 @@ def importances(table: Any, *, n_features: int = 20, ax: "Axes | None" = None) -
         least one.
     {ax}
 
-    Returns
-    -------
-    Axes
-        The axes that were drawn on.
-
     Examples
     --------
     >>> import gpuforest
@@ -103,11 +98,6 @@ def contributions(
         How many to show. The others are summed in one bar.
     {ax}
 
-    Returns
-    -------
-    Axes
-        The axes that were drawn on.
-
     Examples
     --------
     >>> import gpuforest
@@ -148,11 +138,6 @@ def error_curve(curve: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
         The result of `gpuforest.error_curve`.
     {ax}
 
-    Returns
-    -------
-    Axes
-        The axes that were drawn on.
-
     Examples
     --------
     >>> import gpuforest
@@ -184,11 +169,6 @@ def margins(result: Strength, *, ax: "Axes | None" = None) -> "Axes":
         The result of `strength_and_correlation`.
     {ax}
 
-    Returns
-    -------
-    Axes
-        The axes that were drawn on.
-
     Examples
     --------
     >>> import gpuforest
@@ -219,11 +199,6 @@ def spread(table: pd.DataFrame, *, output: int = 0, ax: "Axes | None" = None) ->
     output
         Which to draw, if the model has several.
     {ax}
-
-    Returns
-    -------
-    Axes
-        The axes that were drawn on.
 
     Examples
     --------

@@ -32,10 +32,6 @@ def network(edges: pd.DataFrame, *, n_edges: int = 40, ax: "Axes | None" = None)
         How many edges to draw.
     {ax}
 
-    Returns
-    -------
-    The axes.
-
     Examples
     --------
     >>> import gpuforest

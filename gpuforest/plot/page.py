@@ -110,6 +110,7 @@ def report(
         dot_plot = _picture(query.marker_expression(adata, n_genes=n_genes, key=key))
     except ValueError as error:  # the matrix has been scaled or dropped since, say
         no_dot_plot = str(error)
+    warned = [line for line in info["checks"] if line.startswith(WARNING_PREFIX)]
     trees = range(len(model.references) if model else 0)
 
     templates = jinja2.Environment(
@@ -124,12 +125,8 @@ def report(
         files=named,
         populations=_population_table(adata, key, sample_key),
         share=SHARE_PREFIX,
-        warnings=[
-            line.removeprefix(WARNING_PREFIX)
-            for line in info["checks"]
-            if line.startswith(WARNING_PREFIX)
-        ],
-        checks=[line for line in info["checks"] if not line.startswith(WARNING_PREFIX)],
+        warnings=[line.removeprefix(WARNING_PREFIX) for line in warned],
+        checks=[line for line in info["checks"] if line not in warned],
         reasons=_reason_table(adata, key),
         embedding=basis and _picture(query.embedding(adata, basis=basis, key=key)),
         composition=sample_key and _picture(query.composition(adata, sample_key, key=key)),

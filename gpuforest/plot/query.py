@@ -37,10 +37,6 @@ def embedding(
         An entry of obsm. By default the first there is of UMAP, t-SNE, spatial positions and PCA.
     {key} {ax}
 
-    Returns
-    -------
-    Axes
-
     Examples
     --------
     >>> import gpuforest, scanpy
@@ -82,10 +78,6 @@ def composition(
         The column of obs with the samples.
     {key} {ax}
 
-    Returns
-    -------
-    Axes
-
     Examples
     --------
     >>> import gpuforest, scanpy
@@ -124,10 +116,6 @@ def marker_expression(
     n_genes
         The markers to show for each type, up to five.
     {key} {ax}
-
-    Returns
-    -------
-    Axes
 
     Examples
     --------
@@ -202,10 +190,7 @@ def _fill(label: str, colours: dict[str, str]) -> dict[str, Any]:
 
 
 def _coloured_labels(
-    adata: "AnnData",
-    key: str,
-    max_types: int | None = MAX_COLOURS,
-    moved: np.ndarray | None = None,
+    adata: "AnnData", key: str, max_types: int | None = MAX_COLOURS, moved: np.ndarray | None = None
 ) -> tuple[pd.Categorical, dict[str, str]]:
     """The labels with the commonest type first and all groups as one, and a colour for each.
 

@@ -25,10 +25,6 @@ def marker_panels(panels: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
         The result of `gpuforest.marker_panels`, or some of its rows.
     {ax}
 
-    Returns
-    -------
-    Axes
-
     Examples
     --------
     >>> import gpuforest
@@ -61,10 +57,6 @@ def responses(ranking: pd.DataFrame, *, n_genes: int = 3, ax: "Axes | None" = No
     n_genes
         How many genes to name for each type.
     {ax}
-
-    Returns
-    -------
-    Axes
 
     Examples
     --------

@@ -27,10 +27,6 @@ def confusion(evaluation: Evaluation, *, ax: "Axes | None" = None) -> "Axes":
         From `evaluate`.
     {ax}
 
-    Returns
-    -------
-    Axes
-
     Examples
     --------
     >>> import gpuforest, scanpy
@@ -65,10 +61,6 @@ def scores(adata: "AnnData", *, key: str = "gpuforest", ax: "Axes | None" = None
     Parameters
     ----------
     {adata} {key} {ax}
-
-    Returns
-    -------
-    Axes
 
     Examples
     --------
@@ -112,10 +104,6 @@ def learning_curve(
     accuracy
         Mark how many cells this accuracy would need.
     {ax}
-
-    Returns
-    -------
-    Axes
 
     Examples
     --------

@@ -40,11 +40,6 @@ def tree(
         How many splits deep to go, or None for all. Dots mark a branch that is cut off.
     {feature_names} {ax}
 
-    Returns
-    -------
-    Axes
-        The axes that were drawn on.
-
     Examples
     --------
     >>> import gpuforest

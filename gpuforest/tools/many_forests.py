@@ -39,7 +39,7 @@ class ForestRunner(NamedTuple):
 
 
 @contextmanager
-def forest_runner(
+def runner_for(
     workload: costs.Workload,
     n_trees: int,
     task: str,
@@ -49,10 +49,7 @@ def forest_runner(
     verbose: int,
 ) -> Iterator[ForestRunner]:
     """Choose the backend for `n_trees` in all, and show a progress bar with the title `task`."""
-    with (
-        growing_on(client),
-        progress(n_trees, task, "tree", verbose) as bar,
-    ):
+    with growing_on(client), progress(n_trees, task, "tree", verbose) as bar:
         yield ForestRunner(backends.training_backend.get()(backend, n_jobs, workload), bar.update)
 
 

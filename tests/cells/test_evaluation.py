@@ -24,6 +24,7 @@ def by_hand():
     ]
     columns = ["truth", "gpuforest_best", "gpuforest_label", "gpuforest_score", "cluster"]
     info = {"classes": np.array(["a", "b", "c"]), "groups": np.array([["ab", "a"], ["ab", "b"]])}
+    info["mapping"] = np.empty((0, 2), object)
     obs = pd.DataFrame(rows, list("ABCDEFGHI"), columns)
     return anndata.AnnData(obs=obs, uns={"gpuforest": info})
 

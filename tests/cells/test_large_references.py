@@ -62,8 +62,8 @@ def test_a_cell_reaches_a_type_of_the_next_family(monkeypatch):
     monkeypatch.setattr(families, "MAX_TYPES", 2)
     monkeypatch.setattr(families, "MIN_TYPES", 1)
     monkeypatch.setattr(families, "MAX_MARKERS", 0)
-    monkeypatch.setattr(families, "MAX_RELATED_DISTANCE", 2)
-    monkeypatch.setattr(families, "MAX_CLOSE_DISTANCE", 2)
+    monkeypatch.setattr(families, "MAX_RELATED", 2)
+    monkeypatch.setattr(families, "MAX_CLOSE", 2)
     model = gpuforest.train(experiment(), "type", **QUICK)
     (reference,) = model.references
     family = dict(zip(KNOWN, reference.family, strict=True))

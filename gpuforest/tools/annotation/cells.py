@@ -9,7 +9,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from gpuforest.data.matrix import GeneMatrix
-from gpuforest.data.scale import SCALE_NAMES
+from gpuforest.data.scale import SCALES
 from gpuforest_kernels.host import starts
 from gpuforest_kernels.rules import cell_types, molecules
 from gpuforest_kernels.rules.molecules import Molecules, ScaleTables
@@ -142,8 +142,8 @@ class CellReader:
         number, found = pd.factorize(np.where(of_column < 0, np.nan, of_column))
         self.genes = found.astype(np.intp)
         lacking = 0 if abundance is None else np.delete(abundance, self.genes).sum()
-        n_logarithms, bases = np.transpose([_LOGARITHMS.get(name, (0, 1)) for name in SCALE_NAMES])
-        scales = n_logarithms.astype(np.int64), np.log(bases), np.array(SCALE_NAMES) == "sqrt"
+        n_logarithms, bases = np.transpose([_LOGARITHMS.get(name, (0, 1)) for name in SCALES])
+        scales = n_logarithms.astype(np.int64), np.log(bases), np.array(SCALES) == "sqrt"
         self.scale_tables = processor.upload(
             ScaleTables(number.astype(np.int32), float(max(1 - lacking, 1e-4)), *scales)
         )

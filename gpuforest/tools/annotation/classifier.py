@@ -10,12 +10,7 @@ from sklearn.utils import get_tags
 from gpuforest.estimators.averaging import Averaging
 from gpuforest.model.archive import require
 from gpuforest.tools.annotation.cells import CellBlock
-from gpuforest.tools.annotation.records import (
-    Record,
-    require_numbers,
-    require_positions,
-    require_records,
-)
+from gpuforest.tools.annotation.records import Record, check_floats, check_kind, check_sorted
 from gpuforest.tools.annotation.similarity import MarkerEvidence
 from gpuforest_kernels.rules import cell_types
 from gpuforest_kernels.tables import (
@@ -66,10 +61,10 @@ class Markers(Record, tag="Markers"):
         return np.sqrt(self.abundance * self.total / max(self.abundance.sum(), 1e-9))
 
     def _check(self) -> None:
-        shape = len(self.means), require_positions(self.genes)
-        require_numbers(self.abundance, shape[1], minimum=0)
-        require_numbers(self.means, *shape)
-        require_numbers(self.effects, *shape)
+        shape = len(self.means), check_sorted(self.genes)
+        check_floats(self.abundance, shape[1], minimum=0)
+        check_floats(self.means, *shape)
+        check_floats(self.effects, *shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,9 +85,9 @@ class LinearMember(Record, tag="LinearMember"):
     def _check(self) -> None:
         n_types, n_markers = self.centroids.shape
         require(self.name in ("discriminant", "logistic"), "a member is unknown")
-        require_numbers(self.centroids, n_types, n_markers)
-        require_numbers(self.weights, n_markers, n_types)
-        require_numbers(self.intercepts, n_types)
+        check_floats(self.centroids, n_types, n_markers)
+        check_floats(self.weights, n_markers, n_types)
+        check_floats(self.intercepts, n_types)
 
 
 def linear_proba(
@@ -122,9 +117,9 @@ class Blend(Record, tag="Pooling"):
     offsets: np.ndarray  # (types,)
 
     def _check(self) -> None:
-        require_numbers(self.weights, len(self.weights), minimum=1e-3)
-        require_numbers(self.floors, len(self.weights), minimum=1e-9)
-        require_numbers(self.offsets, len(self.offsets))
+        check_floats(self.weights, len(self.weights), minimum=1e-3)
+        check_floats(self.floors, len(self.weights), minimum=1e-9)
+        check_floats(self.offsets, len(self.offsets))
 
 
 class Votes(NamedTuple):
@@ -206,16 +201,16 @@ class Classifier(Record, tag="TypeClassifier"):
         return processor.download(proba)
 
     def _check(self) -> None:
-        require_records([self.markers], Markers)
-        require_records([self.blend], Blend)
-        require_records([self.evidence], MarkerEvidence)
-        require_records(self.linear, LinearMember)
+        check_kind([self.markers], Markers)
+        check_kind([self.blend], Blend)
+        check_kind([self.evidence], MarkerEvidence)
+        check_kind(self.linear, LinearMember)
         require(hasattr(self.forest, "predict_proba"), "a classifier has no forest")
         shapes = {self.markers.means.shape, self.evidence.shares.shape}
         shapes |= {(len(self.forest.classes_), self.forest.n_features_in_)}
         shapes |= {member.centroids.shape for member in self.linear}
-        n_types = require_positions(self.types)
+        n_types = check_sorted(self.types)
         require(shapes == {(n_types, len(self.markers.genes))}, "a member has other genes or types")
         require(n_types > 1, "a classifier has only one type")
-        require_numbers(self.blend.weights, 1 + len(self.linear))
-        require_numbers(self.blend.offsets, n_types)
+        check_floats(self.blend.weights, 1 + len(self.linear))
+        check_floats(self.blend.offsets, n_types)

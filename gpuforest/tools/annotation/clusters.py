@@ -118,9 +118,8 @@ def cluster_unassigned(
     cluster = pd.Series(None, range(adata.n_obs), object)
     table = pd.DataFrame(columns=list(columns))
     if unassigned.sum() >= MIN_CELLS:
-        expression = annotated_counts(
-            adata, key, MatrixOptions(layer, use_raw, gene_symbols, scale)
-        )
+        reading = MatrixOptions(layer, use_raw, gene_symbols, scale)
+        expression = annotated_counts(adata, key, reading)
         if "populations" in info:
             found = obs_column(adata, f"{key}_population").to_numpy(object)
         else:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import least_squares
 
+from gpuforest.data.choice import as_counts
 from gpuforest.data.labels import rank_within_type
 from gpuforest.tools.annotation.fitting import folds
 from gpuforest.tools.annotation.holding_out import TrainTestSplit, hold_out
@@ -158,9 +159,7 @@ def learning_curve(
     rows = np.unique(np.concatenate([np.r_[pool[: steps[-1]], test] for pool, test in draws]))
     counts = whole.expression.cells(np.isin(np.arange(len(whole.types)), rows))
     cells = AnnData(counts, var=pd.DataFrame(index=whole.expression.genes))
-    used = LabelledCells(
-        MatrixOptions(scale="counts").counts(cells, "reference"), whole.types[rows]
-    )
+    used = LabelledCells(as_counts(cells, "reference", scale="counts"), whole.types[rows])
     splits = [
         TrainTestSplit(repeat, np.isin(rows, pool[:size]), np.isin(rows, test))
         for repeat, (pool, test) in enumerate(draws)

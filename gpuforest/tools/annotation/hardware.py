@@ -2,8 +2,8 @@
 
 import threading
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from operator import call
 from typing import Any, Self
 
@@ -19,19 +19,16 @@ N_TREES_PER_CELL = 400  # that take as long as all the work on one cell
 _IS_LIMITED = threading.Lock()
 
 
-@contextmanager
-def processor_for(n_cells: int, backend: str, n_jobs: int | None) -> Iterator[Processor]:
+def processor_for(
+    n_cells: int, backend: str, n_jobs: int | None
+) -> AbstractContextManager[Processor]:
     """Where the rules for so many cells run. A backend that is named and cannot run is an error."""
     if backend == "auto":
         workload = costs.of_predicting(n_cells, N_TREES_PER_CELL)
         chosen = backends.for_prediction("auto", n_jobs, workload)
     else:
         chosen = backends.choose(backend, n_jobs)
-    processor = backends.processor_of(chosen, n_jobs)
-    try:
-        yield processor
-    finally:
-        processor.release()
+    return backends.releasing(backends.processor_of(chosen, n_jobs))
 
 
 class AlgebraThreads(ExitStack):

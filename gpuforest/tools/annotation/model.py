@@ -30,7 +30,7 @@ from gpuforest.tools.annotation.prediction import (
     read_blocks,
     union,
 )
-from gpuforest.tools.annotation.records import Record, require_names, require_records
+from gpuforest.tools.annotation.records import Record, check_kind, check_names
 from gpuforest.tools.annotation.reference import Reference
 
 if TYPE_CHECKING:
@@ -262,11 +262,8 @@ class CellTypeModel(Record, tag="CellTypeModel"):
             stated = stated | {"gene_symbols": None}
         reading = MatrixOptions(layer, use_raw, gene_symbols, scale).or_as_before(stated, reference)
         labelled = one_reference(reference, labels, reading, batch_key, self.mapping)
-        if len(
-            unknown := labelled.types.categories.difference(
-                union(each.types for each in self.references)
-            )
-        ):
+        known = union(each.types for each in self.references)
+        if len(unknown := labelled.types.categories.difference(known)):
             raise ValueError(f"The model was not trained on the types {list(unknown)}.")
         genes = shared_genes(labelled.expression.gene_list, GeneList("the model", self.genes))
         trained, n_markers = self.references[0].classifiers[0], self.params["n_markers"]
@@ -297,11 +294,11 @@ class CellTypeModel(Record, tag="CellTypeModel"):
         )
 
     def _check(self) -> None:
-        require_records(self.references, Reference)
+        check_kind(self.references, Reference)
         require(self.references, "it holds no reference")
         fine = [name for each in self.references for own in each.subtypes.values() for name in own]
         require(set(fine) <= set(self.classes), "a subtype is unknown")
-        require_names([*self.params, *self.mapping, *self.mapping.values()])
+        check_names([*self.params, *self.mapping, *self.mapping.values()])
         require(all(key.isidentifier() for key in self.params), "a name is invalid")
         require(all(isinstance(v, str | int) for v in self.params.values()), "a value is invalid")
         require(all(isinstance(v, str | bool) for v in self.reading.values()), "a value is invalid")

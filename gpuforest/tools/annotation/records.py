@@ -25,7 +25,7 @@ class Record(Serializable):
         return self
 
 
-def require_numbers(value: Any, *shape: int, minimum: float = -1e12) -> None:
+def check_floats(value: Any, *shape: int, minimum: float = -1e12) -> None:
     """Require a finite floating-point array of exactly this shape."""
     require(isinstance(value, np.ndarray) and value.dtype.kind == "f", "an array is not of floats")
     require(value.shape == shape, f"an array has shape {value.shape} in place of {shape}")
@@ -34,21 +34,21 @@ def require_numbers(value: Any, *shape: int, minimum: float = -1e12) -> None:
     )
 
 
-def require_indices(value: Any, *shape: int, below: float) -> None:
+def check_indices(value: Any, *shape: int, below: float) -> None:
     """Require an array of exactly this shape, of positions in a list of length `below`."""
     require(isinstance(value, np.ndarray) and value.dtype.kind == "i", "indices are not integers")
     require(value.shape == shape, f"an array has shape {value.shape} in place of {shape}")
     require(((value >= 0) & (value < below)).all(), "an index is out of range")
 
 
-def require_positions(value: Any, below: float = np.inf) -> int:
+def check_sorted(value: Any, below: float = np.inf) -> int:
     """Require one or more increasing indices, and return their number."""
-    require_indices(value, len(value), below=below)
+    check_indices(value, len(value), below=below)
     require(len(value) and (value[1:] > value[:-1]).all(), "indices are lacking or not in order")
     return len(value)
 
 
-def require_names(value: Any, min_length: int = 0) -> int:
+def check_names(value: Any, min_length: int = 0) -> int:
     """Require a list of strings, distinct if any are needed, and return their number."""
     require(isinstance(value, list) and {type(v) for v in value} <= {str}, "a name is not text")
     require(
@@ -58,7 +58,7 @@ def require_names(value: Any, min_length: int = 0) -> int:
     return len(value)
 
 
-def require_records(values: Any, kind: type) -> None:
+def check_kind(values: Any, kind: type) -> None:
     """Require a list of records of one kind, which have checked themselves."""
     is_right = isinstance(values, list) and all(isinstance(value, kind) for value in values)
     require(is_right, f"a {kind.__name__} is missing")

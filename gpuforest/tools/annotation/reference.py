@@ -14,11 +14,11 @@ from gpuforest.tools.annotation.classifier import Classifier, LinearMember, Mark
 from gpuforest.tools.annotation.hierarchy import ROOT, Hierarchy
 from gpuforest.tools.annotation.records import (
     Record,
-    require_indices,
-    require_names,
-    require_numbers,
-    require_positions,
-    require_records,
+    check_floats,
+    check_indices,
+    check_kind,
+    check_names,
+    check_sorted,
 )
 from gpuforest.tools.annotation.similarity import proportions
 
@@ -130,30 +130,26 @@ class Reference(Record, tag="Reference"):
         return ExpectedGenes.from_abundance(self.abundance, self.abundance.index[specific])
 
     def _check(self) -> None:
-        n_types, n_genes = require_names(self.types, 2), require_names(self.genes, 2)
-        require_names(self.checks)
+        n_types, n_genes = check_names(self.types, 2), check_names(self.genes, 2)
+        check_names(self.checks)
         require(
-            all(k in self.types and require_names(v, 2) for k, v in self.subtypes.items()),
+            all(k in self.types and check_names(v, 2) for k, v in self.subtypes.items()),
             "no subtypes",
         )
-        require_numbers(self.shares, n_genes, minimum=0)
-        require_numbers(
-            self.profiles, n_types, require_positions(self.profiled, n_genes), minimum=0
-        )
+        check_floats(self.shares, n_genes, minimum=0)
+        check_floats(self.profiles, n_types, check_sorted(self.profiled, n_genes), minimum=0)
         require([type(number) for number in self.depth] == [int, int], "the depth is no numbers")
         require(sorted(self.hierarchy.types_under[ROOT]) == sorted(self.types), "types differ")
-        require_records([self.markers], Markers)
-        require_records(self.router, LinearMember)
-        require_records(self.classifiers, Classifier)
+        check_kind([self.markers], Markers)
+        check_kind(self.router, LinearMember)
+        check_kind(self.classifiers, Classifier)
         shapes = {self.markers.means.shape, *(member.centroids.shape for member in self.router)}
-        require(
-            shapes == {(n_types, require_positions(self.markers.genes, n_genes))}, "markers differ"
-        )
+        require(shapes == {(n_types, check_sorted(self.markers.genes, n_genes))}, "markers differ")
         require(len(self.router) == (len(self.classifiers) > 1), "the router does not fit")
-        require_indices(self.family, n_types, below=len(self.classifiers))
+        check_indices(self.family, n_types, below=len(self.classifiers))
         for number, classifier in enumerate(self.classifiers):
-            require_positions(classifier.types, n_types)
-            require_positions(classifier.markers.genes, n_genes)
+            check_sorted(classifier.types, n_types)
+            check_sorted(classifier.markers.genes, n_genes)
             (own,) = np.nonzero(self.family == number)
             require(len(own) and np.isin(own, classifier.types).all(), "a family lacks its types")
 

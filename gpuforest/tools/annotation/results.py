@@ -52,9 +52,7 @@ def with_shares(
         return table
     counts = pd.crosstab(populations, samples).reindex(table.index, fill_value=0)
     shares = counts / samples.value_counts()[counts.columns].to_numpy()
-    shares.columns = [
-        SHARE_PREFIX + str(name).replace("/", "_") for name in shares.columns
-    ]  # for .h5ad
+    shares.columns = [SHARE_PREFIX + str(name).replace("/", "_") for name in shares]  # for .h5ad
     return pd.concat([table, shares], axis=1).rename_axis(table.index.name)
 
 
@@ -104,9 +102,7 @@ def write_annotation(
     samples: pd.Categorical | None,
 ) -> None:
     """Put the results in place of earlier ones. `expression` is the query's."""
-    doubts = checks.label_warnings(
-        model, prediction, None if populations is None else populations.table
-    )
+    doubts = checks.label_warnings(model, prediction, populations and populations.table)
     if unlike := checks.unlike_reference(model, expression, prediction):
         warnings.warn(unlike, stacklevel=3)
         doubts.insert(0, unlike)
@@ -187,9 +183,8 @@ def annotated_counts(
 ) -> GeneMatrix:
     """The query's counts, read as for its annotation unless `reading` says something else."""
     info = annotation_info(adata, key)
-    expression = (
-        (reading or MatrixOptions()).or_as_annotated(adata, key).counts(adata, "query", wanted)
-    )
+    reading = (reading or MatrixOptions()).or_as_annotated(adata, key)
+    expression = reading.counts(adata, "query", wanted)
     if info["scale"] in expression.scale.rivals:
         return expression.on_scale(info["scale"], "as in the annotation")
     return expression

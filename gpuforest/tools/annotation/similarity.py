@@ -12,7 +12,7 @@ import numpy as np
 
 from gpuforest.model.archive import require
 from gpuforest.tools.annotation.cells import CellBlock
-from gpuforest.tools.annotation.records import Record, require_indices, require_numbers
+from gpuforest.tools.annotation.records import Record, check_floats, check_indices
 from gpuforest_kernels.rules.cell_types import MarkerTables, weigh_markers
 
 FOREIGN_LEVEL = 0.15  # a marker is foreign to a type that has under this share of its top level
@@ -90,13 +90,13 @@ class MarkerEvidence(Record, tag="MarkerEvidence"):
 
     def _check(self) -> None:
         (n_types, n_markers), n_pairs = self.shares.shape, self.rivals.shape[1]
-        require_numbers(self.shares, n_types, n_markers, minimum=0)
-        require_indices(self.own_genes, n_types, n_pairs, below=n_markers)
-        require_indices(self.rivals, n_types, n_pairs, below=n_types)
+        check_floats(self.shares, n_types, n_markers, minimum=0)
+        check_indices(self.own_genes, n_types, n_pairs, below=n_markers)
+        check_indices(self.rivals, n_types, n_pairs, below=n_types)
         require(isinstance(self.depth, float) and 1 <= self.depth < 1e12, "a depth is out of range")
-        require_numbers(self.usual_own, n_types, minimum=1e-3)
-        require_numbers(self.usual_foreign, n_types)
-        require_numbers(self.foreign_spread, n_types, minimum=1e-3)
+        check_floats(self.usual_own, n_types, minimum=1e-3)
+        check_floats(self.usual_foreign, n_types)
+        check_floats(self.foreign_spread, n_types, minimum=1e-3)
 
 
 def proportions(counts: np.ndarray) -> np.ndarray:

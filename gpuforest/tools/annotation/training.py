@@ -141,10 +141,7 @@ def train_on(
             )
 
     n_cells = sum(len(each.types) for each in labelled)
-    with (
-        growing_on(client),
-        processor_for(n_cells, options.backend, options.n_jobs) as processor,
-    ):
+    with growing_on(client), processor_for(n_cells, options.backend, options.n_jobs) as processor:
         pairs = zip(labelled, panels, strict=True)
         references = [fit_reference(*pair, options, processor) for pair in pairs]
         found = match_types(labelled, references, given, processor)

@@ -76,9 +76,8 @@ class Genie3(NamedTuple):
         )
         rest: Iterable[Any] = np.zeros(len(targets))
         if first.stop < self.n_trees:
-            rest = DesignWork(_TreeRange(self, first.stop, self.n_trees)).run(
-                trainer, targets, advance
-            )
+            others = _TreeRange(self, first.stop, self.n_trees)
+            rest = DesignWork(others).run(trainer, targets, advance)
         for number, more in enumerate(rest):
             total, trend = totals[number] + more
             yield TargetFit(np.copysign(total / (total.sum() or 1.0), trend), scored.r2(number))

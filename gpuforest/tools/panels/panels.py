@@ -21,7 +21,7 @@ from gpuforest.engine.plan import ANY_DEPTH
 from gpuforest.engine.sklearn_private import Interval, StrOptions, validate_parameter_constraints
 from gpuforest.io.names import examples
 from gpuforest.tools.arguments import CONSTRAINTS, as_seed, at_least
-from gpuforest.tools.many_forests import forest_runner, seed_of
+from gpuforest.tools.many_forests import runner_for, seed_of
 from gpuforest.tools.panels.candidates import AVERAGES
 from gpuforest.tools.panels.ranking import SHORTLIST_LENGTH
 from gpuforest.tools.panels.shortlists import N_OTHERS_PER_MEMBER, GeneSelector, Shortlist
@@ -138,11 +138,9 @@ def marker_panels(
     trees = {_NO_FOLD: n_estimators} | dict.fromkeys(range(n_folds), fold_trees)
     n_trees = len(wanted) * sum(trees.values())
     n_forest_cells = min(sample.shape[0], (1 + N_OTHERS_PER_MEMBER) * max_cells)
-    workload = costs.of_growing(0, n_forest_cells, _DENSITY, _N_GENES_PER_SPLIT, ANY_DEPTH, n_trees)
+    load = costs.of_growing(0, n_forest_cells, _DENSITY, _N_GENES_PER_SPLIT, ANY_DEPTH, n_trees)
     shortlists: dict[int, dict[int, Shortlist]] = {cluster: {} for cluster in wanted}
-    with forest_runner(
-        workload, n_trees, "Ranking genes", backend, n_jobs, client, verbose
-    ) as forests:
+    with runner_for(load, n_trees, "Ranking genes", backend, n_jobs, client, verbose) as forests:
         for fold, max_trees in trees.items():
             kept = np.where(folds == fold, -1, codes)[in_sample]
             members = [np.flatnonzero(kept == cluster) for cluster in range(len(names))]
@@ -169,10 +167,7 @@ def marker_panels(
             | held_out
         )
     table = pd.DataFrame(rows)
-    _warn(
-        table,
-        [by_fold[_NO_FOLD].cluster_averages.average != average for by_fold in shortlists.values()],
-    )
+    _warn(table, [by_fold[_NO_FOLD].levels.average != average for by_fold in shortlists.values()])
     return table
 
 
@@ -224,7 +219,7 @@ def _gene_columns(
         "marker_count": len(markers),
         "NSForest_markers": list(names[markers]),
         "binary_genes": list(names[shortlist.genes[:_N_BINARY_GENES]]),
-        "onTarget": shortlist.cluster_averages.on_target(cluster, markers),
+        "onTarget": shortlist.levels.on_target(cluster, markers),
         "thresholds": panel.thresholds.tolist(),
     }
 

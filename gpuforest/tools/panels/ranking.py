@@ -55,9 +55,8 @@ def shortlisted(
         important = np.argsort(-np.sum(runs, axis=0), kind="stable")[:SHORTLIST_LENGTH]
         return important[np.argsort(-scores[important], kind="stable")]
 
-    design = OneAgainstRest(
-        math.gcd(max_trees, _MAX_TREES_PER_RUN), len(is_member), len(scores), seed
-    )
+    n_trees = math.gcd(max_trees, _MAX_TREES_PER_RUN)
+    design = OneAgainstRest(n_trees, len(is_member), len(scores), seed)
     runs: list[np.ndarray] = []
     with forests.on(as_matrix(values, 1), is_member, design) as importances_of:
         while (n_grown := len(runs) * design.n_trees) < max_trees:

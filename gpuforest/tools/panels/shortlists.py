@@ -16,7 +16,7 @@ N_OTHERS_PER_MEMBER = 4  # a forest sees at most this many times `max_cells` of 
 
 class Shortlist(NamedTuple):
     genes: np.ndarray  # their numbers, by falling binary score and then by falling importance
-    cluster_averages: ClusterAverages  # by which they were chosen
+    levels: ClusterAverages  # by which they were chosen
 
 
 @dataclass
@@ -32,29 +32,21 @@ class GeneSelector:
     def shortlist(
         self, forests: ForestRunner, cluster: int, max_trees: int, seed: int
     ) -> Shortlist:
-        cluster_averages, genes, scores = self._candidates(cluster)
-        if (
-            len(np.unique(scores)) == len(genes) <= SHORTLIST_LENGTH
-        ):  # no forest could change the order
+        levels, genes, scores = self._candidates(cluster)
+        if len(np.unique(scores)) == len(genes) <= SHORTLIST_LENGTH:  # no forest could reorder them
             forests.advance(max_trees)
-            return Shortlist(genes[np.argsort(-scores)], cluster_averages)
+            return Shortlist(genes[np.argsort(-scores)], levels)
         rows = np.concatenate([self.members[cluster], self._others(cluster, seed)])
         is_member = np.arange(len(rows)) < len(self.members[cluster])
         values = self.values[rows][:, genes]
         order = shortlisted(forests, values, is_member, scores, self.n_tried, max_trees, seed)
-        return Shortlist(genes[order], cluster_averages)
+        return Shortlist(genes[order], levels)
 
     def _candidates(self, cluster: int) -> tuple[ClusterAverages, np.ndarray, np.ndarray]:
         """The averages that a cluster is judged by, and its candidates' numbers and scores."""
-        cluster_averages = (
-            self._averages if self._averages.scores[cluster].any() else self._by_means
-        )
-        columns = cluster_averages.candidates(cluster, self.n_tried)
-        return (
-            cluster_averages,
-            cluster_averages.genes[columns],
-            cluster_averages.scores[cluster, columns],
-        )
+        levels = self._averages if self._averages.scores[cluster].any() else self._by_means
+        columns = levels.candidates(cluster, self.n_tried)
+        return (levels, levels.genes[columns], levels.scores[cluster, columns])
 
     def _others(self, cluster: int, seed: int) -> np.ndarray:
         rows = np.concatenate(self.members[:cluster] + self.members[cluster + 1 :])

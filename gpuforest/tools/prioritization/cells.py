@@ -13,7 +13,7 @@ from gpuforest.io.names import examples
 from gpuforest.tools.many_forests import seed_of
 from gpuforest.tools.prioritization.study import Study
 
-_N_DRAWS_PER_POOL = 50  # a pool is the cells that are read of one type and condition
+_N_DRAWS_READ = 50  # of a type and condition, the cells of so many draws are read
 _MIN_SHARE_OUTSIDE_LARGEST = 0.25  # of a draw, which samples other than the largest must supply
 _MAX_NAMED = 5  # types in a message
 
@@ -57,7 +57,7 @@ def scorable_types(
             faults[name] = fault
             continue
         kept = _pool(
-            study, _N_DRAWS_PER_POOL * size, np.random.default_rng(seed_of(name, random_state))
+            study, _N_DRAWS_READ * size, np.random.default_rng(seed_of(name, random_state))
         )
         study = Study.of(own[0][kept], own[1][kept], len(names))
         found.append(CellsOfType(name, cells[kept], study, len(cells)))

@@ -18,7 +18,7 @@ from gpuforest.engine.plan import ANY_DEPTH
 from gpuforest.engine.sklearn_private import validate_parameter_constraints
 from gpuforest.io.names import examples
 from gpuforest.tools.arguments import CONSTRAINTS, as_seed, at_least
-from gpuforest.tools.many_forests import forest_runner, seed_of
+from gpuforest.tools.many_forests import runner_for, seed_of
 from gpuforest.tools.prioritization.cells import scorable_types
 from gpuforest.tools.prioritization.depth import at_equal_depth
 from gpuforest.tools.prioritization.genes import leading_genes, variable_genes
@@ -156,9 +156,9 @@ def prioritize_cell_types(
     design, rows = FoldForests(n_estimators, len(arms.categories)), []
     n_trees = n_estimators * sum(resampling.n_forests(each.study) for each in found)
     n_cells = subsample_size * design.n_columns
-    workload = costs.of_growing(0, n_cells, 0.1, N_GENES_PER_SPLIT, ANY_DEPTH, n_trees)
-    with forest_runner(
-        workload, n_trees, "Comparing conditions", backend, n_jobs, client, verbose
+    load = costs.of_growing(0, n_cells, 0.1, N_GENES_PER_SPLIT, ANY_DEPTH, n_trees)
+    with runner_for(
+        load, n_trees, "Comparing conditions", backend, n_jobs, client, verbose
     ) as forests:
         for name, cells, study, n_all in found:
             rng = np.random.default_rng(seed_of(random_state, name))

@@ -52,17 +52,15 @@ class Measured(NamedTuple):
 def measure(
     xp: Any, task: Task, batch: Batch, front: Frontier, roots: NodeRanges | None
 ) -> Measured:
-    """`roots` is the `ranges` that was found at depth 0."""
+    """`roots` is what was found at depth 0."""
     total = sums(xp, front.weight, front.start)
     tree_weight = total if roots is None else roots.weight[front.tree]
-    min_weight = scores.min_leaf_weight(
-        batch.min_weight[front.tree], task.min_fraction, tree_weight
-    )
+    floor = scores.min_leaf_weight(batch.min_weight[front.tree], task.min_fraction, tree_weight)
 
     def limits(shifted: Array) -> scores.Limits:
         n_samples, tree = sums(xp, front.bootstrap_count, front.start), front.tree
         return scores.node_limits(
-            n_samples, total, shifted, batch.min_leaf[tree], min_weight, batch.l2[tree]
+            n_samples, total, shifted, batch.min_leaf[tree], floor, batch.l2[tree]
         )
 
     node = owners(xp, front.start)

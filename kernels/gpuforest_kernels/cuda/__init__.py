@@ -103,11 +103,11 @@ class CudaBackend:
         free = self.free_bytes()
         tuning = self.tuning.within(free // 8)
         # Uploaded within the first batch, which is where running out of memory is handled.
-        device_task = cache(partial(upload_task, self.device, binned, task))
+        shared = cache(partial(upload_task, self.device, binned, task))
 
         def grow(part: Batch) -> Grown:
             with self.slabs.in_use():
-                return Grower(self.device, tuning, device_task(), part).grow()
+                return Grower(self.device, tuning, shared(), part).grow()
 
         n_rows, n_targets = n_rows_of(task), task.n_outputs * (task.criterion == SQUARED_ERROR)
         sample_bytes = _SAMPLE_BYTES + 100 * n_targets + 32 * task.category_words

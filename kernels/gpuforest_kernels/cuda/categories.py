@@ -1,6 +1,6 @@
 """Order a categorical feature's categories, so that it can be split like a number."""
 
-from gpuforest_kernels.cuda.columns import BinnedColumns, Column
+from gpuforest_kernels.cuda.columns import BinMatrix, Column
 from gpuforest_kernels.cuda.frontier import KEY, N_TOTALS, WEIGHT, Case, Node, total_of
 from gpuforest_kernels.cuda.histograms import (
     LANE_BINS,
@@ -34,12 +34,7 @@ def keep_order(histogram: Histogram) -> None:
 
 @device_function
 def order_categories(
-    case: Case,
-    columns: BinnedColumns,
-    column: Column,
-    node: Node,
-    histogram: Histogram,
-    candidate: int,
+    case: Case, columns: BinMatrix, column: Column, node: Node, histogram: Histogram, candidate: int
 ) -> None:
     """Fill in `keys` and `places`, as `rules.categories` says.
 

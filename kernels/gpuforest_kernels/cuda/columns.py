@@ -3,13 +3,7 @@
 from typing import NamedTuple
 
 from gpuforest_kernels.cuda.frontier import Case
-from gpuforest_kernels.cuda.integers import (
-    add32,
-    bits_below,
-    count_bits,
-    u32,
-    u64,
-)
+from gpuforest_kernels.cuda.integers import add32, bits_below, count_bits, u32, u64
 from gpuforest_kernels.cuda.jit import device_function
 from gpuforest_kernels.rules.bins import first_at_least
 from gpuforest_kernels.tables import Array, Binned
@@ -23,7 +17,7 @@ class GatheredBins(NamedTuple):
     bins: Array  # uint8 (candidates, places): those bins from a group's first line on, last first
 
 
-class BinnedColumns(NamedTuple):
+class BinMatrix(NamedTuple):
     binned: Binned
     words: Array  # its bitmap, viewed as uint32; or each candidate's bitmap of gathered visits
     gathered: GatheredBins  # empty, unless `Case.gathered`
@@ -39,13 +33,13 @@ class Column(NamedTuple):
 
 
 @device_function
-def is_constant(columns: BinnedColumns, feature: int) -> bool:
+def is_constant(columns: BinMatrix, feature: int) -> bool:
     """Whether a feature has no stored value. Such a feature has no `Column`."""
     return columns.binned.start[u32(feature)] == columns.binned.start[u32(feature + 1)]
 
 
 @device_function
-def column_at(columns: BinnedColumns, feature: int, may_be_rare: bool) -> Column:
+def column_at(columns: BinMatrix, feature: int, may_be_rare: bool) -> Column:
     binned, feature = columns.binned, u32(feature)
     location = binned.location[feature]
     return Column(
@@ -59,7 +53,7 @@ def column_at(columns: BinnedColumns, feature: int, may_be_rare: bool) -> Column
 
 
 @device_function
-def candidate_column(case: Case, columns: BinnedColumns, feature: int, candidate: int) -> Column:
+def candidate_column(case: Case, columns: BinMatrix, feature: int, candidate: int) -> Column:
     """What the search reads of one of a node's candidates."""
     column = column_at(columns, feature, case.rare)
     if not case.gathered:
@@ -69,12 +63,12 @@ def candidate_column(case: Case, columns: BinnedColumns, feature: int, candidate
 
 
 @device_function
-def gathered_row(columns: BinnedColumns, visit: int) -> int:
+def gathered_row(columns: BinMatrix, visit: int) -> int:
     return u32(columns.gathered.visits[visit])
 
 
 @device_function
-def gathered_bin(columns: BinnedColumns, column: Column, visit: int) -> int:
+def gathered_bin(columns: BinMatrix, column: Column, visit: int) -> int:
     """The bin of one of the visits that `stored_rows` gave."""
     gathered, group = columns.gathered, u32(column.candidate >> 5)
     at = u32(gathered.visits[visit] >> u64(32))

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuforest_kernels.cuda.columns import (
-    BinnedColumns,
+    BinMatrix,
     GatheredBins,
     column_at,
     first_stored,
@@ -77,7 +77,7 @@ class FeatureOrders(NamedTuple):
     n_features: int
     feature: Array  # int32 (trees * features)
     first_word: Array  # int32: of its bitmap among `words`, or `_CONSTANT` or `_RARE`
-    words: Array  # `BinnedColumns.words`, flat
+    words: Array  # `BinMatrix.words`, flat
 
 
 class CandidateWalk(NamedTuple):
@@ -92,7 +92,7 @@ class CandidateWalk(NamedTuple):
 class SearchInputs(NamedTuple):
     """What the search reads."""
 
-    columns: BinnedColumns
+    columns: BinMatrix
     front: Frontier
     measured: Measured
 
@@ -101,12 +101,7 @@ class Gatherer:
     """Gathers each depth of a batch that is on the device, for up to `n_candidates` a node."""
 
     def __init__(
-        self,
-        device: Device,
-        tuning: Tuning,
-        columns: BinnedColumns,
-        batch: Batch,
-        n_candidates: int,
+        self, device: Device, tuning: Tuning, columns: BinMatrix, batch: Batch, n_candidates: int
     ) -> None:
         self.device, self.tuning, self.columns, self.batch = device, tuning, columns, batch
         self.n_candidates, self.matrix_bytes = n_candidates, n_bytes_of(columns.binned[:-1])
@@ -169,7 +164,7 @@ class Gatherer:
         has_runs = len(measured.run_start) > 0
         n_pairs = n_words + (len(measured.run_start) if has_runs else len(front.tree))
         return SearchInputs(
-            BinnedColumns(self.columns.binned, words, gathered),
+            BinMatrix(self.columns.binned, words, gathered),
             front._replace(start=xp.empty_like(front.start), pairs=xp.empty(n_pairs, np.uint64)),
             measured._replace(
                 runs_through=xp.empty(n_pairs * has_runs, np.int32),
@@ -194,7 +189,7 @@ class Gatherer:
 
 
 @kernel
-def list_orders(columns: BinnedColumns, batch: Batch, orders: FeatureOrders) -> None:
+def list_orders(columns: BinMatrix, batch: Batch, orders: FeatureOrders) -> None:
     """A thread owns one place of one tree."""
     at, tree = thread_number(), quotient(thread_number(), orders.n_features)
     place = at - tree * orders.n_features
@@ -287,7 +282,7 @@ def pair_visits(
 
 @kernel(max_registers=64)
 def gather_values(
-    columns: BinnedColumns,
+    columns: BinMatrix,
     batch: Batch,
     orders: FeatureOrders,
     queues: TileQueues,
@@ -329,10 +324,8 @@ def _place(walk: CandidateWalk, candidate: int) -> int:
 def _test_candidates(orders: FeatureOrders, walk: CandidateWalk, count: int, row: int) -> int:
     """A bit for each of up to 32 candidates that the row may have a stored bin for."""
     word, bit, hits = in_register(row >> 5), in_register(row & 31), u32(0)
-    place = _place(walk, count)
-    first = in_register(walk.first)
-    back = in_register(walk.n_usable - walk.stride)
-    wrap = in_register(-walk.n_usable)
+    place, first = _place(walk, count), in_register(walk.first)
+    back, wrap = in_register(walk.n_usable - walk.stride), in_register(-walk.n_usable)
     while count:
         place, count = add32(place, back), add32(count, -1)
         place = min(place, add32(place, wrap))  # the latter is huge, unless it must wrap
@@ -344,7 +337,7 @@ def _test_candidates(orders: FeatureOrders, walk: CandidateWalk, count: int, row
 
 @device_function
 def _fetch_bins(
-    columns: BinnedColumns,
+    columns: BinMatrix,
     orders: FeatureOrders,
     walk: CandidateWalk,
     hits: int,

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuforest_kernels.cuda import routing, splitting
-from gpuforest_kernels.cuda.columns import BinnedColumns, GatheredBins
+from gpuforest_kernels.cuda.columns import BinMatrix, GatheredBins
 from gpuforest_kernels.cuda.device import Device
 from gpuforest_kernels.cuda.frontier import Case, Frontier, Measured, Samples
 from gpuforest_kernels.cuda.gathering import Gatherer, SearchInputs
@@ -38,7 +38,7 @@ class DeviceTask(NamedTuple):
     """What all batches of a task share, on the device."""
 
     case: Case
-    columns: BinnedColumns
+    columns: BinMatrix
     task: Task
     rows: RootPairs
     n_draws: int  # the most of any tree
@@ -56,7 +56,7 @@ def upload_task(device: Device, binned: Binned, task: Task) -> DeviceTask:
     )
     xp = device.xp
     nothing = GatheredBins(xp.empty(0, "u8"), xp.empty((0, 0), "u4"), xp.empty((0, 0), "u1"))
-    columns = BinnedColumns(binned, binned.bitmap.view(np.uint32), nothing)
+    columns = BinMatrix(binned, binned.bitmap.view(np.uint32), nothing)
     rows = mapped(device.upload, root_pairs(device.xp, task))
     unlabelled = task._replace(labels=task.labels[:0])  # the pairs carry the labels
     return DeviceTask(
@@ -65,22 +65,20 @@ def upload_task(device: Device, binned: Binned, task: Task) -> DeviceTask:
 
 
 class Grower:
-    def __init__(
-        self, device: Device, tuning: Tuning, device_task: DeviceTask, batch: Batch
-    ) -> None:
-        self.device, self.xp, self.tuning, self.device_task = device, device.xp, tuning, device_task
+    def __init__(self, device: Device, tuning: Tuning, shared: DeviceTask, batch: Batch) -> None:
+        self.device, self.xp, self.tuning, self.shared = device, device.xp, tuning, shared
         self.batch = mapped(device.upload, batch)
         self.max_features = int(batch.max_features.max())
         self.n_spare_features = int((batch.n_usable - batch.max_features).max())
-        self.gatherer = Gatherer(device, tuning, device_task.columns, self.batch, self.max_features)
-        density = len(device_task.columns.binned.stored) / (
-            n_rows_of(device_task.task) * self.gatherer.shape[1]
+        self.gatherer = Gatherer(device, tuning, shared.columns, self.batch, self.max_features)
+        density = len(shared.columns.binned.stored) / (
+            n_rows_of(shared.task) * self.gatherer.shape[1]
         )
         self.probe_cost = 2 + 64 * density  # as `Processor.for_each` counts it
 
-        self.case = Case(*device_task.case[:3])  # for the kernels that read no bins
+        self.case = Case(*shared.case[:3])  # for the kernels that read no bins
 
-        task, n_trees = device_task.task, len(batch.seed)
+        task, n_trees = shared.task, len(batch.seed)
         n_targets = n_trees * task.n_outputs * (task.criterion == SQUARED_ERROR)
         counts = self.xp.zeros((n_trees, n_rows_of(task)), np.int32)
         scaled = self.xp.empty((n_targets, n_rows_of(task)), np.int64)
@@ -97,12 +95,12 @@ class Grower:
         return self.finish(depths)
 
     def make_roots(self) -> Frontier:
-        task, rows, n_draws = self.device_task.task, self.device_task.rows, self.device_task.n_draws
+        task, rows, n_draws = self.shared.task, self.shared.rows, self.shared.n_draws
         return make_roots(self.device, task, self.batch, rows, self.samples, n_draws)
 
     def split_depth(self, front: Frontier, depth: int) -> tuple[Nodes, Frontier]:
         """The finished nodes of a frontier, and their children."""
-        device, task, batch = self.device, self.device_task.task, self.batch
+        device, task, batch = self.device, self.shared.task, self.batch
         measured, ranges = measure(device, self.case, task, batch, self.samples, front, self.roots)
         roots = self.roots = self.roots or ranges
         inputs = task, batch, front, measured, roots.stats
@@ -114,20 +112,20 @@ class Grower:
 
     def finish(self, depths: list[Nodes]) -> Grown:
         """Pack the nodes of all depths as trees, and find each row's leaf if that is wanted."""
-        task, n_trees = self.device_task.task, len(self.batch.seed)
+        task, n_trees = self.shared.task, len(self.batch.seed)
         trees = pack(self.xp, by_tree(self.xp, depths), n_trees, task.criterion)
         leaves = self.xp.empty((n_trees, n_rows_of(task) * task.return_leaves), np.int32)
         for first, stop in self.tuning.launches(n_trees, leaves.shape[1] * routing.ROUTE_COST + 1):
-            tables = self.device_task.columns.binned, trees, first, leaves[first:stop]
+            tables = self.shared.columns.binned, trees, first, leaves[first:stop]
             self.device.for_each(routing.find_binned_leaves, leaves[first:stop].size, *tables)
         return Grown(trees, leaves)
 
     def _search(self, front: Frontier, measured: Measured, work: Schedule) -> BestSplits:
-        case, tuning, n_parts = self.device_task.case, self.tuning, len(work.part_node)
+        case, tuning, n_parts = self.shared.case, self.tuning, len(work.part_node)
         best_splits = BestSplits(*(self.xp.empty(n_parts, kind) for kind in ("f8", "i8", "f4")))
         if not n_parts:
             return best_splits
-        own = SearchInputs(self.device_task.columns, front, measured)
+        own = SearchInputs(self.shared.columns, front, measured)
         # A tree with more candidates than there are histograms has no slices.
         n_blocks = len(work.slices) * min(self.max_features, tuning.histograms)
         n_probes = len(front.pairs) * self.max_features
@@ -153,7 +151,7 @@ class Grower:
 
     def _gather(self, front: Frontier, measured: Measured) -> SearchInputs | None:
         with unless_out_of_memory():
-            return self.gatherer.gather(front, measured, n_rows_of(self.device_task.task))
+            return self.gatherer.gather(front, measured, n_rows_of(self.shared.task))
         self.gatherer.give_up()
         return None
 
@@ -182,7 +180,7 @@ class Grower:
         work: Schedule,
         best_splits: BestSplits,
     ) -> tuple[Nodes, splitting.Splits]:
-        xp, device, (case, columns, task, *_) = self.xp, self.device, self.device_task
+        xp, device, (case, columns, task, *_) = self.xp, self.device, self.shared
         n_nodes, n_pairs = len(front.tree), len(front.pairs)
         nodes = Nodes(
             tree=front.tree,
@@ -219,7 +217,7 @@ class Grower:
         nodes: Nodes,
         splits: splitting.Splits,
     ) -> tuple[Nodes, Frontier]:
-        xp, device, (case, columns, task, *_) = self.xp, self.device, self.device_task
+        xp, device, (case, columns, task, *_) = self.xp, self.device, self.shared
         n_nodes, n_pairs = len(front.tree), len(front.pairs)
         device.for_each(splitting.split_pairs(case), n_pairs, columns, front, nodes, splits)
         splits = splits._replace(before=xp.cumsum(splits.before))

@@ -10,7 +10,7 @@ reads the eight bins from 255 - 8i down.
 from typing import Any, NamedTuple
 
 from gpuforest_kernels.cuda.columns import (
-    BinnedColumns,
+    BinMatrix,
     Column,
     first_stored,
     gathered_bin,
@@ -145,7 +145,7 @@ def _add_to_bin(
 @device_function
 def add_pairs(
     case: Case,
-    columns: BinnedColumns,
+    columns: BinMatrix,
     column: Column,
     node: Node,
     histogram: Histogram,
@@ -218,7 +218,7 @@ def add_slice(case: Case, histogram: Histogram, number: int) -> None:
 @device_function
 def add_total(
     case: Case,
-    columns: BinnedColumns,
+    columns: BinMatrix,
     column: Column,
     node: Node,
     histogram: Histogram,

@@ -18,25 +18,19 @@ from gpuforest_kernels.cuda.warps import WARP, lane_number, thread_number
 from gpuforest_kernels.host import empty_boosted, unless_out_of_memory
 from gpuforest_kernels.rules import many_targets as rules
 from gpuforest_kernels.rules.bins import first_at_least
-from gpuforest_kernels.rules.many_targets import (
-    DEPTH,
-    MIN_SCORE,
-    N_LEAVES,
-    N_SPLITS,
-    RUN_LENGTH,
-)
+from gpuforest_kernels.rules.many_targets import DEPTH, MIN_SCORE, N_LEAVES, N_SPLITS, RUN_LENGTH
 from gpuforest_kernels.rules.primitives import bits_of_float32, i64, quotient
 from gpuforest_kernels.tables import N_BINS, Array, Boosted, Residuals, Rounds, SortedColumns
 
 _MAX_NODES = N_LEAVES // 2  # that are searched at a depth
-_N_ENTRIES_PER_SLICE = 16 * RUN_LENGTH  # of a candidate, which one warp adds up
-_N_ROWS_PER_TILE = 4 * RUN_LENGTH  # which one warp steps through
+_SLICE_SIZE = 16 * RUN_LENGTH  # of a candidate, which one warp adds up
+_TILE_SIZE = 4 * RUN_LENGTH  # which one warp steps through
 _N_MOVED_PER_BLOCK = 4096  # rows of the matrix, for each block of `move_rows`
 _LINE_COST = 10  # of reading a row's words for a group, as `Tuning.launches` counts
 _LAST_PLACE = 2**31 - 1
 
 
-class ResidualRows(NamedTuple):
+class RowState(NamedTuple):
     """Each target's residual and word in each row. Kernels are specialised for a word's bits."""
 
     residual: Array  # int32 or int64 (groups * rows * WARP)
@@ -83,9 +77,7 @@ class Booster:
         self.device, self.tuning, self.columns, self.rounds = device, tuning, columns, rounds
         first_bin = columns.side_start[::2]
         self.n_bins = max(int(np.diff(device.download(first_bin.copy())).max()), 1)
-        n_slices = -(
-            -np.diff(device.download(columns.bin_start[first_bin])) // _N_ENTRIES_PER_SLICE
-        )
+        n_slices = -(-np.diff(device.download(columns.bin_start[first_bin])) // _SLICE_SIZE)
         sizes = np.pad(n_slices[rounds.candidates], [(0, 0), (0, 0), (1, 0)])
         self.n_slices = sizes.sum(axis=2)
         self.slice_start = device.upload(sizes.cumsum(axis=2))
@@ -126,7 +118,7 @@ class Booster:
         shape = width // WARP * rounds.candidates.shape[2] * self.n_bins * _MAX_NODES, WARP
         histograms = BinSums(xp.empty(shape, xp.int32), xp.empty(shape, xp.int64), self.n_bins)
         boosted = empty_boosted(xp, len(rounds.seed), N_SPLITS, width)
-        tile_threads, last_round = width * -(-len(rows.key) // _N_ROWS_PER_TILE), xp.cuda.Event()
+        tile_threads, last_round = width * -(-len(rows.key) // _TILE_SIZE), xp.cuda.Event()
         for number, seed in enumerate(rounds.seed.tolist()):
             tree = Boosted(*(table[number] for table in boosted))
             device.for_each(step_and_draw(bits), tile_threads, rows, targets, seed, tree)
@@ -140,7 +132,7 @@ class Booster:
             advance(n_targets)
         return Boosted(*(device.download(table)[..., :n_targets] for table in boosted))
 
-    def _tables(self, residuals: Residuals) -> tuple[ResidualRows, TargetTables]:
+    def _tables(self, residuals: Residuals) -> tuple[RowState, TargetTables]:
         """Upload the targets. The last group's spare lanes stay zero, and so never split."""
         device, xp, n_targets = self.device, self.device.xp, len(residuals.limit)
         width = -(-n_targets // WARP) * WARP
@@ -154,7 +146,7 @@ class Booster:
         )
         residual = xp.empty((width // WARP, len(self.row_key), WARP), unlisted.dtype)
         residual[:] = unlisted.reshape(-1, 1, WARP)
-        rows = ResidualRows(residual.ravel(), xp.zeros(residual.size, residual.dtype), self.row_key)
+        rows = RowState(residual.ravel(), xp.zeros(residual.size, residual.dtype), self.row_key)
         entries = map(device.upload, (residuals.start, residuals.rows, residuals.values))
         device.launch(place_residuals(8 * residual.itemsize), n_targets, BLOCK, *entries, rows)
         step, best, moved = (
@@ -166,7 +158,7 @@ class Booster:
         self,
         search: DepthSearch,
         n_slices: int,
-        rows: ResidualRows,
+        rows: RowState,
         targets: TargetTables,
         histograms: BinSums,
         tree: Boosted,
@@ -177,7 +169,7 @@ class Booster:
         for table in histograms.count, histograms.total:
             table[: len(table) * n_nodes // _MAX_NODES].fill(0)
         add_up, n_warps = sum_bins(n_nodes, bits), width // WARP * n_slices
-        for first, stop in self.tuning.launches(n_warps, _N_ENTRIES_PER_SLICE * _LINE_COST):
+        for first, stop in self.tuning.launches(n_warps, _SLICE_SIZE * _LINE_COST):
             device.for_each(add_up, (stop - first) * WARP, first, stop, search, rows, histograms)
         tables, n_threads = (search, targets, histograms, tree), width * n_nodes
         device.for_each(score_bins, n_threads * len(search.candidates), *tables, rounds.min_leaf)
@@ -195,7 +187,7 @@ def _divmod(number: int, size: int) -> tuple[int, int]:
 
 
 @device_function
-def _start(rows: ResidualRows, target: int) -> int:
+def _start(rows: RowState, target: int) -> int:
     """Where a target's row 0 is in `residual` and `word`."""
     return (target >> 5) * WARP * len(rows.key) + (target & WARP - 1)
 
@@ -215,16 +207,14 @@ def _line_of(histograms: BinSums, search: DepthSearch, group: int, candidate: in
 
 
 @device_function
-def _own_tile(rows: ResidualRows) -> tuple[int, int, int]:
+def _own_tile(rows: RowState) -> tuple[int, int, int]:
     """A warp owns a tile of one group's rows. Returns the lane's target, and the range of rows."""
     n_rows = len(rows.key)
-    group, tile = _divmod(
-        thread_number() >> 5, quotient(n_rows + _N_ROWS_PER_TILE - 1, _N_ROWS_PER_TILE)
-    )
+    group, tile = _divmod(thread_number() >> 5, quotient(n_rows + _TILE_SIZE - 1, _TILE_SIZE))
     return (
         u32(group * WARP + lane_number()),
-        tile * _N_ROWS_PER_TILE,
-        min((tile + 1) * _N_ROWS_PER_TILE, n_rows),
+        tile * _TILE_SIZE,
+        min((tile + 1) * _TILE_SIZE, n_rows),
     )
 
 
@@ -232,9 +222,7 @@ def _own_tile(rows: ResidualRows) -> tuple[int, int, int]:
 def place_residuals(bits: int) -> Any:
     """A block owns a target, and writes its listed rows."""
 
-    def place_residuals(
-        entry_start: Array, listed: Array, values: Array, rows: ResidualRows
-    ) -> None:
+    def place_residuals(entry_start: Array, listed: Array, values: Array, rows: RowState) -> None:
         target = cuda.blockIdx.x
         for entry in range(entry_start[target] + cuda.threadIdx.x, entry_start[target + 1], BLOCK):
             rows.residual[_place(_start(rows, target), listed[entry])] = values[entry]
@@ -246,7 +234,7 @@ def place_residuals(bits: int) -> Any:
 def step_and_draw(bits: int) -> Any:
     """Take the last tree's steps, and put all rows in this one's root. See `_own_tile`."""
 
-    def step_and_draw(rows: ResidualRows, targets: TargetTables, seed: int, tree: Boosted) -> None:
+    def step_and_draw(rows: RowState, targets: TargetTables, seed: int, tree: Boosted) -> None:
         target, first, stop = _own_tile(rows)
         if target >= len(targets.limit):
             return
@@ -304,7 +292,7 @@ def sum_bins(n_nodes: int, bits: int) -> Any:
         return i64(under_2), i64(under_4 - under_2), i64(under_6 - under_4), i64(whole - under_6)
 
     def sum_bins(
-        first: int, stop: int, search: DepthSearch, rows: ResidualRows, histograms: BinSums
+        first: int, stop: int, search: DepthSearch, rows: RowState, histograms: BinSums
     ) -> None:
         warp, lane = first + (thread_number() >> 5), lane_number()
         if warp >= stop:
@@ -314,10 +302,8 @@ def sum_bins(n_nodes: int, bits: int) -> Any:
         candidate = first_at_least(slice_start, 0, len(slice_start), number + 1) - 1
         side = 2 * search.candidates[candidate]
         first_bin, stop_bin = columns.side_start[side], columns.side_start[side + 2]
-        entry = (
-            columns.bin_start[first_bin] + (number - slice_start[candidate]) * _N_ENTRIES_PER_SLICE
-        )
-        slice_stop = min(entry + _N_ENTRIES_PER_SLICE, columns.bin_start[stop_bin])
+        entry = columns.bin_start[first_bin] + (number - slice_start[candidate]) * _SLICE_SIZE
+        slice_stop = min(entry + _SLICE_SIZE, columns.bin_start[stop_bin])
         bin = first_at_least(columns.bin_start, first_bin, stop_bin, entry + 1) - 1
         line = _line_of(histograms, search, group, candidate, bin)
         start = _start(rows, group * WARP + lane)
@@ -418,7 +404,7 @@ def move_rows(bits: int) -> Any:
     """
 
     def move_rows(
-        search: DepthSearch, rows: ResidualRows, targets: TargetTables, number: int, n_blocks: int
+        search: DepthSearch, rows: RowState, targets: TargetTables, number: int, n_blocks: int
     ) -> None:
         target, thread = _divmod(thread_number(), n_blocks * BLOCK)
         words, start = rows.word, _start(rows, target)
@@ -437,7 +423,7 @@ def move_rows(bits: int) -> Any:
 def sum_left_out(bits: int) -> Any:
     """Add the rows that were left out to their leaves. See `_own_tile`."""
 
-    def sum_left_out(rows: ResidualRows, targets: TargetTables, seed: int, tree: Boosted) -> None:
+    def sum_left_out(rows: RowState, targets: TargetTables, seed: int, tree: Boosted) -> None:
         target, first, stop = _own_tile(rows)
         if target >= len(targets.limit):
             return

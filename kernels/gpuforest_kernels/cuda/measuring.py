@@ -32,18 +32,13 @@ from gpuforest_kernels.cuda.integers import bits_below, top_bit, u32
 from gpuforest_kernels.cuda.jit import device_function, kernel, specialised
 from gpuforest_kernels.cuda.warps import (
     LOWEST,
+    atomic_maxima,
+    atomic_sum,
     lane_number,
     thread_number,
-    warp_atomic_add,
-    warp_atomic_max_pair,
 )
 from gpuforest_kernels.rules import scores
-from gpuforest_kernels.rules.primitives import (
-    bits_of_float64,
-    float64_key,
-    float64_of_key,
-    i64,
-)
+from gpuforest_kernels.rules.primitives import bits_of_float64, float64_key, float64_of_key, i64
 from gpuforest_kernels.tables import SQUARED_ERROR, Array, Batch, Task
 
 
@@ -137,8 +132,8 @@ def weigh_pairs(case: Case) -> Any:
             rest, row = u32(rest & bits_below(bit)), row_of(word, bit)
             n_samples += counts[row]
             weight += counts[row] * (samples.weights[weighting, row] if case.weighted else 1)
-        warp_atomic_add(measured.stats[:, N_SAMPLES], number, n_samples)
-        warp_atomic_add(measured.stats[:, FULL_WEIGHT], number, weight)
+        atomic_sum(measured.stats[:, N_SAMPLES], number, n_samples)
+        atomic_sum(measured.stats[:, FULL_WEIGHT], number, weight)
 
         for output in range(samples.n_outputs if is_regression(case) else 0):
             values, lowest, highest, rest = targets[target[tree] + output], LOWEST, LOWEST, mask
@@ -146,9 +141,7 @@ def weigh_pairs(case: Case) -> Any:
                 bit = top_bit(rest)
                 rest, key = u32(rest & bits_below(bit)), float64_key(values[row_of(word, bit)])
                 lowest, highest = max(lowest, ~key), max(highest, key)
-            warp_atomic_max_pair(
-                ranges.extremes, number * samples.n_outputs + output, lowest, highest
-            )
+            atomic_maxima(ranges.extremes, number * samples.n_outputs + output, lowest, highest)
 
     return weigh_pairs
 
@@ -216,8 +209,8 @@ def sum_targets(case: Case) -> Any:
                 _, weight = count_and_weight(case, node, row)
                 statistic, square = scores.scaled_target(values[row], origin, scale, weight)
                 scaled[row], total, squares = statistic, total + statistic, squares + square
-            warp_atomic_add(measured.totals[0], at, total)
-            warp_atomic_add(measured.totals[1], at, squares)
+            atomic_sum(measured.totals[0], at, total)
+            atomic_sum(measured.totals[1], at, squares)
 
     return sum_targets
 
@@ -236,7 +229,7 @@ def sum_classes(case: Case) -> Any:
             rest = u32(rest & bits_below(bit))
             total += count_and_weight(case, node, row_of(word, bit))[1]
         run = u32(measured.runs_through[pair] - 1)
-        warp_atomic_add(measured.totals[0], run, total)
+        atomic_sum(measured.totals[0], run, total)
         if thread_number() == 0:
             measured.run_start[0] = 0
         is_last = pair + 1 == len(front.pairs) or measured.runs_through[u32(pair + 1)] != run + 1

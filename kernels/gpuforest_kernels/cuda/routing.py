@@ -3,12 +3,7 @@
 import numpy as np
 
 from gpuforest_kernels.cuda.device import BLOCK, Device
-from gpuforest_kernels.cuda.integers import (
-    bits_below,
-    count_bits,
-    u32,
-    u64,
-)
+from gpuforest_kernels.cuda.integers import bits_below, count_bits, u32, u64
 from gpuforest_kernels.cuda.jit import cuda, device_function, kernel
 from gpuforest_kernels.cuda.warps import thread_number
 from gpuforest_kernels.rules.matrices import is_dense, value_at

@@ -43,7 +43,7 @@ class Split(NamedTuple):
     drawn: float  # the random threshold, or NaN
 
 
-class EstimateInputs(NamedTuple):
+class ScoreInputs(NamedTuple):
     """What an estimate needs of the node and the candidate."""
 
     terms: int
@@ -111,16 +111,16 @@ def exact_score(case: Case, stats: Array, left: int, right: int, weight: int) ->
 
 
 @device_function
-def estimate_inputs(case: Case, stats: Array, candidate: int, first_usable: bool) -> EstimateInputs:
+def score_inputs(case: Case, stats: Array, candidate: int, first_usable: bool) -> ScoreInputs:
     """With `first_usable`, any split of one of 32 candidates beats those of the later ones."""
     l2 = f32(float64_of_bits(stats[L2])) if is_regression(case) else f32(0)
     precedence = f32(u32(32 - (candidate & 31) if first_usable else 0))
-    return EstimateInputs(stats[TERMS], stats[WEIGHT], l2, precedence)
+    return ScoreInputs(stats[TERMS], stats[WEIGHT], l2, precedence)
 
 
 @device_function
 def estimate(
-    case: Case, stats: Array, inputs: EstimateInputs, left: int, right: int, weight: int
+    case: Case, stats: Array, inputs: ScoreInputs, left: int, right: int, weight: int
 ) -> float:
     if inputs.precedence:
         return inputs.precedence

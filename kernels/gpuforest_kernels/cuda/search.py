@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuforest_kernels.cuda.categories import keep_order
-from gpuforest_kernels.cuda.columns import BinnedColumns, column_at, is_constant
+from gpuforest_kernels.cuda.columns import BinMatrix, column_at, is_constant
 from gpuforest_kernels.cuda.frontier import (
     FIRST_PART,
     N_PARTS,
@@ -72,7 +72,7 @@ def fill_histograms(case: Case) -> Any:
     shape, n_places = shared_sizes(case)
 
     def fill_histograms(
-        columns: BinnedColumns,
+        columns: BinMatrix,
         batch: Batch,
         samples: Samples,
         front: Frontier,
@@ -141,7 +141,7 @@ def _candidates(
 
 @device_function
 def _next_group(first: int, first_usable: bool) -> int:
-    """The end of a group of candidates, which `scoring.estimate_inputs` needs aligned."""
+    """The end of a group of candidates, which `scoring.score_inputs` needs aligned."""
     return u32((first | 31) + 1 if first_usable else first + WARP)
 
 
@@ -157,7 +157,7 @@ def search(case: Case) -> Any:
     def search(
         n_further: int,
         short_pairs: int,
-        columns: BinnedColumns,
+        columns: BinMatrix,
         batch: Batch,
         samples: Samples,
         front: Frontier,

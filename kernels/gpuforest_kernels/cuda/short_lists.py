@@ -13,7 +13,7 @@ that running sums give the right side of the split under each row:
 from typing import NamedTuple
 
 from gpuforest_kernels.cuda.columns import (
-    BinnedColumns,
+    BinMatrix,
     Column,
     candidate_column,
     first_stored,
@@ -35,14 +35,7 @@ from gpuforest_kernels.cuda.frontier import (
     total_of,
     word_and_mask,
 )
-from gpuforest_kernels.cuda.integers import (
-    add32,
-    bits_below,
-    count_bits,
-    top_bit,
-    u32,
-    u64,
-)
+from gpuforest_kernels.cuda.integers import add32, bits_below, count_bits, top_bit, u32, u64
 from gpuforest_kernels.cuda.jit import cuda, device_function
 from gpuforest_kernels.cuda.scoring import (
     NO_FLOOR,
@@ -51,9 +44,9 @@ from gpuforest_kernels.cuda.scoring import (
     add_terms,
     encode_choice,
     estimate,
-    estimate_inputs,
     floor_under,
     keep_if_better,
+    score_inputs,
 )
 from gpuforest_kernels.cuda.warps import (
     WARP,
@@ -97,7 +90,7 @@ class LanePlace(NamedTuple):
 def search_short_lists(
     case: Case,
     first_usable: bool,
-    columns: BinnedColumns,
+    columns: BinMatrix,
     node: Node,
     lists: RowLists,
     first_candidate: int,
@@ -129,7 +122,7 @@ def search_short_lists(
 @device_function
 def _list_rows(
     case: Case,
-    columns: BinnedColumns,
+    columns: BinMatrix,
     node: Node,
     lists: RowLists,
     first_candidate: int,
@@ -152,7 +145,7 @@ def _list_rows(
 @device_function
 def _list_candidate(
     case: Case,
-    columns: BinnedColumns,
+    columns: BinMatrix,
     column: Column,
     node: Node,
     lists: RowLists,
@@ -200,7 +193,7 @@ def _place_in_tile(end: int, length: int, start: int, stop: int) -> LanePlace:
 @device_function
 def _sorted_row(
     case: Case,
-    columns: BinnedColumns,
+    columns: BinMatrix,
     node: Node,
     lists: RowLists,
     first_candidate: int,
@@ -259,7 +252,7 @@ def _sides(
 def _search_tile(
     case: Case,
     first_usable: bool,
-    columns: BinnedColumns,
+    columns: BinMatrix,
     node: Node,
     lists: RowLists,
     first_candidate: int,
@@ -290,7 +283,7 @@ def _search_tile(
             drawn = random.random_threshold(node.stats[KEY], candidate, bounds[0], bounds[1])
             is_valid = is_drawn_split(bins, feature, i64(below), i64(number), drawn)
 
-    inputs, estimated = estimate_inputs(case, node.stats, candidate, first_usable), NO_FLOOR
+    inputs, estimated = score_inputs(case, node.stats, candidate, first_usable), NO_FLOOR
     if is_valid:
         estimated = estimate(case, node.stats, inputs, left, right, weight)
     if ballot(is_valid & (estimated >= floor)):

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuforest_kernels.cuda.categories import order_categories
 from gpuforest_kernels.cuda.columns import (
-    BinnedColumns,
+    BinMatrix,
     column_at,
     first_stored,
     stored_bin,
@@ -31,23 +31,12 @@ from gpuforest_kernels.cuda.frontier import (
     scale_of,
 )
 from gpuforest_kernels.cuda.histograms import Histogram, shared_sizes
-from gpuforest_kernels.cuda.integers import (
-    i32,
-    top_bit,
-    u32,
-    u64,
-)
+from gpuforest_kernels.cuda.integers import i32, top_bit, u32, u64
 from gpuforest_kernels.cuda.jit import cuda, device_function, kernel, specialised
 from gpuforest_kernels.cuda.measuring import is_spare_warp, own_pair
 from gpuforest_kernels.cuda.scoring import BestSplits, decode_choice
 from gpuforest_kernels.cuda.search import MAX_REGISTERS, candidate_feature
-from gpuforest_kernels.cuda.warps import (
-    WARP,
-    ballot,
-    lane_number,
-    thread_number,
-    warp_atomic_max_pair,
-)
+from gpuforest_kernels.cuda.warps import WARP, atomic_maxima, ballot, lane_number, thread_number
 from gpuforest_kernels.nodes import Nodes
 from gpuforest_kernels.rules import random, scores
 from gpuforest_kernels.rules.categories import ABSENT
@@ -143,7 +132,7 @@ def choose_categories(case: Case) -> Any:
     shape, n_places = shared_sizes(case)
 
     def choose_categories(
-        columns: BinnedColumns,
+        columns: BinMatrix,
         samples: Samples,
         front: Frontier,
         measured: Measured,
@@ -178,7 +167,7 @@ def choose_categories(case: Case) -> Any:
 def split_pairs(case: Case) -> Any:
     """A thread owns a pair, finds its rows that go left, and narrows the gap between the sides."""
 
-    def split_pairs(columns: BinnedColumns, front: Frontier, nodes: Nodes, splits: Splits) -> None:
+    def split_pairs(columns: BinMatrix, front: Frontier, nodes: Nodes, splits: Splits) -> None:
         if is_spare_warp(front):
             return
         pair, word, mask = own_pair(front)
@@ -204,7 +193,7 @@ def split_pairs(case: Case) -> Any:
                     below = below if own == MISSING else max(below, i32(own))
                 else:
                     above = min(above, i32(own))
-        warp_atomic_max_pair(splits.gap, number, below, i32(MISSING - above))
+        atomic_maxima(splits.gap, number, below, i32(MISSING - above))
         if pair == thread_number():
             splits.left_mask[pair] = left
             sides = (left != 0) + SECOND * (left != mask)

@@ -1,7 +1,7 @@
 """Score every threshold of one candidate from its histograms, one class or output after another."""
 
 from gpuforest_kernels.cuda.categories import order_categories
-from gpuforest_kernels.cuda.columns import BinnedColumns, candidate_column
+from gpuforest_kernels.cuda.columns import BinMatrix, candidate_column
 from gpuforest_kernels.cuda.frontier import (
     KEY,
     N_SAMPLES,
@@ -28,14 +28,7 @@ from gpuforest_kernels.cuda.histograms import (
     weight_plane,
     write,
 )
-from gpuforest_kernels.cuda.integers import (
-    add,
-    bits_below,
-    i32,
-    no_unroll,
-    top_bit,
-    u32,
-)
+from gpuforest_kernels.cuda.integers import add, bits_below, i32, no_unroll, top_bit, u32
 from gpuforest_kernels.cuda.jit import cuda, device_function
 from gpuforest_kernels.cuda.scoring import (
     NO_FLOOR,
@@ -44,9 +37,9 @@ from gpuforest_kernels.cuda.scoring import (
     add_terms,
     encode_choice,
     estimate,
-    estimate_inputs,
     floor_under,
     keep_if_better,
+    score_inputs,
 )
 from gpuforest_kernels.cuda.warps import ballot, warp_max, wide_shuffle
 from gpuforest_kernels.rules import random, scores
@@ -66,7 +59,7 @@ def _lane_bins(case: Case) -> int:
 def search_histogram(
     case: Case,
     first_usable: bool,
-    columns: BinnedColumns,
+    columns: BinMatrix,
     node: Node,
     histogram: Histogram,
     feature: int,
@@ -130,7 +123,7 @@ def search_histogram(
 def _score_bins(
     case: Case,
     first_usable: bool,
-    columns: BinnedColumns,
+    columns: BinMatrix,
     feature: int,
     stats: Array,
     planes: Array,
@@ -152,7 +145,7 @@ def _score_bins(
         n_samples = sum_of_higher_bins(case, planes, SAMPLES, total, default, missing_left)
     if case.random_thresholds:
         drawn, drawn_bin = _draw_threshold(case, columns, feature, stats, planes, candidate)
-    inputs = estimate_inputs(case, stats, candidate, first_usable)
+    inputs = score_inputs(case, stats, candidate, first_usable)
     missing = wide_shuffle(read(case, planes, weights, 0), 0, wide)
     heaviest = inputs.weight - missing * missing_left  # the left side needs a known value
 
@@ -193,7 +186,7 @@ def _score_bins(
 
 @device_function
 def _draw_threshold(
-    case: Case, columns: BinnedColumns, feature: int, stats: Array, planes: Array, candidate: int
+    case: Case, columns: BinMatrix, feature: int, stats: Array, planes: Array, candidate: int
 ) -> tuple[float, int]:
     """A random threshold among the node's known values, and their first bin above it."""
     bins = columns.binned.bins

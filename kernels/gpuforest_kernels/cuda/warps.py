@@ -97,7 +97,7 @@ def _all_agree(index: int) -> bool:
 
 
 @device_function
-def warp_atomic_add(totals: Array, index: int, value: int) -> None:
+def atomic_sum(totals: Array, index: int, value: int) -> None:
     """Add to totals[index]. A warp that lies within one large node makes one addition, not 32."""
     if _all_agree(index):
         value = warp_sum(value)
@@ -107,8 +107,8 @@ def warp_atomic_add(totals: Array, index: int, value: int) -> None:
 
 
 @device_function
-def warp_atomic_max_pair(maxima: Array, row: int, first: int, second: int) -> None:
-    """As `warp_atomic_add`, for the two maxima in a row."""
+def atomic_maxima(maxima: Array, row: int, first: int, second: int) -> None:
+    """As `atomic_sum`, for the two maxima in a row."""
     if _all_agree(row):
         first, second = warp_max(first), warp_max(second)
         if lane_number():

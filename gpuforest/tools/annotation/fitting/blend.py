@@ -37,10 +37,7 @@ def fit_blend(
     usual = np.append(usual * sum(PRIOR_WEIGHT.values()) / usual.sum(), PRIOR_SIZE_WEIGHT)
     log_sizes = np.log(sizes / sizes.mean())
     terms = np.concatenate(
-        [
-            np.log(held_out + floors[:, None, None]),
-            np.broadcast_to(log_sizes, held_out[:1].shape),
-        ]
+        [np.log(held_out + floors[:, None, None]), np.broadcast_to(log_sizes, held_out[:1].shape)]
     )
     # Halfway between counting each cell once, and each type once.
     cell_weights = np.sqrt(balanced_weights(codes))

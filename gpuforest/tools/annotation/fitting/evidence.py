@@ -11,7 +11,7 @@ N_RIVALS, N_GENES_PER_RIVAL = 8, 12  # a type's own markers are its best against
 PLATFORM_SPREAD = 0.5  # of foreign markers, over the root of the number of markers that average it
 MIN_MARKERS = 200  # fewer count as this many, or a panel could reject nothing
 PRIOR_OWN = 0.7  # assumed of a type that has no held-out cells, whose foreign markers do not count
-N_PRIOR_CELLS = 3  # a type's spread is mixed with so many cells' worth of that of all types
+N_PRIOR = 3  # a type's spread is mixed with so many cells' worth of that of all types
 
 
 def uncalibrated(profiles: Profiles, depth: float) -> MarkerEvidence:
@@ -37,9 +37,7 @@ def calibrated(
         usual_foreign[code] = np.median(foreign[codes == code])
     squares = (foreign - usual_foreign[codes]) ** 2
     totals, sizes = (np.bincount(codes, terms, len(usual_own)) for terms in (squares, None))
-    variance = (totals + N_PRIOR_CELLS * squares.sum() / max(len(codes), 1)) / (
-        sizes + N_PRIOR_CELLS
-    )
+    variance = (totals + N_PRIOR * squares.sum() / max(len(codes), 1)) / (sizes + N_PRIOR)
     floor = PLATFORM_SPREAD / np.sqrt(max(evidence.shares.shape[1], MIN_MARKERS))
     spread = np.where(sizes, np.sqrt(variance) + floor, evidence.foreign_spread)
     return replace(

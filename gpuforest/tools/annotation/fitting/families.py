@@ -7,7 +7,7 @@ from gpuforest.tools.annotation.fitting.sample import MAX_ENTRIES
 
 # Distances are 1 - correlation. In the tissues that we tried, the lineages of blood were under 0.2
 # apart, and those of a solid tissue up to 0.6.
-MAX_CLOSE_DISTANCE, MAX_RELATED_DISTANCE = 0.25, 0.75
+MAX_CLOSE, MAX_RELATED = 0.25, 0.75
 MAX_TYPES = 32  # in a family of close types, and half as many in any other
 MIN_TYPES = 3  # fewer join the nearest family, however far it is
 N_NEIGHBOURS = 2  # the families of a type's nearest so many types also learn it
@@ -35,10 +35,10 @@ def find_families(means: np.ndarray, n_cells: np.ndarray) -> tuple[np.ndarray, l
             else:
                 cells = np.bincount(family, n_cells)[live]
                 fits = size[:, None] + size <= np.where(
-                    gaps <= MAX_CLOSE_DISTANCE, MAX_TYPES, MAX_TYPES // 2
+                    gaps <= MAX_CLOSE, MAX_TYPES, MAX_TYPES // 2
                 )
                 fits |= cells[:, None] + cells <= max_cells
-                gaps[(gaps > MAX_RELATED_DISTANCE) | ~fits] = np.inf
+                gaps[(gaps > MAX_RELATED) | ~fits] = np.inf
             if np.isinf(gaps.min()):
                 break
             pair = one, other = live[list(np.unravel_index(gaps.argmin(), gaps.shape))]
@@ -47,6 +47,6 @@ def find_families(means: np.ndarray, n_cells: np.ndarray) -> tuple[np.ndarray, l
 
     family = np.unique(family, return_inverse=True)[1]
     nearest = np.argsort(distances, axis=1, kind="stable")[:, :N_NEIGHBOURS]
-    is_related = np.take_along_axis(distances, nearest, axis=1) <= MAX_RELATED_DISTANCE
+    is_related = np.take_along_axis(distances, nearest, axis=1) <= MAX_RELATED
     known_to = np.c_[family, np.where(is_related, family[nearest], -1)]
     return family, [np.flatnonzero((known_to == f).any(axis=1)) for f in range(family.max() + 1)]

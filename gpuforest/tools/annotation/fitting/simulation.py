@@ -51,9 +51,8 @@ def simulate(
         mean = other + uniform(0.5, 1) * (main - other)
         mean += MAX_AMBIENT * uniform(0, 1) ** 2 * (ambient - mean)
         mean *= efficiencies[rng.integers(N_PLATFORMS, size=n_each)]
-        depth = np.minimum(depth, MAX_COUNTS_PER_GENE * n_genes) * np.exp(
-            uniform(*np.log(DEPTH_RANGE))
-        )
+        depth = np.minimum(depth, MAX_COUNTS_PER_GENE * n_genes)
+        depth = depth * np.exp(uniform(*np.log(DEPTH_RANGE)))
         mean *= depth / np.maximum(mean.sum(axis=1, keepdims=True), 1e-9)
         yield rng.poisson(np.maximum(mean, 0))
 

@@ -53,9 +53,8 @@ def judge_populations(
     sampled = sampled_cells(cells.fingerprint, cells.raw_similarity, has_markers)
     if len(sampled) < MIN_CELLS or len(genes) < MIN_GENES:
         return None
-    metacells = find_metacells(
-        CellReader(processor, query, genes), sampled, has_markers, seed, verbose
-    )
+    reader = CellReader(processor, query, genes)
+    metacells = find_metacells(reader, sampled, has_markers, seed, verbose)
     metacell, some = metacells.of_cell[has_markers], cells.take(has_markers)
 
     classes, profiles = classes_of(references), _profiles(references, genes)
@@ -76,9 +75,8 @@ def judge_populations(
     is_withheld = verdicts["is_new"] | (verdicts["sum_of"] != "")
     kinds = verdicts.assign(nearest_type=verdicts["nearest_type"].mask(is_withheld, ""))
     points = proportions(np.eye(len(kinds))[judged].T * small.sizes) @ metacells.points
-    changes = np.where(
-        is_withheld & (bulks.sizes < MIN_CELLS_TO_JOIN), JUDGED_CHANGE, REPORTED_CHANGE
-    )
+    stays = is_withheld & (bulks.sizes < MIN_CELLS_TO_JOIN)
+    changes = np.where(stays, JUDGED_CHANGE, REPORTED_CHANGE)
     reported = join_alike(bulks, points, kinds.groupby(list(kinds)).ngroup().to_numpy(), changes)
     found = compare(bulks.joined(reported), reported[population], some, profiles, is_related)
     verdicts = verdicts.groupby(reported).first()
@@ -99,18 +97,13 @@ def _verdicts(
     for number in np.flatnonzero(found.shortfall > thresholds.novelty / 5).tolist():
         sums[number] = " + ".join(classes[summed_types(bulks, depth, found.nearest, number)])
     # Only populations that are like their types can show that a platform is to blame for others.
-    is_matched = (
-        np.average(found.similarity >= MIN_MATCH_SIMILARITY, 0, found.sizes) >= MIN_MATCHED_SHARE
-    )
+    matched = np.average(found.similarity >= MIN_MATCH_SIMILARITY, 0, found.sizes)
+    is_matched = matched >= MIN_MATCHED_SHARE
     min_similarity = thresholds.population_similarity if is_matched else thresholds.similarity
     is_new = (found.novelty > thresholds.novelty) | (found.similarity < min_similarity)
     is_new &= found.sizes >= MIN_NEW_CELLS
-    columns = {
-        "nearest_type": classes[found.nearest],
-        "is_new": is_new & (sums == ""),
-        "sum_of": sums,
-    }
-    return pd.DataFrame(columns)
+    is_new &= sums == ""
+    return pd.DataFrame({"nearest_type": classes[found.nearest], "is_new": is_new, "sum_of": sums})
 
 
 def _decide(

@@ -66,9 +66,8 @@ def compare(
     match = np.where(nearest[:, None] == nearest, surely, -np.inf).argmax(axis=1)
     matches = np.unique(match)
     matches = matches[sizes[matches] >= min(MIN_CELLS, sizes[matches].max())]
-    expected = np.maximum(
-        raw_similarity[match], np.median(raw_similarity[matches]) - MAX_LEAD
-    ).clip(max=1.1)
+    floor = np.median(raw_similarity[matches]) - MAX_LEAD
+    expected = np.maximum(raw_similarity[match], floor).clip(max=1.1)
 
     # What all types change by is the platform's. What any other type rises by may be a state's.
     is_part = mix >= np.minimum(MIN_TYPE_SHARE, mix.max(axis=1, keepdims=True))
@@ -91,12 +90,9 @@ def compare(
     )
     own_gains = low - np.where(is_match, highest, np.maximum(highest, high[match]))
     related = profiles[is_related]
-    marks = log_shares(own) - log_shares(
-        np.median(related, 0) if len(related) > 2 else related.min(axis=0)
-    )
-    lost_markers = np.minimum(
-        np.minimum(log_shares(np.minimum(fitted, own)), low[match]) - high, marks
-    )
+    usual = np.median(related, 0) if len(related) > 2 else related.min(axis=0)
+    lowest = np.minimum(log_shares(np.minimum(fitted, own)), low[match])
+    lost_markers = np.minimum(lowest - high, log_shares(own) - log_shares(usual))
     by_genes = np.minimum(strongest(own_gains, N_GENES), strongest(lost_markers, N_GENES))
     shortfall = expected - raw_similarity
     usual_loss = np.median(strongest(losses[matches], N_GENES))  # the yardstick for genes

@@ -48,9 +48,8 @@ class Pseudobulks(NamedTuple):
         spread = np.maximum(self.squares - self.sums**2 / np.maximum(self.sizes, 1)[:, None], 0)
         margin = N_ERRORS * np.sqrt(spread + 1)
         totals = np.maximum(self.sums.sum(axis=1, keepdims=True), 1)
-        return log_shares(np.maximum(self.sums - margin, 0) / totals), log_shares(
-            (self.sums + margin) / totals
-        )
+        low, high = np.maximum(self.sums - margin, 0), self.sums + margin
+        return log_shares(low / totals), log_shares(high / totals)
 
 
 def log_shares(shares: np.ndarray) -> np.ndarray:
