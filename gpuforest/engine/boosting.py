@@ -130,8 +130,8 @@ def boost(
         elif isinstance(backend, CpuBackend):
             yield from _on_threads(backend, columns, rounds, _batches(targets, ROW_LANES), advance)
         else:
-            batches = _batches(targets, _N_LANES * max_groups)
-            yield from _on_device(backend, columns, rounds, batches, advance)
+            large = _batches(targets, _N_LANES * max_groups)
+            yield from _on_device(backend, columns, rounds, large, advance)
 
 
 def _batches(targets: Iterator[SparseTarget], size: int) -> Iterator[list[SparseTarget]]:

@@ -8,7 +8,7 @@ import pytest
 from gpuforest import precompile
 from gpuforest_kernels.cuda import CudaBackend, Device
 from gpuforest_kernels.cuda.frontier import Case
-from gpuforest_kernels.cuda.growing import job_of
+from gpuforest_kernels.cuda.growing import upload_task
 from gpuforest_kernels.cuda.search import fill_histograms, search
 from gpuforest_kernels.tables import ENTROPY, GINI, SQUARED_ERROR
 
@@ -19,7 +19,7 @@ def test_every_case_has_a_step(monkeypatch):
     found = set()
 
     def note(backend, binned, task, batch):
-        found.add(job_of(backend.device, binned, task).case)
+        found.add(upload_task(backend.device, binned, task).case)
         raise InterruptedError
 
     monkeypatch.setattr(CudaBackend, "grow", note)

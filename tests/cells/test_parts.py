@@ -167,7 +167,9 @@ def test_similarity_holds_at_any_depth(share):
     rates = experiment(100, ["DC"], seed=3).X.toarray().mean(axis=0)
     counts = np.random.default_rng(0).poisson(share * rates, (200, len(rates)))
     cells = CellBlock.of(HOST, sp.csr_array(counts[:, columns]), counts.sum(axis=1, dtype=float))
-    terms = [reference.likeness(cells, np.arange(200), np.full(200, code)) for code in range(5)]
+    terms = [
+        reference.similarity_terms(cells, np.arange(200), np.full(200, code)) for code in range(5)
+    ]
     medians = [np.median(kept - loss) for kept, loss, _ in terms]
     assert medians.pop(KNOWN.index("DC")) > 0.6
     assert max(medians) < 0.34
