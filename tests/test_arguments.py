@@ -67,6 +67,11 @@ def test_an_argument_has_one_default():
     assert list(found["n_jobs"]) == ["-1"] and list(found["random_state"]) == ["0"]
 
 
+def test_learning_curve_takes_what_cross_validate_does():
+    curve, validation = map(defaults_of, (gpuforest.learning_curve, gpuforest.cross_validate))
+    assert validation.items() <= curve.items()
+
+
 @pytest.mark.parametrize("command", COMMANDS)
 def test_an_option_has_the_default_of_its_argument(command):
     given = main.commands[command].make_context(command, [], resilient_parsing=True).params

@@ -161,7 +161,7 @@ def _label_table(adata: "AnnData", key: str) -> pd.DataFrame:
 
 
 def _population_table(adata: "AnnData", key: str, sample_key: str | None) -> pd.DataFrame | None:
-    """With the cells and the shares of this data, which may be a part of what was annotated."""
+    """The populations, recounted in this data, which may be a part of what was annotated."""
     if (table := annotation_info(adata, key).get("populations")) is None:
         return None
     of_cell = pd.Categorical(obs_column(adata, f"{key}_population"), table.index)

@@ -86,7 +86,7 @@ class Hierarchy(Record, tag="Hierarchy"):
         return cls(dict(reversed(children.items())))
 
     def with_group(self, name: str, members: list[str]) -> Self:
-        """With these types moved into a new group, within the smallest one that holds them all."""
+        """The tree with these types in a new group, within the smallest one that holds them all."""
         around = [g for g in self.children if set(members) <= set(self.types_under[g])][-1]
         tree = {g: [n for n in own if n not in members] for g, own in self.children.items()}
         tree[around].append(name)

@@ -36,7 +36,7 @@ def read_samples(
     rng: np.random.Generator,
     verbose: int,
 ) -> list[TrainingSample]:
-    """One pass, with a sample for each pair in `wanted` of types and their lists of markers.
+    """Read in one pass a sample for each pair in `wanted` of types and their lists of markers.
 
     A sample has equally many cells of each type in each fold, and all of a type that has fewer.
     """

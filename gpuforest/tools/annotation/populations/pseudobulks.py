@@ -35,7 +35,7 @@ class Pseudobulks(NamedTuple):
         return self._replace(sums=self.sums[:, genes], squares=self.squares[:, genes]), genes
 
     def joined(self, into: np.ndarray) -> "Pseudobulks":
-        """With each group added to the one that `into` names."""
+        """Add each group to the one that `into` names."""
         members = sp.csr_array((np.ones(len(into)), (into, np.arange(len(into)))))
         return Pseudobulks._make(members @ field for field in self)
 
