@@ -24,6 +24,7 @@ from sklearn.metrics import f1_score
 
 import gpuforest
 from benchmarks.atlas import atlas
+from benchmarks.meters import cpu_seconds
 from benchmarks.running import in_own_process, resident_bytes, seconds
 from gpuforest_kernels.cpu import CpuBackend
 
@@ -56,12 +57,11 @@ def shares(job: Callable[[], Any]) -> str:
         return call
 
     forest = gpuforest.RandomForestClassifier
-    start, own_start = time.process_time(), time.thread_time()
-    with ExitStack() as stack:
+    with cpu_seconds() as seconds, ExitStack() as stack:
         for owner, name in (CpuBackend, "for_each"), (CpuBackend, "vote"), (forest, "fit"):
             stack.enter_context(mock.patch.object(owner, name, timed(getattr(owner, name))))
         job()
-    total, alone = time.process_time() - start, time.thread_time() - own_start
+    total, alone = seconds["all"], seconds["alone"]
     on_host = 1 - in_backend[0] / total
     return f"{total:.1f} s of CPU, {alone / total:.0%} on one thread, {on_host:.0%} on the host"
 

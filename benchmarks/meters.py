@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from time import perf_counter
+from threading import get_ident
+from time import perf_counter, process_time, thread_time
 from types import MethodType
 from typing import Any
 from unittest import mock
@@ -12,6 +13,7 @@ import numpy as np
 
 from gpuforest.engine import backends, training
 from gpuforest.estimators import tree_model
+from gpuforest_kernels.cpu.threads import Threads
 
 
 class MeteredDevice:
@@ -74,6 +76,33 @@ class MeteredDevice:
         yield
         self.wait()
         self.seconds[name] += perf_counter() - start
+
+
+@contextmanager
+def cpu_seconds() -> Iterator[dict[str, float]]:
+    """The CPU time of what runs inside: "all" of it, and what is on one thread "alone".
+
+    The second is the calling thread's time, less that in tasks which any thread could have taken.
+    No further core would shorten it.
+    """
+    seconds, each, caller = {"all": -process_time(), "alone": -thread_time()}, Threads.each, get_ident()
+    depth = 0
+
+    def timed(threads: Threads, function: Any, items: Any, max_threads: Any = None) -> Any:
+        nonlocal depth
+        items = list(items)
+        if get_ident() != caller or depth or min(len(items), max_threads or threads.count) < 2:
+            return each(threads, function, items, max_threads)
+        depth, start = 1, thread_time()
+        try:
+            return each(threads, function, items, max_threads)
+        finally:
+            depth, seconds["alone"] = 0, seconds["alone"] - (thread_time() - start)
+
+    with mock.patch.object(Threads, "each", timed):
+        yield seconds
+    seconds["all"] += process_time()
+    seconds["alone"] += thread_time()
 
 
 @contextmanager
