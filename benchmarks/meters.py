@@ -85,7 +85,11 @@ def cpu_seconds() -> Iterator[dict[str, float]]:
     The second is the calling thread's time, less that in tasks which any thread could have taken.
     No further core would shorten it.
     """
-    seconds, each, caller = {"all": -process_time(), "alone": -thread_time()}, Threads.each, get_ident()
+    seconds, each, caller = (
+        {"all": -process_time(), "alone": -thread_time()},
+        Threads.each,
+        get_ident(),
+    )
     depth = 0
 
     def timed(threads: Threads, function: Any, items: Any, max_threads: Any = None) -> Any:

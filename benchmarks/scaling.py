@@ -5,7 +5,9 @@ import os
 import pickle
 import subprocess
 import sys
+import warnings
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,6 +20,7 @@ from sklearn.datasets import make_classification
 
 import gpuforest
 from benchmarks.atlas import atlas
+from benchmarks.meters import cpu_seconds
 from benchmarks.running import in_own_process, resident_bytes, seconds
 
 
@@ -30,7 +33,7 @@ def threads(n_cells: int, trees: int) -> Iterator[str]:
 
 
 def one_tree(n_cells: int, trees: int) -> Iterator[str]:
-    """Jobs in which threads must share each tree."""
+    """Jobs in which threads must share each tree, on a quiet machine and on busy ones."""
     X, y = atlas(n_cells // 2, 2_000, 30)
     dense, label = make_classification(4 * n_cells, 20, n_informative=10, random_state=0)
     boosting = partial(gpuforest.GradientBoostingClassifier, trees // 2, max_depth=6)
@@ -40,13 +43,52 @@ def one_tree(n_cells: int, trees: int) -> Iterator[str]:
         "Boosting one output on cells": (boosting, X, y % 2),
         "Boosting one output on dense rows": (boosting, dense, label),
     }
-    for name, (kind, *data) in jobs.items():
-        yield f"{name}: {_by_threads(partial(kind, backend='cpu', random_state=0), *data)}"
+    for n_busy in 0, 1, 2 * joblib.cpu_count():
+        with _busy_processes(n_busy):
+            for name, (kind, *data) in jobs.items():
+                times = _by_threads(partial(kind, backend="cpu", random_state=0), *data)
+                yield f"{name}, beside {n_busy} busy processes: {times}"
+
+
+@contextmanager
+def _busy_processes(count: int) -> Iterator[None]:
+    with ExitStack() as stack:
+        for _ in range(count):
+            process = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while 1: pass"]))
+            stack.callback(process.kill)
+        yield
 
 
 def _by_threads(create: Callable[..., Any], *data: Any) -> str:
-    one, two = np.min([[seconds(create(n_jobs=n).fit, *data) for n in (1, 2)] for _ in "123"], 0)
+    one, two = np.median([[seconds(create(n_jobs=n).fit, *data) for n in (1, 2)] for _ in "123"], 0)
     return f"one thread {one:.2f} s, two {two:.2f} s: {one / two:.2f} times as fast"
+
+
+def serial(n_cells: int, trees: int) -> Iterator[str]:
+    """The share of each large job that more cores would not shorten."""
+    from benchmarks.annotation_scaling import simulated
+
+    data = simulated(2 * n_cells, 2_000, 30)
+    data.obs["condition"] = np.random.default_rng(0).choice(["a", "b"], data.n_obs)
+    options: dict[str, Any] = {"backend": "cpu", "n_jobs": 2, "verbose": 0}
+    jobs: dict[str, Callable[[Any], object]] = {
+        "A forest with out-of-bag scores": lambda own: forest(trees, oob_score=True, n_jobs=2).fit(
+            own.X, own.obs["type"]
+        ),
+        "Marker panels": lambda own: gpuforest.marker_panels(own, "type", **options),
+        "Responding cell types": lambda own: gpuforest.prioritize_cell_types(
+            own, "type", "condition", **options
+        ),
+    }
+    for name, job in jobs.items():
+        with warnings.catch_warnings(action="ignore"):
+            job(data[data.obs["type"].isin(data.obs["type"].value_counts().index[-2:])].copy())
+            with cpu_seconds() as used:
+                took = seconds(job, data)
+        yield (
+            f"{name} on {data.n_obs:,} cells: {took:.1f} s, {used['all']:.1f} s of CPU, "
+            f"{used['alone'] / used['all']:.1%} on one thread alone"
+        )
 
 
 def cells(n_cells: int, trees: int) -> Iterator[str]:
@@ -113,7 +155,7 @@ def startup(n_cells: int, trees: int) -> Iterator[str]:
         yield f"gpuforest --help: {took:.2f} s"
 
 
-PARTS = {part.__name__: part for part in (threads, one_tree, cells, memory, files, startup)}
+PARTS = {part.__name__: part for part in (threads, one_tree, serial, cells, memory, files, startup)}
 
 
 def main(arguments: list[str] | None = None) -> None:

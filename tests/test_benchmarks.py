@@ -40,7 +40,12 @@ def test_scaling(capsys):
         ["--cells", "200", "--trees", "2", "--only", "threads", "one_tree", "cells", "files"]
     )
     printed = capsys.readouterr().out
-    for subject in "A forest:", "A tree on cells:", "Ten times the cells", "Classifier file:":
+    for subject in (
+        "A forest:",
+        "A tree on cells, beside 1 busy",
+        "Ten times the cells",
+        "Classifier file:",
+    ):
         assert subject in printed
 
 

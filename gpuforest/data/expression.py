@@ -32,15 +32,18 @@ def study_counts(
     gene_symbols: str | None,
     scale: str | None,
     batches: Iterable[pd.Categorical] = (),
+    n_threads: int = 1,
 ) -> GeneMatrix:
     """The counts of the genes that were measured in all cells. Warnings count the other columns.
 
     `batches` are groups, such as conditions or samples, that may have been joined with padding.
     """
-    counts = as_counts(adata, "data", layer, use_raw, gene_symbols, scale, is_compared=False)
+    counts = as_counts(
+        adata, "data", layer, use_raw, gene_symbols, scale, is_compared=False, n_threads=n_threads
+    )
     if counts.genes.empty:
         raise ValueError(f"The data's {counts.source} has no genes.")
-    return _with_warnings(measured_in_all(counts, batches))
+    return _with_warnings(measured_in_all(replace(counts, n_threads=n_threads), batches))
 
 
 def log_values(counts: GeneMatrix) -> GeneMatrix:

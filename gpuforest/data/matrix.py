@@ -15,7 +15,7 @@ from gpuforest.data.blocks import Streamed, opened, stored_blocks
 from gpuforest.data.genes import GeneList
 from gpuforest.data.scale import SCALES, ScaleError, ValueScale
 from gpuforest.data.spelling import respelled
-from gpuforest.data.survey import Survey, survey
+from gpuforest.data.survey import MAX_THREADS, Survey, survey
 from gpuforest.io.errors import naming_source
 from gpuforest.io.names import examples
 from gpuforest.progress import progress
@@ -38,6 +38,7 @@ class GeneMatrix:
     survey: Survey | None = None  # with one, values are read as counts, and else as they are
     notes: tuple[str, ...] = ()
     totals: np.ndarray | None = None  # of each cell's counts. With them, values are log-normalised
+    n_threads: int = 1  # that read `blocks`
 
     @cached_property
     def genes(self) -> pd.Index:
@@ -84,7 +85,7 @@ class GeneMatrix:
 
     def normalised(self) -> Self:
         """Read as log1p of counts per 10,000 from now on."""
-        totals = [block.sum(axis=1) for block in self.blocks(self.genes)]
+        totals = list(self.blocks(self.genes, then=lambda block: block.sum(axis=1)))
         return replace(self, totals=np.concatenate(totals))
 
     def spelled_like(self, wanted: pd.Index) -> Self:
@@ -115,13 +116,25 @@ class GeneMatrix:
     # Reading
 
     def blocks(
-        self, genes: pd.Index, chosen: np.ndarray | None = None, verbose: int = 0
-    ) -> Iterator[sp.csr_array]:
-        """Yield all cells or those in a mask, by `genes`. A gene that is absent has no entries."""
-        picker = self._picker(genes)
-        for cells, block in self.stored(chosen, "Reading cells", verbose):
-            for rows in slices(*block.shape):
-                yield self._picked(block[rows].astype(np.float64), cells[rows], picker)
+        self,
+        genes: pd.Index,
+        chosen: np.ndarray | None = None,
+        verbose: int = 0,
+        then: Callable[[sp.csr_array], Any] = lambda block: block,
+    ) -> Iterator[Any]:
+        """Yield all cells or those in a mask, by `genes`. A gene that is absent has no entries.
+
+        Each block goes through `then`, on the thread that has read it.
+        """
+        picker, stored = self._picker(genes), self.stored(chosen, "Reading cells", verbose)
+        parts = ((*part, rows) for part in stored for rows in slices(*part[1].shape))
+
+        def read(part: tuple[np.ndarray, sp.csr_array, slice]) -> Any:
+            cells, block, rows = part
+            return then(self._picked(block[rows].astype(np.float64), cells[rows], picker))
+
+        with closing(Threads(min(self.n_threads, MAX_THREADS))) as threads:
+            yield from threads.map(read, parts, ahead=1) if threads.count > 1 else map(read, parts)
 
     def mapped(
         self, function: Callable[..., Result], genes: pd.Index, n_threads: int
@@ -156,8 +169,13 @@ class GeneMatrix:
         self, chosen: np.ndarray, genes: np.ndarray | None = None, verbose: int = 0
     ) -> sp.csr_array:
         """float32 and in memory: the cells in a mask, by all genes or those with these numbers."""
-        blocks = self.blocks(self.genes, chosen, verbose)
-        return sp.vstack([narrowed(b if genes is None else b[:, genes]) for b in blocks], "csr")
+        blocks = self.blocks(
+            self.genes,
+            chosen,
+            verbose,
+            lambda own: narrowed(own if genes is None else own[:, genes]),
+        )
+        return sp.vstack(list(blocks), "csr")
 
     def sample(self, genes: pd.Index) -> sp.csr_array:
         """The cells that the survey kept, by `genes`."""

@@ -25,7 +25,7 @@ from gpuforest_kernels.cpu.threads import Threads
 N_SAMPLED_CELLS = 1_000
 _MIN_LINES = 20  # cells and genes, to tell that genes were scaled
 _MAX_PANEL_GENES = 100
-_MAX_THREADS = 8  # each holds a block, and one thread reads them all
+MAX_THREADS = 8  # each holds a block, and one thread reads them all
 
 
 class Depth(NamedTuple):
@@ -67,7 +67,7 @@ def survey(
             first += block.shape[0]
 
     n_cells_with, found = np.zeros(shape[1], np.int64), []
-    with closing(Threads(min(n_threads, _MAX_THREADS))) as threads:
+    with closing(Threads(min(n_threads, MAX_THREADS))) as threads:
         for counts, *rest in threads.map(_survey_block, with_sampled_rows(), ahead=1):
             n_cells_with += counts
             found.append(rest)

@@ -4,9 +4,7 @@
 into batches, and have their trees summed up.
 """
 
-import threading
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError
 from contextlib import closing
 from itertools import islice
 from typing import Any, NamedTuple
@@ -19,6 +17,7 @@ from gpuforest.engine.sampling import RowOrder, tree_seeds
 from gpuforest.engine.summaries import Advance, Cluster
 from gpuforest.engine.training import training_on
 from gpuforest.limits import check_limit
+from gpuforest.progress import SharedProgress
 from gpuforest_kernels.cpu import CpuBackend
 from gpuforest_kernels.cpu.lanes import ROW_LANES
 from gpuforest_kernels.cpu.sorted_columns import sorted_columns
@@ -159,20 +158,14 @@ def _on_threads(
     advance: Advance,
 ) -> Iterator[TargetImportances]:
     """Fit each batch on one thread, with as many batches at once as there is memory for."""
-    lock, is_stopped = threading.Lock(), threading.Event()
-
-    def advance_or_stop(n_trees: int) -> None:
-        if is_stopped.is_set():
-            raise CancelledError
-        with lock:
-            advance(n_trees)
+    shared = SharedProgress(advance)
 
     def fit(targets: list[SparseTarget]) -> list[TargetImportances]:
-        return _fit_batch(backend, columns, rounds, targets, advance_or_stop)
+        return _fit_batch(backend, columns, rounds, targets, shared)
 
     batch_bytes = ROW_LANES * _ROW_BYTES * len(rounds.row_key)
     n_threads = min(trees_that_fit(batch_bytes, backend.free_bytes()), backend.n_threads)
-    for fits in backend.threads.map(fit, batches, is_stopped.set, n_threads, _N_BATCHES_AHEAD):
+    for fits in backend.threads.map(fit, batches, shared.cancel, n_threads, _N_BATCHES_AHEAD):
         yield from fits
 
 

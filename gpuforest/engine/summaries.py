@@ -64,17 +64,6 @@ class Cluster(Protocol):
     ) -> Iterator[Any]: ...
 
 
-def summarize_forests(
-    trainer: Trainer,
-    design: ForestDesign,
-    items: Iterator[Any],
-    n_items: int,
-    advance: Advance = int,
-) -> Iterator[Any]:
-    """Each item's summary, in order, as soon as it is known. `advance` counts trees."""
-    return run_in_batches(trainer, DesignWork(design), items, n_items, advance)
-
-
 def run_in_batches(
     trainer: Trainer, work: BatchedWork, items: Iterator[Any], n_items: int, advance: Advance = int
 ) -> Iterator[Any]:

@@ -1,23 +1,31 @@
 """What the tools that grow many forests have in common."""
 
 import hashlib
+import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from gpuforest.distributed import growing_on
 from gpuforest.engine import backends, costs
 from gpuforest.engine.sampling import RowOrder
-from gpuforest.engine.summaries import ForestDesign, summarize_forests
+from gpuforest.engine.summaries import BatchedWork, run_in_batches
 from gpuforest.engine.training import training_on
 from gpuforest.model.forest import Forest
-from gpuforest.progress import progress
+from gpuforest.progress import SharedProgress, progress
+from gpuforest_kernels.cpu import CpuBackend
+from gpuforest_kernels.cpu.threads import Threads
 from gpuforest_kernels.tables import MISSING, Backend, Matrix
 
 if TYPE_CHECKING:
     from distributed import Client
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_MAX_SIDE_BY_SIDE = 16  # groups of cells, each of which holds copies of its values
 
 
 class ForestRunner(NamedTuple):
@@ -28,14 +36,34 @@ class ForestRunner(NamedTuple):
 
     @contextmanager
     def on(
-        self, matrix: Matrix, labels: np.ndarray, design: ForestDesign
+        self, matrix: Matrix, labels: np.ndarray, work: BatchedWork
     ) -> Iterator[Callable[[Sequence[Any]], list[Any]]]:
-        """Bin a matrix, and yield a function from some of the design's items to their summaries."""
+        """Bin a matrix, and yield a function from some of the work's items to their results."""
         order = RowOrder(np.ones(len(labels), bool), labels)
         with training_on(self.backend, matrix, order, max_bins=MISSING, n_jobs=1) as trainer:
             yield lambda items: list(
-                summarize_forests(trainer, design, iter(items), len(items), self.advance)
+                run_in_batches(trainer, work, iter(items), len(items), self.advance)
             )
+
+    def map(
+        self, function: Callable[["ForestRunner", Item], Result], items: Sequence[Item]
+    ) -> list[Result]:
+        """Call `function(runner, item)` for each item, such as a cell type.
+
+        On the CPU the items run side by side, each with a runner that has its share of the threads.
+        """
+        backend = self.backend
+        if type(backend) is not CpuBackend or min(backend.n_threads, len(items)) < 2:
+            return [function(self, item) for item in items]
+        n_at_once = min(backend.n_threads, len(items), _MAX_SIDE_BY_SIDE)
+        advance = SharedProgress(self.advance)
+
+        def call(item: Item) -> Result:
+            own = CpuBackend(math.ceil(backend.n_threads / n_at_once))
+            return function(ForestRunner(own, advance), item)
+
+        with closing(Threads(n_at_once)) as threads:
+            return list(threads.map(call, items, advance.cancel))
 
 
 @contextmanager
@@ -59,16 +87,9 @@ def seed_of(*names: object) -> int:
     return int.from_bytes(digest[:8]) >> 1
 
 
-def joined_forest(parts: Iterator[Forest]) -> Forest:
-    """Join an item's trees into one forest, so that their grouping cannot change a sum."""
-    first, *others = parts
-    trees = [first.trees, *(part.trees for part in others)]
-    return Forest.of(trees, first.n_features, first.n_columns, first.criterion)
-
-
-def importance_shares(forest: Forest) -> tuple[np.ndarray, np.ndarray]:
-    """For each split, its feature and its share of its tree's decrease in impurity."""
+def importance_shares(forest: Forest) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each split, its tree, its feature and its share of its tree's decrease in impurity."""
     decrease = forest.impurity_decrease()
     (splits,) = np.nonzero(decrease)
     tree, decrease = forest.tree_of_node[splits], decrease[splits]
-    return forest.feature[splits], decrease / np.bincount(tree, decrease)[tree]
+    return tree, forest.feature[splits], decrease / np.bincount(tree, decrease)[tree]

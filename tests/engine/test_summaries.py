@@ -9,7 +9,7 @@ from gpuforest.engine import backends, summaries
 from gpuforest.engine.matrices import as_matrix
 from gpuforest.engine.plan import Plan
 from gpuforest.engine.sampling import Bags, RowOrder, tree_seeds
-from gpuforest.engine.summaries import summarize_forests
+from gpuforest.engine.summaries import DesignWork, run_in_batches
 from gpuforest.engine.training import training_on
 from gpuforest.model.forest import Forest
 from gpuforest_kernels.tables import GINI
@@ -49,7 +49,7 @@ def test_each_summary_sees_its_own_forest(trainer, monkeypatch, batch_forests, p
     monkeypatch.setattr(summaries, "_MAX_FORESTS_PER_BATCH", batch_forests)
     monkeypatch.setattr(summaries, "_MIN_SPLITS_PER_PART", part_splits)
     design, counted = OneAgainstRest(), []
-    found = list(summarize_forests(trainer, design, iter(range(5)), 5, counted.append))
+    found = list(run_in_batches(trainer, DesignWork(design), iter(range(5)), 5, counted.append))
     assert found == [(label, trainer.grow(design.plan([label]), 2)[0]) for label in range(5)]
     assert sum(counted) == 5 * design.n_trees
 
@@ -57,7 +57,7 @@ def test_each_summary_sees_its_own_forest(trainer, monkeypatch, batch_forests, p
 def test_items_are_taken_a_batch_at_a_time(trainer, monkeypatch):
     monkeypatch.setattr(summaries, "_MAX_FORESTS_PER_BATCH", 2)
     items = iter(range(5))
-    assert next(summarize_forests(trainer, OneAgainstRest(), items, 5))[0] == 0
+    assert next(run_in_batches(trainer, DesignWork(OneAgainstRest()), items, 5))[0] == 0
     assert list(items) == [2, 3, 4]
 
 
@@ -69,4 +69,4 @@ def test_a_summary_need_not_read_all_of_its_trees(trainer, monkeypatch):
     monkeypatch.setattr(summaries, "_MIN_SPLITS_PER_PART", 1)
     design = FirstTree()
     expected = [trainer.grow(design.plan([label]), 2)[0].select(0, 1) for label in range(5)]
-    assert list(summarize_forests(trainer, design, iter(range(5)), 5)) == expected
+    assert list(run_in_batches(trainer, DesignWork(design), iter(range(5)), 5)) == expected

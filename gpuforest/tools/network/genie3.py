@@ -135,7 +135,7 @@ class _TreeRange(NamedTuple):
         """
         sums = np.zeros((2, self.method.n_regulators))
         for forest in parts:
-            trees, (feature, share) = forest.trees, importance_shares(forest)
+            trees, (_, feature, share) = forest.trees, importance_shares(forest)
             mean = node_statistics.totals(trees, trees.value * trees.n_samples) / forest.weight
             left = forest.left[forest.impurity_decrease() > 0]
             # One by one in order of node, so that how the trees were grouped cannot matter.

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterable
+from itertools import product
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
@@ -16,12 +17,12 @@ from gpuforest.data.expression import log_values, study_counts
 from gpuforest.data.groups import groups_of, numbers_of
 from gpuforest.data.labels import rank_within_type
 from gpuforest.docstrings import shared_parameters
-from gpuforest.engine import costs
+from gpuforest.engine import backends, costs
 from gpuforest.engine.plan import ANY_DEPTH
 from gpuforest.engine.sklearn_private import Interval, StrOptions, validate_parameter_constraints
 from gpuforest.io.names import examples
 from gpuforest.tools.arguments import CONSTRAINTS, as_seed, at_least
-from gpuforest.tools.many_forests import runner_for, seed_of
+from gpuforest.tools.many_forests import ForestRunner, runner_for, seed_of
 from gpuforest.tools.panels.candidates import AVERAGES
 from gpuforest.tools.panels.ranking import SHORTLIST_LENGTH
 from gpuforest.tools.panels.shortlists import N_OTHERS_PER_MEMBER, GeneSelector, Shortlist
@@ -122,7 +123,8 @@ def marker_panels(
     names, wanted = labels.categories, numbers_of(labels, clusters, groupby)
     if len(names) < 2:
         raise ValueError(f"At least two clusters are needed; obs[{groupby!r}] has {list(names)}.")
-    counts = study_counts(adata, layer, use_raw, gene_symbols, scale)
+    host = backends.host(n_jobs)
+    counts = study_counts(adata, layer, use_raw, gene_symbols, scale, n_threads=host.n_threads)
     expression = log_values(counts)
 
     # From here on, cells are those with a label. Each fold has its share of every cluster.
@@ -139,35 +141,45 @@ def marker_panels(
     n_trees = len(wanted) * sum(trees.values())
     n_forest_cells = min(sample.shape[0], (1 + N_OTHERS_PER_MEMBER) * max_cells)
     load = costs.of_growing(0, n_forest_cells, _DENSITY, _N_GENES_PER_SPLIT, ANY_DEPTH, n_trees)
-    shortlists: dict[int, dict[int, Shortlist]] = {cluster: {} for cluster in wanted}
-    with runner_for(load, n_trees, "Ranking genes", backend, n_jobs, client, verbose) as forests:
-        for fold, max_trees in trees.items():
-            kept = np.where(folds == fold, -1, codes)[in_sample]
-            members = [np.flatnonzero(kept == cluster) for cluster in range(len(names))]
-            selector = GeneSelector(sample, members, average, max_cells, max_markers)
-            for cluster, by_fold in shortlists.items():
-                seed = seed_of(random_state, names[cluster], fold)
-                by_fold[fold] = selector.shortlist(forests, cluster, max_trees, seed)
+
+    def selector_without(fold: int) -> GeneSelector:
+        kept = np.where(folds == fold, -1, codes)[in_sample]
+        members = [np.flatnonzero(kept == cluster) for cluster in range(len(names))]
+        return GeneSelector(sample, members, average, max_cells, max_markers)
+
+    def shortlist(forests: ForestRunner, search: tuple[int, int]) -> Shortlist:
+        fold, cluster = search
+        seed = seed_of(random_state, names[cluster], fold)
+        return selectors[fold].shortlist(forests, cluster, trees[fold], seed)
+
+    with backends.releasing(host):
+        selectors = dict(zip(trees, host.threads.each(selector_without, trees), strict=True))
+    searches = list(product(trees, wanted))
+    with runner_for(load, n_trees, "Ranking genes", backend, n_jobs, client, verbose) as runner:
+        shortlists = dict(zip(searches, runner.map(shortlist, searches), strict=True))
 
     # Thresholds and scores come from all cells, of which only the genes to be tried are read.
-    lists = [own.genes[:max_markers] for by_fold in shortlists.values() for own in by_fold.values()]
-    tried, rows = np.unique(np.concatenate(lists)), []
+    tried = np.unique(np.concatenate([own.genes[:max_markers] for own in shortlists.values()]))
     values = sample[:, tried] if in_sample.all() else expression.cells(has_label, tried, verbose)
     values = values.tocsc()
-    for cluster, by_fold in shortlists.items():
+
+    def row_of(cluster: int) -> dict[str, Any]:
         columns = {
-            fold: tried.searchsorted(own.genes[:max_markers]) for fold, own in by_fold.items()
+            fold: tried.searchsorted(shortlists[fold, cluster].genes[:max_markers])
+            for fold in trees
         }
         is_member = codes == cluster
         panel, held_out = _validated(values, columns, is_member, folds, beta)
-        rows.append(
+        return (
             {"clusterName": names[cluster], "clusterSize": is_member.sum()}
             | _score_columns(panel.passes, is_member, beta)
-            | _gene_columns(panel, by_fold[_NO_FOLD], cluster, expression.genes)
+            | _gene_columns(panel, shortlists[_NO_FOLD, cluster], cluster, expression.genes)
             | held_out
         )
-    table = pd.DataFrame(rows)
-    _warn(table, [by_fold[_NO_FOLD].levels.average != average for by_fold in shortlists.values()])
+
+    with backends.releasing(host):
+        table = pd.DataFrame(host.threads.each(row_of, wanted))
+    _warn(table, [shortlists[_NO_FOLD, own].levels.average != average for own in wanted])
     return table
 
 

@@ -10,8 +10,10 @@ import scipy.sparse as sp
 from gpuforest.engine.matrices import as_matrix
 from gpuforest.engine.plan import Plan
 from gpuforest.engine.sampling import Bags, tree_seeds
+from gpuforest.engine.summaries import DesignWork
 from gpuforest.model.forest import Forest
-from gpuforest.tools.many_forests import ForestRunner, importance_shares, joined_forest
+from gpuforest.tools.many_forests import ForestRunner, importance_shares
+from gpuforest_kernels.tables import GINI
 
 _MAX_TREES_PER_RUN = 50  # a forest is several runs, so that Dask's workers can share it
 _MIN_TREES = 100
@@ -33,7 +35,9 @@ class OneAgainstRest(NamedTuple):
         return Plan(bags=bags, criterion="gini", max_features=math.isqrt(self.n_genes))
 
     def summarize(self, first: int, parts: Iterator[Forest]) -> np.ndarray:
-        return np.bincount(*importance_shares(joined_forest(parts)), self.n_genes)
+        """The trees are joined first, so that their grouping cannot change a sum."""
+        forest = Forest.of((part.trees for part in parts), self.n_genes, self.n_columns, GINI)
+        return np.bincount(*importance_shares(forest)[1:], self.n_genes)
 
 
 def shortlisted(
@@ -58,7 +62,7 @@ def shortlisted(
     n_trees = math.gcd(max_trees, _MAX_TREES_PER_RUN)
     design = OneAgainstRest(n_trees, len(is_member), len(scores), seed)
     runs: list[np.ndarray] = []
-    with forests.on(as_matrix(values, 1), is_member, design) as importances_of:
+    with forests.on(as_matrix(values, 1), is_member, DesignWork(design)) as importances_of:
         while (n_grown := len(runs) * design.n_trees) < max_trees:
             if runs and len({frozenset(shortlist(runs[i::2])[:n_tried]) for i in (0, 1)}) == 1:
                 break

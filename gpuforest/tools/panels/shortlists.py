@@ -29,6 +29,9 @@ class GeneSelector:
     max_cells: int
     n_tried: int  # a shortlist has at least so many genes, if so many are raised in the cluster
 
+    def __post_init__(self) -> None:
+        self._averages = ClusterAverages.of(self.values, self.members, self.average)
+
     def shortlist(
         self, forests: ForestRunner, cluster: int, max_trees: int, seed: int
     ) -> Shortlist:
@@ -46,16 +49,12 @@ class GeneSelector:
         """The averages that a cluster is judged by, and its candidates' numbers and scores."""
         levels = self._averages if self._averages.scores[cluster].any() else self._by_means
         columns = levels.candidates(cluster, self.n_tried)
-        return (levels, levels.genes[columns], levels.scores[cluster, columns])
+        return levels, levels.genes[columns], levels.scores[cluster, columns]
 
     def _others(self, cluster: int, seed: int) -> np.ndarray:
         rows = np.concatenate(self.members[:cluster] + self.members[cluster + 1 :])
         max_others = N_OTHERS_PER_MEMBER * self.max_cells
         return np.sort(np.random.default_rng(seed).permutation(rows)[:max_others])
-
-    @cached_property
-    def _averages(self) -> ClusterAverages:
-        return ClusterAverages.of(self.values, self.members, self.average)
 
     @cached_property
     def _by_means(self) -> ClusterAverages:

@@ -1,6 +1,7 @@
 """Which cell types can be scored, and the cells of each that draws are taken from."""
 
 import warnings
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from gpuforest.data.labels import rank_within_type
 from gpuforest.io.names import examples
 from gpuforest.tools.many_forests import seed_of
 from gpuforest.tools.prioritization.study import Study
+from gpuforest_kernels.cpu.threads import Threads
 
 _N_DRAWS_READ = 50  # of a type and condition, the cells of so many draws are read
 _MIN_SHARE_OUTSIDE_LARGEST = 0.25  # of a draw, which samples other than the largest must supply
@@ -32,13 +34,14 @@ def scorable_types(
     original: np.ndarray,
     size: int,
     random_state: int,
+    n_threads: int,
 ) -> list[CellsOfType]:
     """The types from which `size` cells of each condition can be drawn. Others get a warning.
 
     `original` has the cell that each is a copy of. Copies count once in a condition, and without
     samples those in different conditions are held out together.
     """
-    names, found, faults = conditions.categories, [], {}
+    names = conditions.categories
     is_known = conditions.notna() & (samples is None or samples.notna())
     is_copy = (
         is_repeat(original, types.codes, conditions.codes, is_known) & is_known & types.notna()
@@ -49,19 +52,25 @@ def scorable_types(
         _check_replicates(
             Study.of(conditions.codes[is_known], samples.codes[is_known], len(names)), names
         )
-    for number, name in enumerate(types.categories):
-        (cells,) = np.nonzero(is_known & ~is_copy & (types.codes == number))
+    is_usable = is_known & ~is_copy
+
+    def cells_or_fault(number: int) -> CellsOfType | str:
+        name, (cells,) = types.categories[number], np.nonzero(is_usable & (types.codes == number))
         own = conditions.codes[cells], (original if samples is None else samples.codes)[cells]
         study = Study.of(*own, len(names))
         if fault := _why_unscorable(study, names, size):
-            faults[name] = fault
-            continue
-        kept = _pool(
-            study, _N_DRAWS_READ * size, np.random.default_rng(seed_of(name, random_state))
-        )
+            return fault
+        rng = np.random.default_rng(seed_of(name, random_state))
+        kept = _pool(study, _N_DRAWS_READ * size, rng)
         study = Study.of(own[0][kept], own[1][kept], len(names))
-        found.append(CellsOfType(name, cells[kept], study, len(cells)))
+        return CellsOfType(name, cells[kept], study, len(cells))
 
+    with closing(Threads(n_threads)) as threads:
+        results = threads.each(cells_or_fault, range(len(types.categories)))
+    found = [own for own in results if isinstance(own, CellsOfType)]
+    faults = {
+        n: own for n, own in zip(types.categories, results, strict=True) if isinstance(own, str)
+    }
     if faults:
         some = "; ".join(f"{str(name)!r} has {faults[name]}" for name in list(faults)[:_MAX_NAMED])
         some += f"; and {len(faults) - _MAX_NAMED:,} more" if len(faults) > _MAX_NAMED else ""

@@ -1,7 +1,5 @@
 """Giving the conditions equal depths of sequencing, which a forest could otherwise tell apart."""
 
-from itertools import pairwise
-
 import numpy as np
 import scipy.sparse as sp
 
@@ -36,12 +34,18 @@ def _molecules(counts: sp.csr_array) -> sp.csr_array:
     corrected counts, its first decile stands for one molecule.
     """
     molecules = counts.astype(np.float64)
-    for start, stop in pairwise(molecules.indptr):
-        if not _are_whole(own := molecules.data[start:stop]):
-            own /= own.min() if _are_whole(own / own.min()) else np.quantile(own, 0.1)
-            own[:] = np.rint(own) if _are_whole(own) else own
+    values, indptr = molecules.data, molecules.indptr
+    (filled,) = np.nonzero(sizes := np.diff(indptr))
+    first, sizes = indptr[filled], sizes[filled]
+
+    def are_whole(values: np.ndarray) -> np.ndarray:
+        return np.logical_and.reduceat(abs(values - np.rint(values)) <= 1e-4 * values, first)
+
+    if (is_count := are_whole(values)).all():
+        return molecules
+    unit = np.where(is_count, 1, np.minimum.reduceat(values, first))
+    for cell in np.flatnonzero(~are_whole(values / unit.repeat(sizes))):
+        unit[cell] = np.quantile(values[first[cell] : first[cell] + sizes[cell]], 0.1)
+    values /= unit.repeat(sizes)
+    np.rint(values, out=values, where=(are_whole(values) & ~is_count).repeat(sizes))
     return molecules
-
-
-def _are_whole(values: np.ndarray) -> bool:
-    return bool((abs(values - np.rint(values)) <= 1e-4 * values).all())

@@ -13,13 +13,13 @@ from gpuforest.data.expression import study_counts
 from gpuforest.data.groups import groups_of, numbers_of
 from gpuforest.data.matrix import log_normalise
 from gpuforest.docstrings import shared_parameters
-from gpuforest.engine import costs
+from gpuforest.engine import backends, costs
 from gpuforest.engine.plan import ANY_DEPTH
 from gpuforest.engine.sklearn_private import validate_parameter_constraints
 from gpuforest.io.names import examples
 from gpuforest.tools.arguments import CONSTRAINTS, as_seed, at_least
-from gpuforest.tools.many_forests import runner_for, seed_of
-from gpuforest.tools.prioritization.cells import scorable_types
+from gpuforest.tools.many_forests import ForestRunner, runner_for, seed_of
+from gpuforest.tools.prioritization.cells import CellsOfType, scorable_types
 from gpuforest.tools.prioritization.depth import at_equal_depth
 from gpuforest.tools.prioritization.genes import leading_genes, variable_genes
 from gpuforest.tools.prioritization.permutations import Resampling, permutation_test
@@ -144,40 +144,42 @@ def prioritize_cell_types(
         raise ValueError(
             f"Two conditions or more are needed; obs[{condition!r}] gives {list(arms.categories)}."
         )
+    n_threads = backends.n_threads(n_jobs)
     batches = [arms] if samples is None else [arms, samples]
-    counts = study_counts(adata, layer, use_raw, gene_symbols, scale, batches)
+    counts = study_counts(adata, layer, use_raw, gene_symbols, scale, batches, n_threads)
     original = counts.surveyed.original
-    found = scorable_types(types, arms, samples, original, subsample_size, random_state)
+    found = scorable_types(types, arms, samples, original, subsample_size, random_state, n_threads)
     is_read = np.zeros(adata.n_obs, bool)
     is_read[np.concatenate([each.cells for each in found])] = True
     values, row_of_cell = counts.cells(is_read, verbose=verbose), np.cumsum(is_read) - 1
 
     resampling = Resampling(n_subsamples, subsample_size, n_folds, n_permutations)
-    design, rows = FoldForests(n_estimators, len(arms.categories)), []
+    design = FoldForests(n_estimators, len(arms.categories))
     n_trees = n_estimators * sum(resampling.n_forests(each.study) for each in found)
     n_cells = subsample_size * design.n_columns
     load = costs.of_growing(0, n_cells, 0.1, N_GENES_PER_SPLIT, ANY_DEPTH, n_trees)
-    with runner_for(
-        load, n_trees, "Comparing conditions", backend, n_jobs, client, verbose
-    ) as forests:
-        for name, cells, study, n_all in found:
-            rng = np.random.default_rng(seed_of(random_state, name))
-            own = log_normalise(at_equal_depth(values[row_of_cell[cells]], study.conditions, rng))
-            genes = variable_genes(own)
-            if not len(genes):
-                raise ValueError(f"No gene varies between the cells of the type {name!r}.")
-            own = own[:, genes]
-            draws = study.draws(n_subsamples, subsample_size, resampling.folds_for(study), rng)
-            aucs, importances = score_subsamples(forests, design, own, draws, rng)
-            row = {"cell_type": name, "auc": aucs.mean(), "auc_std": aucs.std(ddof=1)}
-            row["n_cells"] = n_all
-            if samples is not None:
-                row["n_samples"] = len(np.unique(study.unit_samples))
-            if n_permutations:
-                row |= permutation_test(forests, design, own, study, resampling, aucs.mean(), rng)
-            names = counts.genes[genes], study.conditions, arms.categories
-            rows.append(row | leading_genes(importances, n_genes, own, *names))
-    return _ranked(pd.DataFrame(rows))
+
+    def row_of(forests: ForestRunner, of_type: CellsOfType) -> dict[str, Any]:
+        name, cells, study, n_all = of_type
+        rng = np.random.default_rng(seed_of(random_state, name))
+        own = log_normalise(at_equal_depth(values[row_of_cell[cells]], study.conditions, rng))
+        genes = variable_genes(own)
+        if not len(genes):
+            raise ValueError(f"No gene varies between the cells of the type {name!r}.")
+        own = own[:, genes]
+        draws = study.draws(n_subsamples, subsample_size, resampling.folds_for(study), rng)
+        aucs, importances = score_subsamples(forests, design, own, draws, rng)
+        row = {"cell_type": name, "auc": aucs.mean(), "auc_std": aucs.std(ddof=1), "n_cells": n_all}
+        if samples is not None:
+            row["n_samples"] = len(np.unique(study.unit_samples))
+        if n_permutations:
+            row |= permutation_test(forests, design, own, study, resampling, aucs.mean(), rng)
+        names = counts.genes[genes], study.conditions, arms.categories
+        return row | leading_genes(importances, n_genes, own, *names)
+
+    task = "Comparing conditions"
+    with runner_for(load, n_trees, task, backend, n_jobs, client, verbose) as runner:
+        return _ranked(pd.DataFrame(runner.map(row_of, found)))
 
 
 def _ranked(table: pd.DataFrame) -> pd.DataFrame:

@@ -83,7 +83,7 @@ def route_rows(
         n_rows = min(1 << walk.row_bits, stop - first_row)
         values = matrix.data[matrix.indptr[first_row] :] if is_dense(matrix) else walk.values
         if not is_dense(matrix):
-            _spread(matrix, first_row, n_rows, True, walk.values)
+            spread_rows(matrix, first_row, n_rows, True, walk.values)
         for first_tree in range(0, n_trees, most_trees):
             n_own = min(most_trees, n_trees - first_tree)
             tile = Tile(first_row, n_rows, first_tree, n_own, as_nodes)
@@ -93,11 +93,11 @@ def route_rows(
             else:
                 _add_votes(trees, skip, tile, walk, totals)
         if not is_dense(matrix):
-            _spread(matrix, first_row, n_rows, False, walk.values)
+            spread_rows(matrix, first_row, n_rows, False, walk.values)
 
 
 @inlined
-def _spread(matrix: Matrix, first_row: int, n_rows: int, write: bool, values: Array) -> None:
+def spread_rows(matrix: Matrix, first_row: int, n_rows: int, write: bool, values: Array) -> None:
     """Write sparse rows out in full, or erase them again."""
     for row in range(n_rows):
         full = values[row * matrix.n_features :]
