@@ -17,7 +17,7 @@ import gpuforest
 from benchmarks.atlas import atlas
 from benchmarks.host_traffic import on_gpu
 from benchmarks.meters import MeteredDevice, phases, using
-from benchmarks.resources import resource_table
+from benchmarks.resources import case_name, resource_table
 from benchmarks.running import seconds
 from benchmarks.small_fits import small_fits
 from gpuforest.engine import backends
@@ -43,6 +43,7 @@ class Sizes(NamedTuple):
     on_cupy: Shape
     boosting: Shape
     network: tuple[int, int, int]  # cells, regulators and targets
+    n_listed_kernels: int | None  # each is linked once more for its resources
 
 
 SIZES = {
@@ -55,9 +56,18 @@ SIZES = {
         on_cupy=(20_000, 2_000, 30),
         boosting=(100_000, 2_000, 20),
         network=(100_000, 1_500, 15_000),
+        n_listed_kernels=None,
     ),
     "small": Sizes(
-        100, 3, (400, 60, 5), (200, 100, 30), 10**7, (100, 20, 3), (100, 20, 3), (60, 8, 4)
+        small_fit_rows=100,
+        n_trees=3,
+        million_cells=(400, 60, 5),
+        many_types=(200, 100, 30),
+        many_types_bytes=10**7,
+        on_cupy=(100, 20, 3),
+        boosting=(100, 20, 3),
+        network=(60, 8, 4),
+        n_listed_kernels=3,
     ),
 }
 
@@ -82,7 +92,8 @@ class Check:
         device = _metered_device()
         yield from self._every_kernel(device)
         sm = int(device.xp.cuda.Device().compute_capability)
-        print(resource_table(device.kernels, [sm]).to_string())
+        kernels = sorted(device.kernels, key=case_name)[: self.sizes.n_listed_kernels]
+        print(resource_table(kernels, [sm]).to_string())
 
     def million_cells(self) -> Iterator[bool]:
         """The fit that the marks of speed are set for."""

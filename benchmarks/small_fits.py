@@ -52,6 +52,6 @@ def small_fits(n_rows: int) -> Iterator[tuple[str, Fit]]:
     yield "weights", Fit(forest(1), X, y, weights)
     yield "dense with NaN", Fit(forest(1), dense, y)
     yield "entropy", Fit(forest(1, criterion="entropy", min_samples_leaf=2), dense, y, weights)
-    yield "two outputs", Fit(regressor(1, max_depth=8), dense, np.c_[target, y], weights)
+    yield "two outputs", Fit(regressor(1, max_depth=8), dense, np.c_[target, y])
     yield "random thresholds", Fit(gpuforest.ExtraTreesClassifier(1), X, y)
-    yield "categories", Fit(regressor(1, max_depth=8), table, target + y % 2)
+    yield "categories", Fit(forest(1, max_depth=8), table, (y + (target > 0)) % 3)

@@ -46,6 +46,15 @@ def pytest_report_header():
     return "GPU: emulated" if CAN_EMULATE else f"the kernel tests are left out: they need {NEEDS}"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Under `--dist loadgroup`, one worker takes the GPU's tests. Two would compile all twice."""
+    for item in items if config.pluginmanager.hasplugin("xdist") else ():
+        uses_gpu = item.get_closest_marker("kernels") or item.get_closest_marker("cupy")
+        file = item.nodeid.partition("::")[0]
+        item.add_marker(pytest.mark.xdist_group("gpu" if uses_gpu else file))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not HAS_GPU:
         pytest.skip("no GPU")

@@ -6,7 +6,14 @@ import gpuforest as gf
 from benchmarks.atlas import atlas
 from gpuforest import doctor
 from gpuforest.engine import backends
-from tests.backends.cases import CASES, assert_equals_cpu, counts
+from tests.backends.cases import (
+    CASES,
+    assert_equals_cpu,
+    counts,
+    depth_over_one_hundred,
+    rare_features,
+)
+from tests.gpu_plugin import HAS_GPU
 
 pytestmark = pytest.mark.cupy
 
@@ -14,6 +21,8 @@ pytestmark = pytest.mark.cupy
 @pytest.mark.parametrize("name", backends.ON_GPU)
 @pytest.mark.parametrize("case", CASES)
 def test_equals_cpu(case, name):
+    if name == "cupy" and case in (rare_features, depth_over_one_hundred) and not HAS_GPU:
+        pytest.skip("it takes no path of its own on CuPy, and a minute to emulate")
     assert_equals_cpu(backends.choose(name), *case(1))
 
 

@@ -1,5 +1,8 @@
 """Proximities against their definition, and the search for planted wrong labels."""
 
+import os
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -71,8 +74,16 @@ def blobs():
     return make_blobs(450, 10, centers=3, cluster_std=2.5, random_state=0)
 
 
+UMAP = """
+import anndata, numpy, scanpy
+cells = anndata.read_h5ad("cells.h5ad")
+scanpy.tl.umap(cells, maxiter=20)
+numpy.save("umap.npy", cells.obsm["X_umap"])
+"""
+
+
 @pytest.mark.parametrize("key", [None, "forest"])
-def test_scanpy_takes_the_graph(blobs, key):
+def test_scanpy_takes_the_graph(blobs, key, tmp_path):
     import anndata
     import scanpy
 
@@ -84,8 +95,10 @@ def test_scanpy_takes_the_graph(blobs, key):
     scanpy.tl.leiden(cells, 0.2, flavor="igraph", n_iterations=2, adjacency=graph)
     assert adjusted_rand_score(y, cells.obs["leiden"]) > 0.9
     if key is None:
-        scanpy.tl.umap(cells, maxiter=100)
-        assert silhouette_score(cells.obsm["X_umap"], y) > 0.5
+        cells.write_h5ad(tmp_path / "cells.h5ad")
+        interpreted = os.environ | {"NUMBA_DISABLE_JIT": "1"}  # compiling UMAP takes far longer
+        subprocess.run([sys.executable, "-c", UMAP], cwd=tmp_path, env=interpreted, check=True)
+        assert silhouette_score(np.load(tmp_path / "umap.npy"), y) > 0.5
 
 
 def test_planted_wrong_labels_score_highest(blobs):
