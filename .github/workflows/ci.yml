@@ -11,13 +11,14 @@ permissions:
 jobs:
   ci:
     runs-on: ubuntu-24.04
-    timeout-minutes: 20
+    timeout-minutes: 25
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           # The last one is python3.
           python-version: |
+            3.14
             3.12
             3.11
       - run: .ci/run
