@@ -30,35 +30,34 @@ _CRITERIA = "gini", "squared_error", "entropy"
 _CUDA_OPTIONS = "rare features", "weights", "random thresholds", "categories", "several outputs"
 
 
-def steps(backend: str = "auto") -> Iterator[tuple[str, Callable[[], None]]]:
-    """What there is to compile: a description of each part, and the function that compiles it.
+def compile_all(backend: str, announce: Callable[[str], object]) -> None:
+    """Compile whatever is not in the cache yet.
 
     Parameters
     ----------
     backend
-        "cpu" leaves out the CUDA kernels. With "cuda", it is an error if no GPU is usable.
+        "auto", or "cpu" to leave out the CUDA kernels, or "cuda" to fail if no GPU is usable.
+    announce
+        Is given the description of each step before it begins.
     """
-    has_gpu = backends.choose(backend).name == "cuda"
-    for name in ("cpu", "cuda") if has_gpu else ("cpu",):
+    caching.logger.setLevel(logging.ERROR)  # that it is compiling is no news
+    for description, job in steps(has_gpu=backends.choose(backend).name == "cuda"):
+        announce(description)
+        with warnings.catch_warnings(action="ignore"):  # about made-up cells
+            warnings.filterwarnings("always", module=caching.__name__)
+            job()
+
+
+def steps(has_gpu: bool) -> Iterator[tuple[str, Callable[[], None]]]:
+    """The jobs with their descriptions, the commonest first."""
+    for backend in ("cpu", "cuda") if has_gpu else ("cpu",):
         for description, job in _JOBS.items():
-            yield f"{name}: {description}", partial(_quietly, job, name)
-    for n_options in range(len(_CUDA_OPTIONS) + 1) if has_gpu else ():  # the commonest first
+            yield f"{backend}: {description}", partial(job, backend)
+    for n_options in range(len(_CUDA_OPTIONS) + 1) if has_gpu else ():
         for criterion, options in product(_CRITERIA, combinations(_CUDA_OPTIONS, n_options)):
             if criterion == "squared_error" or "several outputs" not in options:
                 description = ", ".join([criterion, *options])
-                yield f"cuda: {description}", partial(_quietly, _grow_on_gpu, criterion, options)
-
-
-def _quietly(job: Callable[..., None], *arguments: Any) -> None:
-    """Warnings about made-up cells would say nothing. One about the cache is let through."""
-    level = caching.logger.level
-    caching.logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            warnings.filterwarnings("always", module=caching.__name__)
-            job(*arguments)
-    finally:
-        caching.logger.setLevel(level)
+                yield f"cuda: {description}", partial(_grow_on_gpu, criterion, options)
 
 
 def _counts(n_cells: int = N_CELLS, n_genes: int = N_GENES) -> tuple[sp.csr_array, np.ndarray]:

@@ -5,6 +5,7 @@ So the cache may be warm. To mend a failure, add a job to gpuforest/precompile.p
 """
 
 import inspect
+import os
 import pkgutil
 import subprocess
 import sys
@@ -100,6 +101,23 @@ def compiled():
     files, said = in_a_fresh_process(command)
     assert said == ""
     return files
+
+
+def test_the_command_does_not_say_that_it_compiles_but_warns_if_that_is_lost(tmp_path):
+    """With one small job in the place of all, and files in the place of the cache's folders."""
+    script = """
+from gpuforest import cli, precompile
+from gpuforest.engine.matrices import as_matrix
+precompile._JOBS = {"checks": lambda backend: as_matrix([[1.0]])}
+cli.main(["compile", "--backend", "cpu"])
+"""
+    (tmp_path / "file").touch()
+    folders = dict.fromkeys(["NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "HOME"], str(tmp_path / "file"))
+    line = [sys.executable, "-c", script]
+    done = subprocess.run(line, env=os.environ | folders, capture_output=True, text=True)
+    assert done.stdout == "cpu: checks\n"
+    (said,) = done.stderr.splitlines()
+    assert said.startswith("Warning: Compiled kernels cannot be saved")
 
 
 def test_ordinary_jobs_compile_nothing_afterwards(compiled):

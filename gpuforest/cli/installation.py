@@ -63,8 +63,6 @@ def compile_ahead(backend: str) -> None:
     Those for the CPU take about two minutes, and those for a GPU, where one is usable, much longer.
     What is done is kept, even if you interrupt it.
     """
-    from gpuforest.precompile import steps
+    from gpuforest.precompile import compile_all
 
-    for description, run in steps(backend):
-        click.echo(description)
-        run()
+    compile_all(backend, click.echo)

@@ -24,7 +24,7 @@ def test_every_case_has_a_step(monkeypatch):
 
     monkeypatch.setattr(CudaBackend, "grow", note)
     monkeypatch.setattr(precompile, "_JOBS", {})
-    for _, run in precompile.steps():
+    for _, run in precompile.steps(has_gpu=True):
         with suppress(InterruptedError):
             run()
     flags = [[False, True]] * (len(Case._fields) - 1)
@@ -42,7 +42,7 @@ def test_a_step_launches_the_kernels_for_large_matrices_too(rare, monkeypatch):
         launch(device, kernel, *arguments)
 
     monkeypatch.setattr(Device, "launch", noting)
-    dict(precompile.steps())["cuda: gini" + ", rare features" * rare]()
+    dict(precompile.steps(has_gpu=True))["cuda: gini" + ", rare features" * rare]()
     case = Case(GINI, weighted=False, several_outputs=False, rare=rare)
     gathered = case._replace(rare=False, gathered=True)
     assert launched >= {search(case), fill_histograms(case), search(gathered)}
