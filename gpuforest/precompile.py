@@ -80,14 +80,16 @@ def _forests(backend: str) -> None:
     X, y = _counts()
     table = pd.DataFrame({"number": X[:, [0]].toarray().ravel(), "category": y.astype(str)})
     for rows, criterion in product([X, table], _CRITERIA):
-        kind = (
-            gf.RandomForestRegressor if criterion == "squared_error" else gf.RandomForestClassifier
-        )
+        is_regression = criterion == "squared_error"
+        kind = gf.RandomForestRegressor if is_regression else gf.RandomForestClassifier
         model = kind(4, criterion=criterion, max_features=0.2, oob_score=True, backend=backend)
         model.fit(rows, y).predict(rows)
         model.apply(rows)
     # With many rows and all features as candidates, the CPU subtracts histograms.
     gf.BaggedTreesRegressor(2, max_depth=3, backend=backend).fit(*_counts(2000, 20))
+    if backend == "cuda":  # a matrix that is on the GPU already is checked there
+        on_gpu = backends.choose(backend).xp.asarray(X.toarray())
+        gf.RandomForestClassifier(4, oob_score=True, backend=backend).fit(on_gpu, y)
 
 
 def _boosting(backend: str) -> None:
