@@ -106,17 +106,15 @@ def _gather(
     _, feature, start, items = candidates = space.candidates
     for repeat in range(repeats):
         n_listed, first, n_items = _list(params, params.seed + repeat, space), 0, 0
-        access = gathering.prepare(columns, by_row, rows, n_listed, candidates, space.gathering)
+        plan = gathering.prepare(columns, by_row, rows, n_listed, candidates, space.gathering)
         while first < n_listed:
-            stop = gathering.gather(
-                columns, by_row, rows, access, first, candidates, space.gathering
-            )
+            stop = gathering.gather(columns, by_row, rows, plan, first, candidates, space.gathering)
             n_items += start[stop] - start[first]
             for i in range(first, stop * (len(found) > 0)):
                 for item in items[start[i] : start[i + 1]]:
                     found[item & LOW_HALF, feature[i]] = bitmaps.bin_of_item(item)
             first = stop
-        bitmaps.forget(space.gathering.query, access.n_vectors)
+        bitmaps.forget(space.gathering.query, plan.n_vectors)
     return n_items
 
 
@@ -126,15 +124,15 @@ def _score(
 ) -> Split:
     node = _node(statistics, params, rows)
     n_listed, first, best = _list(params, node.key, space), 0, no_split()
-    access = gathering.prepare(columns, by_row, rows, n_listed, space.candidates, space.gathering)
+    plan = gathering.prepare(columns, by_row, rows, n_listed, space.candidates, space.gathering)
     while first < n_listed:
         stop = gathering.gather(
-            columns, by_row, rows, access, first, space.candidates, space.gathering
+            columns, by_row, rows, plan, first, space.candidates, space.gathering
         )
         for _ in range(repeats):
             found = search.score(columns, statistics, params, node, first, stop, space, best)
         first, best = stop, found
-    bitmaps.forget(space.gathering.query, access.n_vectors)
+    bitmaps.forget(space.gathering.query, plan.n_vectors)
     statistics.forget(node)
     return best
 

@@ -23,7 +23,7 @@ _ROW_BITS = 31
 _ROW_MASK = 2**_ROW_BITS - 1
 
 
-class Group(NamedTuple):
+class FeatureGroup(NamedTuple):
     """Consecutive features' non-zero values, as keys that sort by value and hold the row."""
 
     first: int  # feature
@@ -50,7 +50,7 @@ class Binner:
     def bin(
         self, max_bins: Array, categorical: Array, n_waves: int | None, for_cpu: bool
     ) -> Binned:
-        """Each wave reads the matrix again. With None, there are as many as suit one in memory.
+        """Bin the matrix in `n_waves` passes, or with None in as many as suit one in memory.
 
         With `for_cpu`, a feature whose rows are quicker to go through than its bitmap lists them.
         """
@@ -101,13 +101,15 @@ class Binner:
             sizes += sum(self.in_threads(partial(count, matrix, position), parts))
         return sizes
 
-    def _gather(self, edges: list[int], entry_start: Array) -> list[Group]:
+    def _gather(self, edges: list[int], entry_start: Array) -> list[FeatureGroup]:
         groups = []
         for first, stop in pairwise(edges):
             start = entry_start[first : stop + 1] - entry_start[first]
-            groups.append(Group(first, start, start[:-1].copy(), np.empty(start[-1] + 1, np.int64)))
+            groups.append(
+                FeatureGroup(first, start, start[:-1].copy(), np.empty(start[-1] + 1, np.int64))
+            )
 
-        def gather(matrix: Matrix, position: Array, group: Group) -> None:
+        def gather(matrix: Matrix, position: Array, group: FeatureGroup) -> None:
             gather_entries(matrix, position, group, np.empty(256, np.int64))
 
         for matrix, position in self._placed(edges[0], edges[-1]):
@@ -116,7 +118,7 @@ class Binner:
             raise ValueError("The matrix changed while it was being read.")
         return groups
 
-    def _pack(self, max_bins: Array, binned: Binned, group: Group) -> Array:
+    def _pack(self, max_bins: Array, binned: Binned, group: FeatureGroup) -> Array:
         """Fill in a group's part of `binned`, and return its stored bins."""
         keys, start, sizes = group.keys, group.start, np.diff(group.start)
         location = binned.location[group.first :][: len(sizes)]
@@ -152,8 +154,8 @@ def count_entries(matrix: Matrix, position: Array, first: int, stop: int, sizes:
 
 
 @kernel
-def gather_entries(matrix: Matrix, position: Array, group: Group, begin: Array) -> None:
-    """`begin` is scratch space for some rows."""
+def gather_entries(matrix: Matrix, position: Array, group: FeatureGroup, begin: Array) -> None:
+    """Write the keys of a group's non-zero values. `begin` is scratch space for some rows."""
     first, cursor, keys = group.first, group.cursor, group.keys
     for first_row in range(0, len(position), len(begin)):
         n_rows = min(len(begin), len(position) - first_row)
@@ -196,7 +198,7 @@ def _find_feature(indices: Array, indptr: Array, feature: int, begin: Array) -> 
 
 @kernel
 def pack_features(
-    group: Group, max_bins: Array, binned: Binned, values: Array, row_bins: Array
+    group: FeatureGroup, max_bins: Array, binned: Binned, values: Array, row_bins: Array
 ) -> int:
     """Bin and pack features from sorted keys. `binned.start` receives sizes, not yet starts."""
     first, start, keys, n_stored = group.first, group.start, group.keys, 0

@@ -22,17 +22,17 @@ from gpuforest_kernels.cpu.lanes import LANES, lane_bits, load, set_lanes, store
 from gpuforest_kernels.rules.primitives import i64, popcount
 from gpuforest_kernels.tables import MISSING, Array
 
-_HITS = 1024  # that are found before any is followed up
-_LEAD = 48  # vectors that are asked for before they are needed
-_FULL = 5  # bits in a hit, from which a loop over them repays a wrong guess at its end
-_PIECE = 256  # hits that are expanded into items together, which stay in the nearest cache
+_BATCH_HITS = 1024  # that are found before any is followed up
+_VECTORS_AHEAD = 48  # vectors that are asked for before they are needed
+_MIN_FULL_BITS = 5  # bits in a hit, from which a loop over them repays a wrong guess at its end
+_PIECE_HITS = 256  # hits that are expanded into items together, which stay in the nearest cache
 
 # A word of a line that has some of the positions.
 _HIT = np.dtype([("word", "u8"), ("place", "i8"), ("item", "i8"), ("output", "i8")])
 
 
 class Bitmaps(NamedTuple):
-    """As in `Binned`, with the lines end to end."""
+    """The arrays of `Binned` that have these names, with the lines end to end."""
 
     bitmap: Array
     prefix_count: Array
@@ -60,14 +60,14 @@ class Hits(NamedTuple):
 
 
 def new_hits(n_words: int) -> Hits:
-    size = _HITS + n_words + LANES
-    spare = np.empty(_PIECE, "i8"), np.empty(_PIECE, "u8")
+    size = _BATCH_HITS + n_words + LANES
+    spare = np.empty(_PIECE_HITS, "i8"), np.empty(_PIECE_HITS, "u8")
     return Hits(np.empty(size, "i8"), np.empty(size, "u8"), np.empty(size, _HIT), *spare)
 
 
 def max_extra_items(n_positions: int) -> int:
-    """By how many `intersect` may pass its `enough`."""
-    return 64 * _HITS + n_positions
+    """The most items that `intersect` may list beyond its `enough`."""
+    return 64 * _BATCH_HITS + n_positions
 
 
 @inlined
@@ -79,7 +79,7 @@ def bin_of_item(item: int) -> int:
 def bin_in_line(
     bitmaps: Bitmaps, first_word: int, first_place: int, position: int, default: int
 ) -> int:
-    """As `rules.bins.bin_at`, without a branch. Some value must be stored."""
+    """The bin at a position, or else `default`, without a branch. Some value must be stored."""
     at, bit = u(first_word + (position >> 6)), u(1) << u(position & 63)
     word = bitmaps.bitmap[at]
     place = first_place + bitmaps.prefix_count[at] + popcount(word & (bit - u(1)))
@@ -111,9 +111,9 @@ def intersect(
         _follow_hits(bitmaps, query, n_hits, start[first], hits)
         for later in range(first + 1, line + 1):
             start[u(later)] = hits.hit[u(start[u(later)])].output
-        for piece in range(0, n_hits, _PIECE):
-            last = min(piece + _PIECE, n_hits)
-            if hits.hit[last].output - hits.hit[piece].output > _FULL * (last - piece):
+        for piece in range(0, n_hits, _PIECE_HITS):
+            last = min(piece + _PIECE_HITS, n_hits)
+            if hits.hit[last].output - hits.hit[piece].output > _MIN_FULL_BITS * (last - piece):
                 _expand_full(bitmaps.stored, hits, piece, last, items)
             else:
                 _expand(bitmaps.stored, hits, piece, last, items)
@@ -137,11 +137,11 @@ def _find_hits(
     start: Array,
 ) -> int:
     """List the hits of some lines, and return the next line. For now, `start` counts hits."""
-    lead, n_hits = 2 + _LEAD // max(n_vectors, 1), 0
+    lead, n_hits = 2 + _VECTORS_AHEAD // max(n_vectors, 1), 0
     for early in range(1, min(lead, stop) if line == 0 else 0):
         for word in query.vectors[:n_vectors]:
             prefetch(bitmaps.bitmap, query.first_word[u(early)] + word)
-    while line < stop and n_hits < _HITS:
+    while line < stop and n_hits < _BATCH_HITS:
         first, later = query.first_word[u(line)], query.first_word[u(min(line + lead, stop - 1))]
         for i in range(n_vectors):
             word = query.vectors[u(i)]

@@ -16,7 +16,7 @@ from gpuforest_kernels.rules.primitives import div, i64
 from gpuforest_kernels.tables import MISSING, Array
 
 
-class Summary(NamedTuple):
+class ClassTotals(NamedTuple):
     classes: Array  # int32: those that the node holds
     total: Array  # int64 (all classes): the sum of its rows' `sample`
     terms: int
@@ -50,7 +50,7 @@ class Classes(NamedTuple):
         return weight
 
     def measure(self, rows: Array, sibling: int, params: Parameters, least: float) -> Measured:
-        """`least` is the tree's smallest weight of a leaf."""
+        """Sum a node's rows by class. `least` is the smallest weight of a leaf."""
         weight = _shift_weights(self, rows) if len(self.weights) else 0
         classes, total, n_classes = self.classes[sibling], self.total[sibling], 0
         for i in range(len(rows)):
@@ -64,11 +64,11 @@ class Classes(NamedTuple):
         shifted = whole & LOW_HALF
         weight = weight or shifted
         limits = scores.node_limits(whole >> 32, weight, shifted, params.min_leaf, least, 0.0)
-        summary = Summary(classes[:n_classes], total, terms)
+        summary = ClassTotals(classes[:n_classes], total, terms)
         return Measured(weight, limits, n_classes > 1, 0.0, summary)
 
     def forget(self, node: Node) -> None:
-        """Called when a node is done with."""
+        """Clear a finished node's totals, for the next one."""
         for label in node.summary.classes:
             node.summary.total[u(label)] = 0
 
@@ -101,8 +101,8 @@ class Classes(NamedTuple):
         weight = self.sample[row] & LOW_HALF
         return weight, weight * (self.labels[row] == pivot)
 
-    def longest_short_list(self, node: Node) -> int:
-        return self.criterion.longest_short_list(node)
+    def max_short_list(self, node: Node) -> int:
+        return self.criterion.max_short_list(node)
 
     def search_short_lists(self, node: Node, lists: ShortLists, size: int, best: Split) -> Split:
         return self.criterion.scan_short_lists(self.labels, self.sample, node, lists, size, best)

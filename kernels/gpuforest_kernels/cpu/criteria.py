@@ -30,7 +30,7 @@ from gpuforest_kernels.cpu.lanes import (
     store,
     suffix_sums,
 )
-from gpuforest_kernels.cpu.short_lists import LONGEST, ShortLists, sums_from
+from gpuforest_kernels.cpu.short_lists import MAX_LENGTH, ShortLists, sums_from
 from gpuforest_kernels.cpu.splits import Node, Split, better, improved, order_of
 from gpuforest_kernels.rules import scores
 from gpuforest_kernels.rules.primitives import as_float64, bit_length
@@ -51,8 +51,8 @@ class Gini(NamedTuple):
     def term(self, weight: int) -> int:
         return scores.class_term(GINI, weight)
 
-    def longest_short_list(self, node: Node) -> int:
-        return min(24 + 2 * len(node.summary.classes), LONGEST)
+    def max_short_list(self, node: Node) -> int:
+        return min(24 + 2 * len(node.summary.classes), MAX_LENGTH)
 
     def scan_short_lists(
         self, labels: Array, sample: Array, node: Node, lists: ShortLists, size: int, best: Split
@@ -64,7 +64,9 @@ class Gini(NamedTuple):
             row, key = u(lists.row[u(i)]), lists.key[u(i)]
             label = labels[row]
             # By candidate, class and bin, and then by any order in which the values differ.
-            by_class[u(i)] = (key >> 8 << 15 | label) << 14 | (key & MISSING) << 6 | i & LONGEST - 1
+            by_class[u(i)] = (
+                (key >> 8 << 15 | label) << 14 | (key & MISSING) << 6 | i & MAX_LENGTH - 1
+            )
             samples[u(i)], left[u(i)] = sample[row], node.summary.total[u(label)]
         for at in range(0, size, LANES):
             joined = sums_from(lists, size, at, by_class, 2**14 - 1, (samples, samples, samples))[0]
@@ -137,7 +139,7 @@ class Entropy(NamedTuple):
     def term(self, weight: int) -> int:
         return scores.class_term(ENTROPY, weight)
 
-    def longest_short_list(self, node: Node) -> int:
+    def max_short_list(self, node: Node) -> int:
         return 0
 
     def scan_short_lists(

@@ -161,7 +161,7 @@ def _only_searches(part: Part) -> bool:
 
 @inlined
 def _list_drawn(statistics: Any, rows: Array) -> int:
-    """A row of weight 0 counts as not drawn."""
+    """List the drawn rows, and return their number. One of weight 0 counts as not drawn."""
     counts, weights, n_rows = statistics.counts, statistics.weights, 0
     for row in range(len(counts)):
         rows[u(n_rows)] = row
@@ -204,7 +204,7 @@ def _measured(
     number: int,
     sibling: int,
 ) -> Node:
-    """Sibling 0 is the one with more rows, and 1 the other.
+    """Measure one node of a pair. Sibling 0 is the one with more rows, and 1 the other.
 
     `least` is the smallest weight of a leaf, and `number` is the left sibling's.
     """
@@ -268,7 +268,10 @@ def _best_split(
     n_tried: int,
     best: Split,
 ) -> Split:
-    """`best` is that of the first `n_tried` candidates. Past `max_features`, any split will do."""
+    """Search a node's candidates from `n_tried` on, given the `best` split of those before.
+
+    Past `max_features`, the search ends as soon as any split is found.
+    """
     max_features = params.max_features
     n_usable = max_features if _only_searches(part) else params.n_usable
     while n_tried < (max_features if best.order >= 0 else n_usable):

@@ -1,7 +1,7 @@
 """List the stored values that a node's rows have in its candidate features.
 
 A large node reads them feature by feature, where one word serves many of its rows. A small one
-would miss the cache for every row and candidate that access. It reads them row by row, from lines
+would miss the cache for every row and candidate that plan. It reads them row by row, from lines
 that its parent has just used.
 """
 
@@ -25,7 +25,7 @@ _BATCH_ITEMS = 2048  # items, to be scored before more are listed
 
 
 class Candidates(NamedTuple):
-    """Some of a node's. The i-th has items[start[i] : start[i + 1]]."""
+    """Some candidates of a node. The i-th has items[start[i] : start[i + 1]]."""
 
     number: Array  # int64: its place among the node's candidates
     feature: Array  # int64
@@ -43,7 +43,7 @@ class Gathering(NamedTuple):
     row_items: Array  # int64
 
 
-class Access(NamedTuple):
+class ReadPlan(NamedTuple):
     """How a node's listed candidates are read."""
 
     is_by_row: bool
@@ -95,11 +95,11 @@ def prepare(
     n_candidates: int,
     candidates: Candidates,
     space: Gathering,
-) -> Access:
+) -> ReadPlan:
     if len(rows) <= by_row.max_rows:
-        return Access(True, n_candidates, 0, 0)
+        return ReadPlan(True, n_candidates, 0, 0)
     n_bitmaps = _bitmaps_first(columns, n_candidates, candidates, space.query)
-    return Access(False, n_candidates, n_bitmaps, _mask_rows(rows, space.query))
+    return ReadPlan(False, n_candidates, n_bitmaps, _mask_rows(rows, space.query))
 
 
 @inlined
@@ -107,24 +107,24 @@ def gather(
     columns: Columns,
     by_row: ByRow,
     rows: Array,
-    access: Access,
+    plan: ReadPlan,
     first: int,
     candidates: Candidates,
     space: Gathering,
 ) -> int:
     """List the items of some candidates, from `first` on. Returns the next one."""
-    if access.is_by_row:
-        _gather_by_row(columns.binned, by_row, rows, access.n_candidates, candidates, space)
-        return access.n_candidates
-    if first >= access.n_bitmaps:
-        return _gather_rare(columns, rows, first, access.n_candidates, candidates, space)
+    if plan.is_by_row:
+        _gather_by_row(columns.binned, by_row, rows, plan.n_candidates, candidates, space)
+        return plan.n_candidates
+    if first >= plan.n_bitmaps:
+        return _gather_rare(columns, rows, first, plan.n_candidates, candidates, space)
     query, items, start = space.query, candidates.items, candidates.start
     return intersect(
         columns.bitmaps,
         query,
-        access.n_vectors,
+        plan.n_vectors,
         first,
-        access.n_bitmaps,
+        plan.n_bitmaps,
         _BATCH_ITEMS,
         space.hits,
         items,
@@ -221,7 +221,7 @@ def _bitmaps_first(
 def _gather_rare(
     columns: Columns, rows: Array, first: int, stop: int, candidates: Candidates, space: Gathering
 ) -> int:
-    """As `gather`, for candidates that list their rows."""
+    """List the items of candidates that have no bitmap. Returns the next candidate."""
     binned, mask, items, n_items = columns.binned, space.query.mask, candidates.items, 0
     candidates.start[first] = 0
     while first < stop and n_items < _BATCH_ITEMS:

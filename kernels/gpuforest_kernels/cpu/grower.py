@@ -30,7 +30,7 @@ _SAME_IN_A_CHUNK = [name for name in Batch._fields if name not in ("seed", "popu
 
 
 class Grower:
-    """Several threads may ask it for trees at once."""
+    """Grows trees on one binned matrix. Several threads may ask it for some at once."""
 
     def __init__(self, binned: Binned, n_rows: int, threads: Threads) -> None:
         self.binned, self.n_rows, self.threads = binned, n_rows, threads
@@ -98,7 +98,7 @@ class Grower:
 
     @contextmanager
     def _workspace(self, shape: Shape) -> Iterator[Workspace]:
-        """Lend one out. It is not used again if its work fails."""
+        """Lend out a workspace, which is not used again if its work fails."""
         with self._lock:
             self._idle = [space for space in self._idle if space.shape == shape]
             space = self._idle.pop() if self._idle else None

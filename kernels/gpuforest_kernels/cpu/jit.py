@@ -57,7 +57,7 @@ def inlined(function: Callable[..., Any]) -> Any:
 
 
 class TableType(types.NamedTuple):
-    """Of the named tuples that have methods, so that no other tuple's fields are hidden by one."""
+    """The type of named tuples with methods, which so cannot hide another tuple's fields."""
 
 
 register_model(TableType)(models.TupleModel)
@@ -75,7 +75,7 @@ def with_methods(table: Table) -> Table:
 
 
 def _dispatch(method: Callable[..., Any], by_class: dict[type, Callable[..., Any]]) -> None:
-    """All methods of one name must have the same parameters."""
+    """Let kernels call the method of this name. Every class's has the same parameters."""
 
     @overload_method(TableType, method.__name__, jit_options=INLINED, strict=False)
     @wraps(method)
@@ -114,7 +114,7 @@ def prefetch(context: Any, array: Any, index: Any) -> Any:
 
 
 def read_only(table: Any) -> Any:
-    """Numba compiles apart for read-only arrays, which some inputs are. So make all of them so."""
+    """Read-only views of all arrays, since Numba compiles apart for those that are so."""
     return mapped(_read_only_view, table)
 
 

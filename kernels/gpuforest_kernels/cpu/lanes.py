@@ -366,7 +366,7 @@ def load_row(context: Any, table: Any, row: Any) -> Any:
 
 @intrinsic
 def store_row(context: Any, table: Any, row: Any, value: Any) -> Any:
-    """`value` may be a scalar, and is converted to the table's type."""
+    """Write a row of a table. `value` may be a scalar, and is converted to the table's type."""
 
     def generate(context: Any, builder: Any, signature: Any, operands: Any) -> None:
         vector = _converted(context, builder, operands[2], value, LanesType(table.dtype, ROW_LANES))
@@ -420,7 +420,7 @@ def gather_two(context: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def store(context: Any, array: Any, index: Any, value: Any) -> Any:
-    """`value` may be a scalar."""
+    """Write eight adjacent elements. `value` may be a scalar."""
 
     def generate(context: Any, builder: Any, signature: Any, operands: Any) -> None:
         vector = _converted(context, builder, operands[2], value, INTS)
@@ -481,12 +481,12 @@ def take_flags(context: Any, flags: Any, index: Any) -> Any:
 
 
 def zeros(size: int, dtype: Any = "i8") -> Array:
-    """Starting at a line of the cache, so that no vector lies across two."""
+    """Zeros that start at a line of the cache, so that no vector lies across two."""
     array = np.zeros(size + ROW_LANES, dtype)
     first = -array.ctypes.data % 64 // array.itemsize
     return array[first : first + size]
 
 
 def whole_vectors(size: int) -> int:
-    """Rounded up."""
+    """The size, rounded up to a multiple of a vector's length."""
     return -(-size // LANES) * LANES

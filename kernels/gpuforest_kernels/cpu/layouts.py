@@ -114,7 +114,7 @@ def by_row(binned: Binned, n_rows: int, for_each: ForEach) -> ByRow:
 
 @inlined
 def position_of(binned: Binned, feature: int) -> int:
-    """In the lines of `ByRow`."""
+    """A feature's position in the lines of `ByRow`."""
     location = binned.location[feature]
     return location if location >= 0 else len(binned.bitmap) + i64(feature)
 
@@ -129,13 +129,13 @@ def entries_of(binned: Binned, n_rows: int, for_each: ForEach) -> Array:
 
 
 def bin_starts(columns: Columns) -> Array:
-    """`RowWise.bin_start`. A feature that stores nothing cannot be split, and has no bins."""
+    """Where each feature's bins start in a histogram of all. One that stores nothing has none."""
     n_vectors = (columns.top // LANES + 1) * (np.diff(columns.binned.start) > 0)
     return starts(np, n_vectors) * LANES
 
 
 def row_wise(columns: Columns, n_rows: int, n_threads: int, for_each: ForEach) -> RowWise:
-    """With blocks that up to `n_threads` can share equally, if rows have values enough for each."""
+    """List the bins of each row, in blocks that up to `n_threads` can share equally."""
     binned, bin_start = columns.binned, bin_starts(columns)
     n_threads = max(min(n_threads, len(binned.stored) // (_MIN_BLOCK_VALUES * n_rows)), 1)
     n_blocks = -(-bin_start[-1] // ((BLOCK_BINS - MISSING - 1) * n_threads)) * n_threads

@@ -100,7 +100,7 @@ def _find_starts(
 
 @inlined
 def _order_by_level(nodes: Array, order: Array, is_regression: bool) -> tuple[int, int]:
-    """Returns the numbers of nodes, and of values outside leaves of one class."""
+    """List the nodes by level. Returns their number, and that of the values to be stored."""
     n_done, n_nodes, n_values = 0, 1, 0
     order[0] = 0
     while n_done < n_nodes:
@@ -115,7 +115,7 @@ def _order_by_level(nodes: Array, order: Array, is_regression: bool) -> tuple[in
 
 @kernel
 def _pack(unpacked: Unpacked, trees: Trees) -> None:
-    """Afterwards, `child` is each node's own number in its tree."""
+    """Fill in `trees`. Afterwards, `child` is each node's own number in its tree."""
     n_splits, n_leaves, n_values = 0, 0, 0  # of all trees so far
     for tree in range(len(trees.split_start) - 1):
         own, first_node = tree_of(unpacked, tree), n_splits + n_leaves
@@ -154,7 +154,7 @@ def _pack(unpacked: Unpacked, trees: Trees) -> None:
 
 @kernel
 def find_leaves(binned: Binned, unpacked: Unpacked, trees: Trees, leaves: Array) -> None:
-    """Of trees that have been packed. Only the rows that were not drawn need to be routed."""
+    """Find each row's leaf in packed trees. Only the rows that were not drawn need routing."""
     for tree in range(len(leaves)):
         nodes, ends, own = unpacked.nodes[tree], unpacked.leaves[tree], leaves[tree]
         for row in range(len(own)):

@@ -35,7 +35,7 @@ def partition(
     categories: Any,
     left_categories: Array,
 ) -> Partitioned:
-    """Both children's rows stay in order. A categorical split also fills in `left_categories`."""
+    """Split a node's rows, keeping their order. A categorical split fills `left_categories`."""
     bins, rows, candidate = columns.binned.bins, node.rows, candidate_of(split)
     offset, stride = feature_walk(node.key, params.n_usable, params.primes)
     order = feature_order(params.seed, len(columns.top), params.barred_feature)
@@ -80,7 +80,7 @@ def partition(
 
 @inlined
 def _list_bins(columns: Columns, by_row: ByRow, feature: int, rows: Array, items: Array) -> None:
-    """An item for every row."""
+    """Write an item for every row, with its bin in the feature."""
     binned = columns.binned
     location, first = binned.location[feature], binned.start[feature]
     default, n_stored = i64(binned.bins.default[feature]), binned.start[feature + 1] - first

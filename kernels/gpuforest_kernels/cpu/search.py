@@ -46,14 +46,14 @@ def search_candidates(
         if is_done:
             lap(clock, HISTOGRAMS)
             return best
-    access, first = gathering.prepare(columns, by_row, rows, n_candidates, candidates, scratch), 0
+    plan, first = gathering.prepare(columns, by_row, rows, n_candidates, candidates, scratch), 0
     while first < n_candidates and not params.interrupt[0]:
-        stop = gathering.gather(columns, by_row, rows, access, first, candidates, scratch)
+        stop = gathering.gather(columns, by_row, rows, plan, first, candidates, scratch)
         lap(clock, GATHER)
         best = score(columns, statistics, params, node, first, stop, space, best)
         lap(clock, SCORE)
         first = stop
-    bitmaps.forget(scratch.query, access.n_vectors)
+    bitmaps.forget(scratch.query, plan.n_vectors)
     return best
 
 
@@ -68,16 +68,16 @@ def score(
     space: Search,
     best: Split,
 ) -> Split:
-    """Of the candidates first to stop, whose items have been gathered."""
+    """The better of `best` and the splits of the gathered candidates `first` to `stop`."""
     # Candidates are first sorted into two queues, without a branch: short lists and histograms.
     number, feature, start, items = space.candidates
     short, long, n_short, n_long = space.queues[0], space.queues[1], 0, 0
     compete = number[first] < params.max_features
-    longest = statistics.longest_short_list(node) * (compete and not params.random_thresholds)
+    longest = statistics.max_short_list(node) * (compete and not params.random_thresholds)
     for i in range(first, stop):
         size = start[u(i + 1)] - start[u(i)]
-        fewest = min_for_short_list(columns, feature[u(i)], len(node.rows))
-        is_short = (fewest <= size) & (size <= longest)
+        min_size = min_for_short_list(columns, feature[u(i)], len(node.rows))
+        is_short = (min_size <= size) & (size <= longest)
         short[u(n_short)], long[u(n_long)] = i, i
         n_short, n_long = n_short + is_short, n_long + ((size > 0) & ~is_short)
 

@@ -20,7 +20,7 @@ from gpuforest_kernels.cpu.splits import split_key
 from gpuforest_kernels.rules.primitives import select
 from gpuforest_kernels.tables import MISSING, Array
 
-LONGEST = 64
+MAX_LENGTH = 64
 CAPACITY = 1024  # values that are scored together. One more list always fits
 
 
@@ -35,7 +35,7 @@ class ShortLists(NamedTuple):
 
 
 def allocate() -> ShortLists:
-    table = np.empty((8, CAPACITY + LONGEST + LANES), "i8")
+    table = np.empty((8, CAPACITY + MAX_LENGTH + LANES), "i8")
     return ShortLists(table[0], table[1], table[2], table[3], table[4:])
 
 

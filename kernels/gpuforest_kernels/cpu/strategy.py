@@ -31,7 +31,7 @@ _BINS_PER_VALUE = 32  # that a histogram is cleared, subtracted and scanned in t
 
 
 class Sizes(NamedTuple):
-    """Of a binned matrix."""
+    """The sizes of a binned matrix."""
 
     n_rows: int
     n_features: int
@@ -56,7 +56,7 @@ class Strategy(NamedTuple):
 def choose(
     sizes: Sizes, task: Task, batch: Batch, n_earlier: int, n_threads: int, free_bytes: int
 ) -> Strategy:
-    """`n_earlier` trees have been grown on this matrix, which suggests that as many will follow."""
+    """Choose for one batch. If `n_earlier` trees came before it, as many may well follow."""
     n_rows, n_trees = n_rows_of(task), len(batch.seed)
     max_depth, max_features = int(batch.max_depth.max()), int(batch.max_features.max())
     tree_bytes = n_rows * (160 + 48 * task.n_outputs)
@@ -136,7 +136,10 @@ def _chunk_size(task: Task, batch: Batch, n_threads: int) -> int:
 
 
 def _column_wise_rows(sizes: Sizes, n_rows: int, n_slots: int, room: int) -> int:
-    """Slots are better filled by row if the histogram stays in the cache, or the rows do not."""
+    """The fewest rows of a node that is searched `column_wise`, or 0 if none is.
+
+    Slots are better filled by row if the histogram stays in the cache, or the rows do not.
+    """
     if n_slots and (sizes.n_bins < BLOCK_BINS or 16 * n_rows > _CACHED_BYTES):
         return 0
     is_small = 4 * sizes.n_values < min(max(_COPY_BYTES, _COPY_ROW_BYTES * n_rows), room // 4)
@@ -144,7 +147,10 @@ def _column_wise_rows(sizes: Sizes, n_rows: int, n_slots: int, room: int) -> int
 
 
 def _by_row_rows(sizes: Sizes, n_rows: int, share: float) -> int:
-    """Rows are the better lines if features miss the cache, or if one word has many candidates."""
+    """The most rows of a node that reads the copy by row, or 0 if there is to be no copy.
+
+    Rows are the better lines if features miss the cache, or if one word has many candidates.
+    """
     is_sparse = n_rows * sizes.n_features > 2 * sizes.n_values and sizes.n_features > 256
     is_better = is_sparse and (sizes.by_feature_bytes > _CACHED_BYTES or share > 1 / 16)
     is_small = sizes.by_row_bytes < 5 * sizes.n_values and sizes.n_bitmaps <= MAX_FEATURES
@@ -152,7 +158,10 @@ def _by_row_rows(sizes: Sizes, n_rows: int, share: float) -> int:
 
 
 def _slots(sizes: Sizes, task: Task, batch: Batch, share: float, room: int) -> tuple[int, int]:
-    """A histogram of all features repays if a good share of them are candidates."""
+    """The slots for `subtraction`, and the fewest rows of a node that uses one.
+
+    A histogram of all features repays if a good share of them are candidates.
+    """
     if not can_subtract(sizes, task) or share < 1 / 4:
         return 0, 0
     n_rows, slot_bytes = n_rows_of(task), 8 * (2 + must_count(task, batch)) * sizes.n_bins

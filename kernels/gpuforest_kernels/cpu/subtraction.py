@@ -188,7 +188,7 @@ def _count(start: Array, bins: Array, rows: Array, counts: Array, samples: Array
 
 @inlined
 def _subtract(parent: Array, smaller: Array, larger: Array, first: int, size: int) -> None:
-    """`larger` is one of the other two."""
+    """Write `parent` less `smaller` into `larger`, which is one of those two."""
     for at in range(first, first + size, LANES):
         prefetch(parent, at + _LINES_AHEAD * LANES)
         store(larger, at, load(parent, at) - load(smaller, at))

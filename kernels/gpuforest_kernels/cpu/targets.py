@@ -16,11 +16,11 @@ from gpuforest_kernels.rules import scores
 from gpuforest_kernels.rules.primitives import as_float64, i64, maximum, minimum
 from gpuforest_kernels.tables import MISSING, N_BINS, Array
 
-_LONGEST_SHORT_LIST = 40
+_MAX_SHORT_LIST = 40
 _ROOT = np.dtype([("span", "f8"), ("weight", "i8"), ("unit", "f8"), ("shift", "i8")])
 
 
-class Summary(NamedTuple):
+class TargetTotals(NamedTuple):
     sums: Array  # int64 (rows, 1 + outputs): each row's weight and scaled targets
     total: Array  # int64 (outputs)
     origin: Array  # float64 (outputs)
@@ -79,7 +79,7 @@ class Targets(NamedTuple):
         limits = scores.node_limits(n_samples, weight, weight, params.min_leaf, least, l2)
         must_count = len(self.weights) > 0 and params.min_leaf > 1
         sums = self.sums[i64(is_own)]
-        summary = Summary(sums, total, origin, scale, terms, not is_own, must_count)
+        summary = TargetTotals(sums, total, origin, scale, terms, not is_own, must_count)
         impurity = scores.target_impurity(squares, terms, weight, scale, len(self.y))
         return Measured(weight, limits, span > 0, impurity, summary)
 
@@ -109,8 +109,8 @@ class Targets(NamedTuple):
     def share_of(self, node: Node, row: int, pivot: int) -> tuple[int, int]:
         return node.summary.sums[row, 0], node.summary.sums[row, 1 + pivot]
 
-    def longest_short_list(self, node: Node) -> int:
-        return _LONGEST_SHORT_LIST
+    def max_short_list(self, node: Node) -> int:
+        return _MAX_SHORT_LIST
 
     def search_short_lists(self, node: Node, lists: ShortLists, size: int, best: Split) -> Split:
         sums, total, terms = node.summary.sums, node.summary.total, lists.terms
