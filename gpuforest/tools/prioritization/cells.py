@@ -68,9 +68,8 @@ def scorable_types(
     with closing(Threads(n_threads)) as threads:
         results = threads.each(cells_or_fault, range(len(types.categories)))
     found = [own for own in results if isinstance(own, CellsOfType)]
-    faults = {
-        n: own for n, own in zip(types.categories, results, strict=True) if isinstance(own, str)
-    }
+    by_name = zip(types.categories, results, strict=True)
+    faults = {name: own for name, own in by_name if isinstance(own, str)}
     if faults:
         some = "; ".join(f"{str(name)!r} has {faults[name]}" for name in list(faults)[:_MAX_NAMED])
         some += f"; and {len(faults) - _MAX_NAMED:,} more" if len(faults) > _MAX_NAMED else ""

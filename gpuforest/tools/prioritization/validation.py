@@ -67,10 +67,8 @@ class FoldForests(NamedTuple):
         width = trainer.n_features
         one_row = Matrix(np.array([0, width]), np.empty(0, "i4"), np.zeros(width, "f4"), width)
         for fold, own in zip(folds, pairwise(firsts), strict=True):
-            votes, splits = (
-                np.zeros((len(fold.truth), self.n_columns)),
-                slice(*tree.searchsorted(own)),
-            )
+            votes = np.zeros((len(fold.truth), self.n_columns))
+            splits = slice(*tree.searchsorted(own))
             _vote(read_only(fold.held_out), trees, *own, one_row, votes)
             yield FoldResult(roc_auc(fold.truth, votes), columns[splits], shares[splits])
 
@@ -109,8 +107,8 @@ def score_subsamples(
         matrix = _stacked(values, stack, genes)
         numbers, folds = zip(*_folds(stack, matrix, rng), strict=True)
         labels = np.concatenate([draw.conditions for draw in stack])
-        with forests.on(matrix, labels, design) as summaries_of:
-            results = summaries_of(folds)
+        with forests.on(matrix, labels, design) as results_of:
+            results = results_of(folds)
         for number, result in zip(numbers, results, strict=True):
             np.add.at(importances, genes[number][result.columns], result.importances)
         scores = np.array([result.auc for result in results])

@@ -88,7 +88,7 @@ def grow(
             for place in range(params.n_usable):
                 params.features[u(place)] = -1
             n_drawn = _list_drawn(statistics, rows)
-            weight, slot = (statistics.start(rows[:n_drawn], params), _slot_for(slots, 0, n_drawn))
+            weight, slot = statistics.start(rows[:n_drawn], params), _slot_for(slots, 0, n_drawn)
             _put(pairs[0], 0, 0, (0, 0, n_drawn), weight, params.seed, slot)
 
         tree_weight, n_pairs, n_done = pairs[0].tree_weight, 1, 0
@@ -110,12 +110,10 @@ def grow(
             lap(clock, HISTOGRAMS)
 
             for sibling in range(2 if depth else 1):
-                node, split, n_tried = nodes[sibling], splits[sibling], 0
-                saved = stack.splits[sibling]
-                if part.share == part.n_shares:
-                    split = Split(saved.score, saved.order)
-                if searched[sibling] or part.share == part.n_shares:
-                    n_tried = params.max_features
+                node, split, saved = nodes[sibling], splits[sibling], stack.splits[sibling]
+                n_tried = params.max_features * searched[sibling]
+                if part.share == part.n_shares:  # earlier calls have searched all shares
+                    split, n_tried = Split(saved.score, saved.order), params.max_features
                 if node.may_split:
                     split = _best_split(
                         columns, by_row, statistics, params, part, node, space, clock,
@@ -156,7 +154,7 @@ def grow(
 
 @inlined
 def _only_searches(part: Part) -> bool:
-    return part.share < part.n_shares > 1
+    return part.n_shares > 1 and part.share < part.n_shares
 
 
 @inlined

@@ -97,11 +97,7 @@ class Workspace:
         """Set out the tables of some of a batch's trees."""
         self.trees.leaves.fill(-1)
         # Copies, so that the kernel meets one type of array however the batch was made.
-        seed, population, first = (
-            batch.seed[trees].copy(),
-            batch.population[trees].copy(),
-            trees.start,
-        )
+        seed, population = batch.seed[trees].copy(), batch.population[trees].copy()
         params = Parameters(
             primes=task.primes,
             features=self.features,
@@ -110,10 +106,10 @@ class Workspace:
             min_split=task.min_split,
             min_fraction=task.min_fraction,
             min_decrease=task.min_decrease,
-            **{name: getattr(batch, name).item(first) for name in _OF_BATCH},
+            **{name: getattr(batch, name).item(trees.start) for name in _OF_BATCH},
         )
         chunk = Chunk(task.sampling, seed, population, self.rows, self.trees)
-        return Growth(chunk, params, self._statistics(task, batch, first), timer)
+        return Growth(chunk, params, self._statistics(task, batch, trees.start), timer)
 
     def grow(
         self, growth: Growth, part: Part, pair: Any = None, histograms: Sequence[Array] = ()
