@@ -4,21 +4,25 @@ An entry is the CPU time of a fit on one thread without the path, over that with
 """
 
 import argparse
+import multiprocessing
 import os
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 from unittest import mock
 
-import joblib
+import numba
 import numpy as np
 import pandas as pd
+from sklearn.decomposition import PCA
 
 import gpuforest
 from benchmarks import workloads
-from benchmarks.running import in_own_process
+
+_ROUNDS = 4  # the first of which compiles
 
 # What to replace in `gpuforest_kernels.cpu`. Kernels take in constants, and so compile anew.
 SWITCHES: dict[str, dict[str, Any]] = {
@@ -43,23 +47,26 @@ def jobs(kang: Path, other: Path) -> dict[str, tuple[Any, Any, np.ndarray]]:
         "Kang": (forest(60), cells.X, cells.y),
         other.stem: (forest(60), others.X, others.y),
         "z-scores": (forest(40), scaled.X, scaled.y),
-        "40 cells": (forest(5000, max_features=2), common.X[::283], common.y[::283]),
+        "50 PCs": (forest(60), PCA(50, random_state=0).fit_transform(scaled.X), scaled.y),
+        "40 cells": (forest(4000, max_features=2), common.X[::283], common.y[::283]),
         "regression": (gpuforest.RandomForestRegressor(60, max_features="sqrt"), genes.X, genes.y),
         "boosting": (gpuforest.GradientBoostingClassifier(2, max_depth=6), common.X, common.y),
-        "a tenth": (boosting(500, max_features=0.1, subsample=0.9), genes.X, genes.y),
+        "a tenth": (boosting(200, max_features=0.1, subsample=0.9), genes.X, genes.y),
     }
 
 
-def _seconds(switch: str, file: Path) -> dict[str, float]:
-    times: dict[str, float] = {}
-    with ExitStack() as stack:
-        for name, value in SWITCHES[switch].items():
-            stack.enter_context(mock.patch(f"gpuforest_kernels.cpu.{name}", value))
-        for name, (model, X, y) in [*joblib.load(file).items()] * 4:  # the first round compiles
-            start = time.process_time()
-            model.set_params(backend="cpu", n_jobs=1, random_state=0).fit(X, y)
-            times[name] = min(time.process_time() - start, times.get(name, np.inf))
-    return times
+def _switch_off(switch: str, cache: Path) -> None:
+    """Prepare a process. Numba's cache may not notice a changed constant, so those get their own."""
+    if any(not callable(value) for value in SWITCHES[switch].values()):
+        numba.config.CACHE_DIR = os.environ["NUMBA_CACHE_DIR"] = str(cache)
+    for name, value in SWITCHES[switch].items():
+        mock.patch(f"gpuforest_kernels.cpu.{name}", value).start()
+
+
+def _seconds(model: Any, X: Any, y: np.ndarray) -> float:
+    start = time.process_time()
+    model.set_params(backend="cpu", n_jobs=1, random_state=0).fit(X, y)
+    return time.process_time() - start
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -67,17 +74,21 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--kang", type=Path, default=workloads.DATA / "pbmc_kang.h5ad")
     parser.add_argument("--other", type=Path, default=workloads.DATA / "marrow_aml_vangalen.h5ad")
     parser.add_argument("--only", nargs="+", choices=SWITCHES, default=list(SWITCHES))
-    options, times = parser.parse_args(arguments), {}
-    with TemporaryDirectory() as folder:
-        joblib.dump(jobs(options.kang, options.other), file := Path(folder, "jobs"))
-        for switch in dict.fromkeys(["all paths", *options.only]):
-            is_compiled_in = any(
-                not name.startswith(("strategy", "binning")) for name in SWITCHES[switch]
+    options, context = parser.parse_args(arguments), multiprocessing.get_context("spawn")
+    with TemporaryDirectory() as folder, ExitStack() as stack:
+        processes = {
+            switch: stack.enter_context(
+                ProcessPoolExecutor(1, context, _switch_off, (switch, Path(folder, switch)))
             )
-            cache = {"NUMBA_CACHE_DIR": str(Path(folder, switch))} if is_compiled_in else {}
-            with mock.patch.dict(os.environ, cache):
-                times[switch] = in_own_process(_seconds, switch, file)
-    table = pd.DataFrame(times).T
+            for switch in dict.fromkeys(["all paths", *options.only])
+        }
+        times = [  # the processes take turns, so that a change of load meets all alike
+            (name, switch, process.submit(_seconds, *job).result())
+            for name, job in jobs(options.kang, options.other).items()
+            for _ in range(_ROUNDS)
+            for switch, process in processes.items()
+        ]
+    table = pd.DataFrame(times).pivot_table(2, 1, 0, "min", sort=False)
     print((table / table.loc["all paths"]).to_string(float_format="{:.2f}".format))
 
 

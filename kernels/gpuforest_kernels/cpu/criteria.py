@@ -64,9 +64,8 @@ class Gini(NamedTuple):
             row, key = u(lists.row[u(i)]), lists.key[u(i)]
             label = labels[row]
             # By candidate, class and bin, and then by any order in which the values differ.
-            by_class[u(i)] = (
-                (key >> 8 << 15 | label) << 14 | (key & MISSING) << 6 | i & MAX_LENGTH - 1
-            )
+            within_class = (key & MISSING) << 6 | i & MAX_LENGTH - 1
+            by_class[u(i)] = (key >> 8 << 15 | label) << 14 | within_class
             samples[u(i)], left[u(i)] = sample[row], node.summary.total[u(label)]
         for at in range(0, size, LANES):
             joined = sums_from(lists, size, at, by_class, 2**14 - 1, (samples, samples, samples))[0]

@@ -187,11 +187,8 @@ def _scale_rows(
     """Fill in some rows of `sums[table]` and `squares[table]`."""
     at_root, sums = statistics.sums[0], statistics.sums[table]
     for output in range(len(statistics.y)):
-        y, squares, own_origin = (
-            statistics.y[output],
-            statistics.squares[table, output],
-            origin[output],
-        )
+        y, own_origin = statistics.y[output], origin[output]
+        squares = statistics.squares[table, output]
         for i in range(len(rows)):
             row = rows[u(i)]
             sums[row, 0] = weight = at_root[row, 0]
