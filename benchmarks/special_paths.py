@@ -22,7 +22,7 @@ from sklearn.decomposition import PCA
 import gpuforest
 from benchmarks import workloads
 
-_ROUNDS = 4  # the first of which compiles
+_ROUNDS = 3  # the first of which compiles
 
 # What to replace in `gpuforest_kernels.cpu`. Kernels take in constants, and so compile anew.
 SWITCHES: dict[str, dict[str, Any]] = {
@@ -56,7 +56,7 @@ def jobs(kang: Path, other: Path) -> dict[str, tuple[Any, Any, np.ndarray]]:
 
 
 def _switch_off(switch: str, cache: Path) -> None:
-    """Prepare a process. Numba's cache may not notice a changed constant, so those get their own."""
+    """Prepare a process. One that changes a constant gets its own cache of kernels."""
     if any(not callable(value) for value in SWITCHES[switch].values()):
         numba.config.CACHE_DIR = os.environ["NUMBA_CACHE_DIR"] = str(cache)
     for name, value in SWITCHES[switch].items():
