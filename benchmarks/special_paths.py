@@ -88,7 +88,8 @@ def main(arguments: list[str] | None = None) -> None:
             for _ in range(_ROUNDS)
             for switch, process in processes.items()
         ]
-    table = pd.DataFrame(times).pivot_table(2, 1, 0, "min", sort=False)
+    table = pd.DataFrame(times, columns=["job", "without", "seconds"])
+    table = table.pivot_table("seconds", "without", "job", "min", sort=False)
     print((table / table.loc["all paths"]).to_string(float_format="{:.2f}".format))
 
 
