@@ -92,14 +92,14 @@ def cpu_seconds() -> Iterator[dict[str, float]]:
     )
     depth = 0
 
-    def timed(threads: Threads, function: Any, items: Any, max_threads: Any = None) -> Any:
+    def timed(threads: Threads, function: Any, items: Any) -> Any:
         nonlocal depth
         items = list(items)
-        if get_ident() != caller or depth or min(len(items), max_threads or threads.count) < 2:
-            return each(threads, function, items, max_threads)
+        if get_ident() != caller or depth or min(len(items), threads.count) < 2:
+            return each(threads, function, items)
         depth, start = 1, thread_time()
         try:
-            return each(threads, function, items, max_threads)
+            return each(threads, function, items)
         finally:
             depth, seconds["alone"] = 0, seconds["alone"] - (thread_time() - start)
 

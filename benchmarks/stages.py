@@ -74,7 +74,7 @@ class Stages:
 @inlined
 def _node(statistics: Any, params: Any, rows: Array) -> Node:
     statistics.start(rows, params)
-    weight, limits, mixed, impurity, summary = statistics.measure(rows, 0, params, 0.0)
+    weight, limits, mixed, impurity, summary = statistics.measure(rows, 0, 0, params, 0.0)
     return Node(0, params.seed, 0, rows, weight, limits, impurity, mixed, summary)
 
 

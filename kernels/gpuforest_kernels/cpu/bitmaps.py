@@ -80,11 +80,10 @@ def bin_in_line(
     bitmaps: Bitmaps, first_word: int, first_place: int, position: int, default: int
 ) -> int:
     """The bin at a position, or else `default`, without a branch. Some value must be stored."""
-    at, bit = u(first_word + (position >> 6)), u(1) << u(position & 63)
-    word = bitmaps.bitmap[at]
-    place = first_place + bitmaps.prefix_count[at] + popcount(word & (bit - u(1)))
-    is_stored = -i64(word & bit != 0)
-    return default ^ (default ^ bitmaps.stored[u(place & is_stored)]) & is_stored
+    at = u(first_word + (position >> 6))
+    up_to = bitmaps.bitmap[at] << u(~position & 63)  # the position's bit is now the highest
+    place = max(first_place + bitmaps.prefix_count[at] + popcount(up_to) - 1, 0)
+    return default ^ (default ^ bitmaps.stored[u(place)]) & i64(up_to) >> 63
 
 
 @inlined

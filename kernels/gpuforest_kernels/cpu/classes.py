@@ -49,8 +49,10 @@ class Classes(NamedTuple):
             weight += self.counts[row] * (self.weights[row] if len(self.weights) else 1)
         return weight
 
-    def measure(self, rows: Array, sibling: int, params: Parameters, least: float) -> Measured:
-        """Sum a node's rows by class. `least` is the smallest weight of a leaf."""
+    def measure(
+        self, rows: Array, first: int, sibling: int, params: Parameters, least: float
+    ) -> Measured:
+        """Sum the rows of the node at position `first`. `least` is a leaf's smallest weight."""
         weight = _shift_weights(self, rows) if len(self.weights) else 0
         classes, total, n_classes = self.classes[sibling], self.total[sibling], 0
         for i in range(len(rows)):
@@ -66,6 +68,9 @@ class Classes(NamedTuple):
         limits = scores.node_limits(whole >> 32, weight, shifted, params.min_leaf, least, 0.0)
         summary = ClassTotals(classes[:n_classes], total, terms)
         return Measured(weight, limits, n_classes > 1, 0.0, summary)
+
+    def divide(self, node: Node, n_left: int) -> None:
+        """Learn of a node's children after its partition, which classes have no need to."""
 
     def forget(self, node: Node) -> None:
         """Clear a finished node's totals, for the next one."""

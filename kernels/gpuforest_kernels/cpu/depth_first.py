@@ -141,6 +141,7 @@ def grow(
                         columns, by_row, statistics, params, node, split,
                         space.candidates.items, space.categories, tree.left_categories[node.number],
                     )  # fmt: skip
+                    statistics.divide(node, n_left)
                     n_rows = len(node.rows)
                     own_slot = slot + sibling if kept and searched[sibling] else -1
                     own_slot = _slot_for(slots, own_slot, max(n_left, n_rows - n_left))
@@ -210,7 +211,9 @@ def _measured(
     first, stop = (pair.middle, pair.stop) if side else (pair.first, pair.middle)
     key = random.random_bits(pair.parent_key, random.LEFT + side if pair.depth else random.ROOT)
     own = rows[first:stop]
-    weight, limits, mixed, impurity, summary = statistics.measure(own, sibling, params, least)
+    weight, limits, mixed, impurity, summary = statistics.measure(
+        own, first, sibling, params, least
+    )
     may_split = mixed and pair.depth < params.max_depth
     may_split = may_split and scores.has_room(limits, params.min_split)
     return Node(number + side, key, first, own, weight, limits, impurity, may_split, summary)

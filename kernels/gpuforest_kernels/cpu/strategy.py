@@ -17,7 +17,7 @@ _MIN_BATCH_WORK = 100_000  # for other threads. Less is done before one would ha
 _BRIEF_WORK = 50_000_000  # of a tree, for which Ctrl-C can wait
 _MIN_WORK_PER_THREAD = 2_000_000  # of a tree that several share
 _MIN_SHARE_COST = 500_000  # nanoseconds of a pair's search, beside which a task costs little
-_SHARE_COST_PER_ROW = 4  # more, since each share measures the pair again
+_SHARE_COST_PER_ROW = 2  # more, since each share goes through the rows
 _CHUNK_WORK = 20_000_000  # of the trees of one call, beside which the call itself costs little
 _CHUNK_VALUES = 1 << 17  # that the leaves of a chunk may need room for
 _CHUNKS_PER_THREAD = 4  # at least, so that all threads finish at about the same time
@@ -59,7 +59,7 @@ def choose(
     """Choose for one batch. If `n_earlier` trees came before it, as many may well follow."""
     n_rows, n_trees = n_rows_of(task), len(batch.seed)
     max_depth, max_features = int(batch.max_depth.max()), int(batch.max_features.max())
-    tree_bytes = n_rows * (160 + 48 * task.n_outputs)
+    tree_bytes = n_rows * (160 + 64 * task.n_outputs)
     n_threads = min(n_threads, trees_that_fit(tree_bytes, free_bytes))
     work = _work(n_rows, max_depth, max_features)
     n_last = n_trees % n_threads

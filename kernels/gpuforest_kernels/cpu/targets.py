@@ -39,10 +39,13 @@ class Targets(NamedTuple):
     # These two have each row at the root's scale, and then at that of a node which needs its own.
     sums: Array  # int64 (2, rows, 1 + outputs): its weight, and that times each scaled target
     squares: Array  # int64 (2, outputs, rows): its weight times the square of each scaled target
+    # At the root's scale, the totals of the node that starts at each position of the tree's rows:
+    # its weight, its samples, and then each output's sum of `sums` and each one's of `squares`.
+    totals: Array  # int64 (rows, 2 + 2 * outputs)
     root: Array  # _ROOT (1)
     root_origin: Array  # float64 (outputs)
 
-    total: Array  # int64 (2, outputs): of two siblings
+    own_totals: Array  # int64 (2, 2 + 2 * outputs): of two siblings, at their own scales
     origin: Array  # float64 (2, outputs): likewise
     pairs: Array  # int64 (bins * 2): a histogram of weight and first target, zero between uses
     table: Array  # int64: one of samples, and one of each further target, likewise
@@ -57,12 +60,15 @@ class Targets(NamedTuple):
         scale = scores.target_scale(reach, weight)
         root.weight, root.unit, root.shift = weight, scale.unit, scale.shift
         _scale_rows(self, rows, self.root_origin, scale, 0)
+        _add_up(self, rows, 0, self.totals[0])
         return weight
 
-    def measure(self, rows: Array, sibling: int, params: Parameters, least: float) -> Measured:
-        root, l2, total = self.root[0], params.l2, self.total[sibling]
+    def measure(
+        self, rows: Array, first: int, sibling: int, params: Parameters, least: float
+    ) -> Measured:
+        root, l2, totals, n_outputs = self.root[0], params.l2, self.totals[first], len(self.y)
         scale, origin = scores.Scale(root.unit, root.shift), self.root_origin
-        weight, n_samples, terms, squares = _add_up(self, rows, 0, total)
+        weight, n_samples = totals[0], totals[1]
         # A wider span never needs a finer scale, so the first few rows mostly settle the matter.
         n_seen, is_own, span, reach = 0, True, 0.0, 0.0
         while is_own and n_seen < len(rows):
@@ -72,7 +78,12 @@ class Targets(NamedTuple):
         if is_own:
             scale, origin = scores.target_scale(reach, weight), self.origin[sibling]
             _scale_rows(self, rows, origin, scale, 1)
-            _, _, terms, squares = _add_up(self, rows, 1, total)
+            totals = self.own_totals[sibling]
+            _add_up(self, rows, 1, totals)
+        total, terms, squares = totals[2 : 2 + n_outputs], 0.0, 0.0
+        for output in range(n_outputs):
+            terms += scores.target_term(total[output])
+            squares += as_float64(totals[2 + n_outputs + output])
 
         if not len(self.weights):  # each sample weighs 1
             least = max(least, params.min_leaf)
@@ -82,6 +93,15 @@ class Targets(NamedTuple):
         summary = TargetTotals(sums, total, origin, scale, terms, not is_own, must_count)
         impurity = scores.target_impurity(squares, terms, weight, scale, len(self.y))
         return Measured(weight, limits, span > 0, impurity, summary)
+
+    def divide(self, node: Node, n_left: int) -> None:
+        """Add up the smaller child's rows. The larger one's totals are the rest of its parent's."""
+        left, right = self.totals[node.first], self.totals[node.first + n_left]
+        is_left_smaller = 2 * n_left < len(node.rows)
+        _add_up(self, node.rows[:n_left] if is_left_smaller else node.rows[n_left:], 0, right)
+        for i in range(len(left)):
+            smaller, larger = right[i], left[i] - right[i]
+            left[i], right[i] = (smaller, larger) if is_left_smaller else (larger, smaller)
 
     def forget(self, node: Node) -> None:
         pass
@@ -198,20 +218,18 @@ def _scale_rows(
 
 
 @inlined
-def _add_up(statistics: Targets, rows: Array, table: int, total: Array) -> tuple:
-    """Some rows' weight, samples, terms and squares. Fills in each output's `total`."""
-    sums, counts = statistics.sums[table], statistics.counts
-    weight, n_samples, terms, all_squares = 0, 0, 0.0, 0.0
-    for output in range(len(total)):
+def _add_up(statistics: Targets, rows: Array, table: int, totals: Array) -> None:
+    """Fill in the totals of some rows, from `sums[table]` and `squares[table]`."""
+    sums, counts, n_outputs = statistics.sums[table], statistics.counts, len(statistics.y)
+    for output in range(n_outputs):
         squares = statistics.squares[table, output]
         weight, n_samples, target, squared = 0, 0, 0, 0
         for i in range(len(rows)):
             row = rows[u(i)]
             weight, n_samples = weight + sums[row, 0], n_samples + counts[row]
             target, squared = target + sums[row, u(1 + output)], squared + squares[row]
-        total[output] = target
-        terms, all_squares = terms + scores.target_term(target), all_squares + as_float64(squared)
-    return weight, n_samples, terms, all_squares
+        totals[0], totals[1] = weight, n_samples
+        totals[2 + output], totals[2 + n_outputs + output] = target, squared
 
 
 def of_tree(n_rows: int, n_outputs: int) -> dict[str, Array]:
@@ -219,6 +237,7 @@ def of_tree(n_rows: int, n_outputs: int) -> dict[str, Array]:
     return {
         "sums": np.empty((2, n_rows, 1 + n_outputs), "i8"),
         "squares": np.empty((2, n_outputs, n_rows), "i8"),
+        "totals": np.empty((n_rows, 2 + 2 * n_outputs), "i8"),
         "root": np.empty(1, _ROOT),
         "root_origin": np.empty(n_outputs),
     }
@@ -227,7 +246,7 @@ def of_tree(n_rows: int, n_outputs: int) -> dict[str, Array]:
 def scratch(n_outputs: int) -> dict[str, Array]:
     """The fields of `Targets` that each thread has for itself."""
     return {
-        "total": np.empty((2, n_outputs), "i8"),
+        "own_totals": np.empty((2, 2 + 2 * n_outputs), "i8"),
         "origin": np.empty((2, n_outputs)),
         "pairs": zeros(2 * N_BINS),
         "table": zeros(n_outputs * WIDTH),

@@ -2,11 +2,13 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import nullcontext
-from queue import SimpleQueue
+from functools import partial
 from typing import Any
+
+Task = Callable[[], Sequence[Any]]  # returns further tasks
 
 _AHEAD = 64  # tasks for each thread that are queued, or finished and not yet taken
 
@@ -48,38 +50,27 @@ class Threads:
             stop()
             wait(running)
 
-    def each(
-        self, function: Callable[[Any], Any], items: Iterable[Any], max_threads: int | None = None
-    ) -> list[Any]:
-        """The results of calls that are each brief.
+    def each(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        """The results of calls that are each brief, made as by `finish`."""
+        results = list(items)
+        if min(len(results), self.count) < 2:
+            return list(map(function, results))
 
-        This thread makes the calls itself, and idle threads of the pool take some off it. So it
-        never waits for a thread that has no core, unless that one is in the middle of a call, and
-        a task of the pool may call `each` in turn.
-        """
-        items = list(items)
-        n_helpers = min(len(items), max_threads or self.count) - 1
-        if n_helpers < 1:
-            return list(map(function, items))
-        results, errors, numbers = [None] * len(items), list[BaseException](), SimpleQueue[int]()
-        for number in [*range(len(items)), *[-1] * (n_helpers + 1)]:  # and an end for each thread
-            numbers.put(number)
+        def call(number: int) -> list[Task]:
+            results[number] = function(results[number])
+            return []
 
-        def work() -> None:
-            while not errors and (number := numbers.get()) >= 0:
-                try:
-                    results[number] = function(items[number])
-                except BaseException as error:
-                    errors.append(error)
-
-        helpers = [self._started().submit(work) for _ in range(n_helpers)]
-        try:
-            work()
-        finally:
-            wait([helper for helper in helpers if not helper.cancel()])
-        if errors:
-            raise errors[0]
+        self.finish([partial(call, i) for i in reversed(range(len(results)))], self.count)
         return results
+
+    def finish(self, tasks: Sequence[Task], n_threads: int) -> None:
+        """Do some brief tasks and all that they return, the latest first, on up to `n_threads`.
+
+        This thread does them itself, and idle threads of the pool take some off it. So it never
+        waits for a thread that has no core, unless that one is in the middle of a task, and a task
+        of the pool may call `finish` in turn.
+        """
+        _Stack(self._started(), n_threads - 1).finish(tasks)
 
     def close(self) -> None:
         with self._lock:
@@ -91,6 +82,60 @@ class Threads:
         with self._lock:
             self._pool = self._pool or ThreadPoolExecutor(self.count)
             return self._pool
+
+
+class _Stack:
+    """Tasks that wait for a thread. A helper is called when there is one to spare for it."""
+
+    def __init__(self, pool: ThreadPoolExecutor, max_helpers: int) -> None:
+        self.pool, self.n_free_helpers, self.n_running = pool, max_helpers, 0
+        self.waiting, self.errors = list[Task](), list[BaseException]()
+        self.changed = threading.Condition()
+
+    def finish(self, tasks: Sequence[Task]) -> None:
+        try:
+            with self.changed:
+                self._add(tasks)
+            while self._wait_for_a_task():
+                self._work()
+        except BaseException as error:  # Ctrl-C, between tasks
+            self.errors.append(error)
+        if self.errors:
+            raise self.errors[0]
+
+    def _wait_for_a_task(self) -> bool:
+        """Returns false once there can be no more."""
+        with self.changed:
+            self.changed.wait_for(lambda: self._has_a_task() or not self.n_running)
+            return self._has_a_task()
+
+    def _has_a_task(self) -> bool:
+        return bool(self.waiting) and not self.errors
+
+    def _add(self, tasks: Sequence[Task]) -> None:
+        """The thread that adds tasks will take one of them itself."""
+        self.waiting += tasks
+        self.changed.notify()
+        for _ in range(min(len(tasks) - 1, self.n_free_helpers)):
+            self.n_free_helpers -= 1
+            self.pool.submit(self._work, is_helper=True)
+
+    def _work(self, is_helper: bool = False) -> None:
+        """Do tasks until none is waiting."""
+        while True:
+            with self.changed:
+                if not self._has_a_task():
+                    self.n_free_helpers += is_helper
+                    return
+                task, more = self.waiting.pop(), list[Task]()
+                self.n_running += 1
+            try:
+                more += task()
+            except BaseException as error:
+                self.errors.append(error)
+            with self.changed:
+                self.n_running -= 1
+                self._add(more)
 
 
 def _first_result(pending: deque[Future[Any]]) -> Any:
