@@ -34,7 +34,7 @@ SWITCHES: dict[str, dict[str, Any]] = {
     "lists of rare features": {"binning._RARE_ROWS_PER_VALUE": 2**62},
     "short_lists": {"criteria.MAX_LENGTH": 0, "targets._MAX_SHORT_LIST": 0},
     "bound on scores": {"target_histograms._ROUNDING": np.inf},
-    "expanding full hits": {"bitmaps._MIN_FULL_BITS": 65},
+    "dense copy": {"strategy._is_dense": lambda *_: False},
 }
 
 

@@ -21,7 +21,7 @@ from gpuforest_kernels.cpu.workspace import Workspace
 from tests.backends.cases import CASES, awkward, counts, small_fits, weights
 
 # For `Strategy`: the most rows to read by row, the slots, the shares of a search, and the fewest
-# rows to search column-wise. Then, if it is not 1, the size of a chunk.
+# rows to search column-wise. Then the size of a chunk, and whether there is a dense copy.
 WAYS = {
     "by feature": (0, 0, 0, 0),
     "by row": (10**9, 0, 0, 0),
@@ -29,20 +29,21 @@ WAYS = {
     "column-wise": (0, 0, 0, 1),
     "a bit of each": (30, 3, 0, 50),
     "chunks": (30, 3, 0, 50, 3),
+    "dense": (0, 3, 0, 0, 1, True),
     "shared subtrees": (0, 40, 1, 0),
     "shared searches": (0, 0, 3, 0),
     "shared, with a bit of each": (30, 3, 2, 50),
 }
 
 
-def forced(patch, by_row_rows, n_slots, n_shares, column_wise_rows, chunk_size=1):
+def forced(patch, by_row_rows, n_slots, n_shares, column_wise_rows, chunk_size=1, is_dense=False):
     def choose(sizes, task, batch, *_):
         n_rows, can_subtract = task.labels.shape[1], strategy.can_subtract(sizes, task)
         sharing = (len(batch.seed), 3) if n_shares else (0, 1)
         slots = n_slots * can_subtract, 20 * (n_slots < 9)
         column_wise = column_wise_rows * strategy.can_search_column_wise(sizes, task, batch)
         rows = min(by_row_rows, n_rows)
-        return strategy.Strategy(1, *sharing, rows, *slots, column_wise, chunk_size)
+        return strategy.Strategy(1, *sharing, rows, *slots, column_wise, chunk_size, is_dense)
 
     def count_shares(sizes, how, params, pair):
         return n_shares if (pair["stop"] - pair["first"]) * 8 > sizes.n_rows else 1

@@ -24,7 +24,6 @@ from gpuforest_kernels.tables import MISSING, Array
 
 _BATCH_HITS = 1024  # that are found before any is followed up
 _VECTORS_AHEAD = 48  # vectors that are asked for before they are needed
-_MIN_FULL_BITS = 5  # bits in a hit, from which a loop over them repays a wrong guess at its end
 _PIECE_HITS = 256  # hits that are expanded into items together, which stay in the nearest cache
 
 # A word of a line that has some of the positions.
@@ -111,11 +110,7 @@ def intersect(
         for later in range(first + 1, line + 1):
             start[u(later)] = hits.hit[u(start[u(later)])].output
         for piece in range(0, n_hits, _PIECE_HITS):
-            last = min(piece + _PIECE_HITS, n_hits)
-            if hits.hit[last].output - hits.hit[piece].output > _MIN_FULL_BITS * (last - piece):
-                _expand_full(bitmaps.stored, hits, piece, last, items)
-            else:
-                _expand(bitmaps.stored, hits, piece, last, items)
+            _expand(bitmaps.stored, hits, piece, min(piece + _PIECE_HITS, n_hits), items)
     return line
 
 
@@ -180,18 +175,6 @@ def _lowest_item(stored: Array, word: int, place: int, item: int, bits: int) -> 
     """The item for the lowest of `bits`. bits ^ (bits - 1) is that bit and all under it."""
     number = i64(stored[u(place + popcount(word & (bits ^ (bits - u(1)))) - 1)])
     return item + (number << 32) + lowest_bit(bits)
-
-
-@inlined
-def _expand_full(stored: Array, hits: Hits, first: int, stop: int, items: Array) -> None:
-    """Turn hits into items, one hit after another."""
-    output = hits.hit[first].output
-    for i in range(first, stop):
-        hit, bits = hits.hit[u(i)], hits.bits[u(i)]
-        word, place, item = hit.word, hit.place, hit.item
-        while bits:
-            items[u(output)] = _lowest_item(stored, word, place, item, bits)
-            output, bits = output + 1, bits & (bits - u(1))
 
 
 @inlined

@@ -2,7 +2,7 @@
 
 A large node reads them feature by feature, where one word serves many of its rows. A small one
 would miss the cache for every row and candidate that plan. It reads them row by row, from lines
-that its parent has just used.
+that its parent has just used. A matrix that stores most of its values is simply looked up.
 """
 
 from typing import NamedTuple
@@ -96,6 +96,8 @@ def prepare(
     candidates: Candidates,
     space: Gathering,
 ) -> ReadPlan:
+    if len(columns.dense):
+        return ReadPlan(False, n_candidates, 0, 0)
     if len(rows) <= by_row.max_rows:
         return ReadPlan(True, n_candidates, 0, 0)
     n_bitmaps = _bitmaps_first(columns, n_candidates, candidates, space.query)
@@ -113,6 +115,8 @@ def gather(
     space: Gathering,
 ) -> int:
     """List the items of some candidates, from `first` on. Returns the next one."""
+    if len(columns.dense):
+        return _gather_dense(columns.dense, rows, first, plan.n_candidates, candidates)
     if plan.is_by_row:
         _gather_by_row(columns.binned, by_row, rows, plan.n_candidates, candidates, space)
         return plan.n_candidates
@@ -130,6 +134,23 @@ def gather(
         items,
         start,
     )
+
+
+@inlined
+def _gather_dense(dense: Array, rows: Array, first: int, stop: int, candidates: Candidates) -> int:
+    """List an item for every row, even in the default bin. Returns the next candidate."""
+    n_items = candidates.start[first] = 0
+    while first < stop and n_items < _BATCH_ITEMS:
+        list_dense(dense[candidates.feature[u(first)]], rows, candidates.items[n_items:])
+        first, n_items = first + 1, n_items + len(rows)
+        candidates.start[u(first)] = n_items
+    return first
+
+
+@inlined
+def list_dense(column: Array, rows: Array, items: Array) -> None:
+    for i in range(len(rows)):
+        items[u(i)] = i64(column[rows[u(i)]]) << 32 | rows[u(i)]
 
 
 @inlined

@@ -47,7 +47,7 @@ class Grower:
         self._lock, self._n_trees = threading.Lock(), 0
         self._by_row = layouts.NO_ROWS
         self._row_wise: layouts.RowWise | None = None
-        self._entries = layouts.NO_ENTRIES
+        self._entries, self._dense = layouts.NO_ENTRIES, self.columns.dense
         self._histograms = {own: HistogramPool(self.sizes.n_bins, own) for own in (False, True)}
         self._idle: list[Workspace] = []
 
@@ -91,6 +91,8 @@ class Grower:
         with self._lock, timing.phase("transpose"):
             if how.by_row_rows and self._by_row is layouts.NO_ROWS:
                 self._by_row = layouts.by_row(columns.binned, self.n_rows, each)
+            if how.is_dense and not len(self._dense):
+                self._dense = layouts.dense_bins(columns.binned, self.n_rows, each)
             if how.n_slots and self._row_wise is None:
                 self._row_wise = layouts.row_wise(columns, self.n_rows, how.threads_per_tree, each)
             if how.column_wise_rows and self._entries is layouts.NO_ENTRIES:
@@ -103,9 +105,11 @@ class Grower:
             self._idle = [space for space in self._idle if space.shape == shape]
             space = self._idle.pop() if self._idle else None
         if space is None:
-            by_row = self._by_row._replace(max_rows=shape.strategy.by_row_rows)
-            row_wise = self._row_wise if shape.strategy.n_slots else None
-            space = Workspace(shape, self.columns, by_row, row_wise, self._entries)
+            how = shape.strategy
+            columns = self.columns._replace(dense=self._dense) if how.is_dense else self.columns
+            by_row = self._by_row._replace(max_rows=how.by_row_rows)
+            row_wise = self._row_wise if how.n_slots else None
+            space = Workspace(shape, columns, by_row, row_wise, self._entries)
         yield space
         with self._lock:
             self._idle.append(space)

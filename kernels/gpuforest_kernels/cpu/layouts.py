@@ -23,6 +23,7 @@ BLOCK_BINS = 1 << 15  # of a histogram that is filled at a time
 _MIN_BLOCK_VALUES = 8  # of a row, in a block that is made only so that threads can share
 
 _UNORDERED = 2  # a `kind` of feature. That of the others is whether a bin lies under the default
+NO_DENSE = np.empty((0, 0), "u1")
 
 
 class Columns(NamedTuple):
@@ -30,6 +31,7 @@ class Columns(NamedTuple):
     bitmaps: Bitmaps
     top: Array  # uint8 (features): the highest bin that occurs
     kind: Array  # uint8 (features): see `min_for_short_list`
+    dense: Array = NO_DENSE  # uint8 (features, rows): every row's bin, if most are stored anyway
 
 
 class ByRow(NamedTuple):
@@ -119,11 +121,27 @@ def position_of(binned: Binned, feature: int) -> int:
     return location if location >= 0 else len(binned.bitmap) + i64(feature)
 
 
+def dense_bins(binned: Binned, n_rows: int, for_each: ForEach) -> Array:
+    """The table `Columns.dense`."""
+    dense = np.empty((len(binned.location), n_rows), "u1")
+
+    def fill(features: tuple[int, int]) -> None:
+        _fill_dense(binned, *features, np.empty(n_rows, "u4"), dense)
+
+    for_each(fill, _feature_groups(binned))
+    return read_only(dense)
+
+
+def _feature_groups(binned: Binned) -> Iterable[tuple[int, int]]:
+    """Ranges of features that have about a million stored values each."""
+    edges = np.searchsorted(binned.start, np.arange(0, len(binned.stored), 1 << 20)).tolist()
+    return pairwise([*edges, len(binned.location)])
+
+
 def entries_of(binned: Binned, n_rows: int, for_each: ForEach) -> Array:
     """uint32: row * 256 + bin, for each value of `binned.stored`. It allows `MAX_ROWS`."""
     entries = np.empty(len(binned.stored), "u4")
-    edges = np.searchsorted(binned.start, np.arange(0, len(entries), 1 << 20)).tolist()
-    groups = pairwise([*edges, len(binned.location)])
+    groups = _feature_groups(binned)
     for_each(lambda features: _list_entries(binned, *features, n_rows, entries), groups)
     return entries
 
@@ -231,6 +249,16 @@ def _transpose_rare(binned: Binned, features: Array, start: Array, rare: Array) 
             row = binned.rows[u(~binned.location[feature] + i)]
             start[row] = at = start[row] - 1
             rare[u(at)] = position_of(binned, u(feature)) << 8 | bins[u(i)]
+
+
+@kernel
+def _fill_dense(binned: Binned, first: int, stop: int, rows: Array, dense: Array) -> None:
+    for feature in range(first, stop):
+        column, bins = dense[feature], binned.stored[binned.start[feature] :]
+        for row in range(len(column)):
+            column[u(row)] = binned.bins.default[feature]
+        for i in range(stored_rows(binned, feature, 0, len(rows), rows)[0]):
+            column[rows[u(i)]] = bins[u(i)]
 
 
 @kernel

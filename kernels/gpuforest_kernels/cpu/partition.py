@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuforest_kernels.cpu import rebinning
 from gpuforest_kernels.cpu.bitmaps import bin_in_line, bin_of_item
+from gpuforest_kernels.cpu.gathering import list_dense
 from gpuforest_kernels.cpu.jit import LOW_HALF, inlined, prefetch, u
 from gpuforest_kernels.cpu.layouts import ByRow, Columns
 from gpuforest_kernels.cpu.splits import Node, Parameters, Split, candidate_of, sides_of
@@ -84,7 +85,9 @@ def _list_bins(columns: Columns, by_row: ByRow, feature: int, rows: Array, items
     binned = columns.binned
     location, first = binned.location[feature], binned.start[feature]
     default, n_stored = i64(binned.bins.default[feature]), binned.start[feature + 1] - first
-    if len(rows) <= by_row.max_rows and location >= 0:
+    if len(columns.dense):
+        list_dense(columns.dense[feature], rows, items)
+    elif len(rows) <= by_row.max_rows and location >= 0:
         lines = by_row.bitmaps
         for i in range(len(rows)):
             row = rows[u(i)]

@@ -51,6 +51,7 @@ class Strategy(NamedTuple):
     slot_rows: int = 0  # the fewest of a node that uses one
     column_wise_rows: int = 0  # the fewest of a node that is searched `column_wise`, or 0 for none
     chunk_size: int = 1  # the most trees of one call of the kernel
+    is_dense: bool = False  # whether bins are looked up in `Columns.dense`
 
 
 def choose(
@@ -80,7 +81,7 @@ def choose(
     column_wise_rows = _column_wise_rows(sizes, n_rows, n_slots, room) if repays else 0
     return Strategy(
         n_takers, n_shared, threads_per_tree, by_row_rows, n_slots, slot_rows, column_wise_rows,
-        chunk_size,
+        chunk_size, n_passes >= 1 / 4 and _is_dense(sizes, room),
     )  # fmt: skip
 
 
@@ -133,6 +134,10 @@ def _chunk_size(task: Task, batch: Batch, n_threads: int) -> int:
     most = min(_CHUNK_WORK // max(work, 1), _CHUNK_VALUES // max(n_drawn * task.n_outputs, 1))
     n_chunks = _CHUNKS_PER_THREAD * n_threads if n_threads > 1 else 1
     return max(min(most, n_trees // n_chunks), 1)
+
+
+def _is_dense(sizes: Sizes, room: int) -> bool:
+    return sizes.n_rows * sizes.n_features < min(1.5 * sizes.n_values, room // 4)
 
 
 def _column_wise_rows(sizes: Sizes, n_rows: int, n_slots: int, room: int) -> int:
