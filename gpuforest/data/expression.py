@@ -43,7 +43,13 @@ def study_counts(
     )
     if counts.genes.empty:
         raise ValueError(f"The data's {counts.source} has no genes.")
-    return _with_warnings(measured_in_all(replace(counts, n_threads=n_threads), batches))
+    counts = measured_in_all(replace(counts, n_threads=n_threads), batches)
+    if counts.genes.empty:
+        raise ValueError(
+            "Every gene is zero throughout some batch of cells, as if data sets with no gene in "
+            "common had been joined. Give their genes the same names, or analyse them apart."
+        )
+    return _with_warnings(counts)
 
 
 def log_values(counts: GeneMatrix) -> GeneMatrix:

@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -59,3 +60,17 @@ def test_after_an_error_the_calls_under_way_finish_and_no_more_begin(threads, er
 def test_there_are_no_more_threads_than_cores(monkeypatch):
     monkeypatch.setattr(backends, "_n_cores", lambda: 4)
     assert [backends.n_threads(n) for n in (None, 3, 32, -1, -2, -9)] == [1, 3, 4, 4, 3, 1]
+
+
+def test_finish_does_every_task_that_another_returns(threads):
+    leaves = []
+
+    def divide(first, stop):
+        if stop - first == 1:
+            leaves.append(first)
+            return []
+        middle = first + (stop - first + 2) // 3
+        return [partial(divide, first, middle), partial(divide, middle, stop)]
+
+    threads.finish([partial(divide, 0, 2000)], 3)
+    assert sorted(leaves) == list(range(2000))

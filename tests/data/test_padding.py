@@ -7,7 +7,7 @@ import scanpy
 
 import gpuforest
 from gpuforest.data.expression import study_counts
-from tests.cells.simulate import (
+from tests.cells.simulate import atlas, (
     KNOWN,
     QUICK,
     annotated,
@@ -90,6 +90,11 @@ def test_a_study_loses_the_genes_that_an_unnamed_batch_lacks(level, n_padded):
     with pytest.warns(UserWarning, match="zero in a batch of cells"):
         lost = cells.var_names.difference(study_counts(cells, None, None, None, None).genes)
     assert len(lost) > 70 and (lost.astype(int) % 4 == 0).all()
+
+
+def test_batches_with_no_gene_in_common_are_refused():
+    with pytest.raises(ValueError, match="no gene in common"):
+        study_counts(atlas(2, 30, seed=1), None, None, None, None)
 
 
 @pytest.mark.parametrize("half", [0, 1])
