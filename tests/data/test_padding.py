@@ -7,11 +7,12 @@ import scanpy
 
 import gpuforest
 from gpuforest.data.expression import study_counts
-from tests.cells.simulate import atlas, (
+from tests.cells.simulate import (
     KNOWN,
     QUICK,
     annotated,
     assert_same_result,
+    atlas,
     experiment,
     lineage_genes,
     own_genes,

@@ -134,7 +134,7 @@ def dense_bins(binned: Binned, n_rows: int, for_each: ForEach) -> Array:
 
 def _feature_groups(binned: Binned) -> Iterable[tuple[int, int]]:
     """Ranges of features that have about a million stored values each."""
-    edges = np.searchsorted(binned.start, np.arange(0, len(binned.stored), 1 << 20)).tolist()
+    edges = np.searchsorted(binned.start, np.arange(0, len(binned.stored) + 1, 1 << 20)).tolist()
     return pairwise([*edges, len(binned.location)])
 
 
