@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 from time import perf_counter
 
 import anndata
+import numpy as np
 import pandas as pd
 
 import gpuforest
@@ -18,6 +19,7 @@ def write(file: Path, n_cells: int) -> None:
     X, y = atlas(n_cells, 2_000, 50)
     cells = anndata.AnnData(X)
     cells.obs["type"] = pd.Categorical(y.astype(str))
+    cells.obs["condition"] = pd.Categorical(np.random.default_rng(0).choice(["a", "b"], n_cells))
     cells.var_names = "gene" + cells.var_names
     cells.write_h5ad(file)
 
@@ -39,6 +41,12 @@ def train(file: Path) -> str:
     return f"train: {took:.0f} s; {_summary(samples, [model.classifiers[0].forest.forest_])}"
 
 
+def analyse(file: Path, tool: str, *columns: str) -> str:
+    with resident_bytes() as samples:
+        took = seconds(getattr(gpuforest, tool), anndata.read_h5ad(file, backed="r"), *columns)
+    return f"{tool}: {took:.0f} s; the process peaks at {max(samples) / 1e6:,.0f} MB"
+
+
 def _summary(samples: list[int], forests: list[Forest]) -> str:
     kept = sum(array.nbytes for forest in forests for array in forest.trees)
     return (
@@ -58,6 +66,8 @@ def main(arguments: list[str] | None = None) -> None:
         for trees in options.trees:
             print(in_own_process(fit, file, trees), flush=True)
         print(in_own_process(train, file))
+        print(in_own_process(analyse, file, "marker_panels", "type"))
+        print(in_own_process(analyse, file, "prioritize_cell_types", "type", "condition"))
 
 
 if __name__ == "__main__":

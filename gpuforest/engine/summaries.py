@@ -4,6 +4,7 @@ The trees of many forests share a batch, and no more of them is held than a summ
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from itertools import groupby, islice
 from operator import itemgetter
 from typing import Any, NamedTuple, Protocol, runtime_checkable
@@ -101,8 +102,8 @@ class DesignWork(NamedTuple):
 
     def run(self, trainer: Trainer, items: list[Any], advance: Advance) -> Iterator[Any]:
         plan = self.design.plan(items)
-        parts = trainer.parts(plan, self.design.n_columns)
-        return summaries_of(self.design, items, plan, parts, trainer.n_features, advance)
+        with closing(trainer.parts(plan, self.design.n_columns)) as parts:  # stops its threads
+            yield from summaries_of(self.design, items, plan, parts, trainer.n_features, advance)
 
 
 def forests_per_batch(trainer: Trainer, n_trees: int) -> int:

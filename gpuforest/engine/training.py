@@ -1,6 +1,6 @@
 """Bin a matrix once, then grow any number of plans on it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -47,7 +47,7 @@ class Trainer:
     def n_features(self) -> int:
         return self.layout.n_features
 
-    def parts(self, plan: Plan, n_columns: int) -> Iterator[Trees]:
+    def parts(self, plan: Plan, n_columns: int) -> Generator[Trees, None, None]:
         """The plan's trees in order, some at a time."""
         return (grown.trees for grown in self.grown(plan, n_columns, return_leaves=False))
 

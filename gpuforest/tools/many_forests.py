@@ -55,12 +55,12 @@ class ForestRunner(NamedTuple):
         backend = self.backend
         if type(backend) is not CpuBackend or min(backend.n_threads, len(items)) < 2:
             return [function(self, item) for item in items]
-        n_at_once = min(backend.n_threads, len(items), _MAX_SIDE_BY_SIDE)
+        n_threads = backend.n_threads
+        n_at_once = n_threads // math.ceil(n_threads / min(len(items), _MAX_SIDE_BY_SIDE))
         advance = SharedProgress(self.advance)
 
         def call(item: Item) -> Result:
-            own = CpuBackend(math.ceil(backend.n_threads / n_at_once))
-            return function(ForestRunner(own, advance), item)
+            return function(ForestRunner(CpuBackend(n_threads // n_at_once), advance), item)
 
         with closing(Threads(n_at_once)) as threads:
             return list(threads.map(call, items, advance.cancel))

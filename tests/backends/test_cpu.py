@@ -16,7 +16,7 @@ from gpuforest.engine.training import training_on
 from gpuforest.model.forest import Forest
 from gpuforest_kernels import timing
 from gpuforest_kernels.array import ArrayBackend
-from gpuforest_kernels.cpu import gathering, layouts, strategy
+from gpuforest_kernels.cpu import gathering, layouts, strategy, subtraction
 from gpuforest_kernels.cpu.workspace import Workspace
 from tests.backends.cases import CASES, awkward, counts, small_fits, weights
 
@@ -163,6 +163,20 @@ def test_a_share_that_fails_ends_the_fit(monkeypatch):
     monkeypatch.setattr(Workspace, "grow", second_fails)
     with pytest.raises(MemoryError, match="the second"):
         gf.DecisionTreeClassifier(backend="cpu").fit(*counts(500))
+
+
+def test_a_shared_tree_keeps_to_its_histograms(monkeypatch):
+    made = []
+    monkeypatch.setattr(strategy, "max_shared_slots", lambda *_: 3)
+    monkeypatch.setattr(
+        subtraction.HistogramPool, "take", _noting(subtraction.HistogramPool.take, made)
+    )
+    assert_all_ways_equal_numpy(*plain_counts_with_limits(6), ways=["shared subtrees"])
+    assert 3 <= len({id(histogram) for histogram in made}) <= 3 + 2 * 2  # and each thread's last
+
+
+def _noting(function, results):
+    return lambda *arguments: results.append(function(*arguments)) or results[-1]
 
 
 def test_threads_share_only_large_trees_that_are_too_few_to_go_round(monkeypatch):

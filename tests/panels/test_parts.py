@@ -1,5 +1,6 @@
 """Each step of the search for a panel, against a naive version or scikit-learn."""
 
+import threading
 from itertools import combinations
 
 import numpy as np
@@ -10,8 +11,10 @@ from hypothesis import strategies as st
 from sklearn.metrics import fbeta_score
 from sklearn.tree import DecisionTreeClassifier
 
+from gpuforest.tools.many_forests import ForestRunner
 from gpuforest.tools.panels.candidates import binary_scores, medians
 from gpuforest.tools.panels.thresholds import SortedGene, best_panel, threshold_of
+from gpuforest_kernels.cpu import CpuBackend
 
 seeds = st.integers(0, 10**6)
 
@@ -74,3 +77,14 @@ def test_the_panel_is_the_best_and_smallest_subset(seed, beta):
     assert scores[subsets.index(list(panel.markers))] == max(scores)
     assert len(panel.markers) == len(subsets[np.argmax(scores)])
     np.testing.assert_array_equal(panel.passes, passes[:, panel.markers].all(axis=1))
+
+
+@pytest.mark.parametrize(("n_threads", "n_items"), [(2, 9), (3, 2), (20, 30), (64, 5), (64, 99)])
+def test_items_side_by_side_keep_to_the_threads(n_threads, n_items):
+    def share(runner, item):
+        threading.Event().wait(0.005)
+        return item, threading.get_ident(), runner.backend.n_threads
+
+    results = ForestRunner(CpuBackend(n_threads), int).map(share, range(n_items))
+    assert [item for item, *_ in results] == list(range(n_items))
+    assert sum({thread: count for _, thread, count in results}.values()) <= n_threads

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 _N_BINARY_GENES = 10
+_MAX_HOST_THREADS = 8  # beside the forests. Each holds several arrays as long as all the cells
 _NO_FOLD = -1  # no cell is in it, so the search that holds it out has them all
 _DENSITY, _N_GENES_PER_SPLIT = 0.3, 8  # usual among candidates, to judge whether a GPU would repay
 _FOLD_TREE_SHARE = 0.1  # the size of a fold's forests, as a share of `n_estimators`
@@ -123,7 +124,7 @@ def marker_panels(
     names, wanted = labels.categories, numbers_of(labels, clusters, groupby)
     if len(names) < 2:
         raise ValueError(f"At least two clusters are needed; obs[{groupby!r}] has {list(names)}.")
-    host = backends.host(n_jobs)
+    host = backends.host(min(backends.n_threads(n_jobs), _MAX_HOST_THREADS))
     counts = study_counts(adata, layer, use_raw, gene_symbols, scale, n_threads=host.n_threads)
     expression = log_values(counts)
 

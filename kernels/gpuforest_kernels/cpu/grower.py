@@ -77,7 +77,10 @@ class Grower:
                     space.grow(growth, Part())
                 else:
                     count = partial(strategy.count_shares, self.sizes, how, growth.params)
-                    tree = SharedTree(growth, count, borrow, self._histograms[shape.must_count])
+                    pool = self._histograms[shape.must_count]
+                    tree = SharedTree(
+                        growth, count, borrow, pool, strategy.max_shared_slots(how, pool.size)
+                    )
                     tree.grow(self.threads, how.threads_per_tree)
                 return self._finished(task, space.trees, trees.stop - trees.start)
 

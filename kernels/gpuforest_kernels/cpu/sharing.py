@@ -43,6 +43,7 @@ class SharedTree:
     count_shares: Callable[[Any], int]  # of a pair's search
     borrow_workspace: Callable[[], AbstractContextManager[Workspace]]
     histograms: HistogramPool
+    max_histograms: int  # of that pool. Past it, subtrees do without `subtraction`
     max_subtree_rows: float = 0
 
     def grow(self, threads: Threads, n_threads: int) -> None:
@@ -53,6 +54,9 @@ class SharedTree:
 
     def _tasks_for(self, pair: Any, histograms: list[Array]) -> list[Task]:
         pair["slot"] = min(pair["slot"], 0)  # each task numbers its slots anew
+        if not self.histograms.has_room(self.max_histograms):
+            self.histograms.give_back(histograms)
+            pair["slot"], histograms = -1, []
         own = Siblings(pair, self.count_shares(pair), histograms)
         if own.n_shares == 1 and pair["stop"] - pair["first"] <= self.max_subtree_rows:
             return [partial(self._grow_subtree, own)]

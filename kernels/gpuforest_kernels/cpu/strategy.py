@@ -24,7 +24,7 @@ _CHUNKS_PER_THREAD = 4  # at least, so that all threads finish at about the same
 _MAX_BY_ROW = 128  # rows of a node that reads them row by row
 _CACHED_BYTES = 1 << 20  # a matrix that is this small is near in any form
 _COPY_BYTES, _COPY_ROW_BYTES = 48 << 20, 1_000  # that `column_wise` may add, in all or for a row
-_SLOT_BYTES = 1 << 29  # of one tree's histograms
+_SLOT_BYTES = 1 << 29  # of one thread's histograms
 _ADDS_PER_GATHER = 4  # values that are added `column_wise` while one is gathered and added
 _ADDS_PER_ROW_ADD = 3  # and while one is added by row, to a histogram of all features
 _BINS_PER_VALUE = 32  # that a histogram is cleared, subtracted and scanned in the same time
@@ -97,6 +97,12 @@ def count_shares(sizes: Sizes, how: Strategy, params: Parameters, pair: Any) -> 
         cost = n_rows * params.max_features * (0.3 + 5 * values_per_row / sizes.n_features)
     n_shares = int(cost / (_MIN_SHARE_COST + _SHARE_COST_PER_ROW * n_rows))
     return max(min(n_shares, how.threads_per_tree), 1)
+
+
+def max_shared_slots(how: Strategy, slot_size: int) -> int:
+    """The most histograms, of `slot_size` integers each, that the shared trees may pass around."""
+    within_bytes = 2 * _SLOT_BYTES // max(8 * slot_size, 1)
+    return how.n_shared * min(3 * how.threads_per_tree * how.n_slots, within_bytes)
 
 
 def max_drawn(task: Task) -> int:

@@ -51,11 +51,16 @@ class HistogramPool:
 
     def __init__(self, n_bins: int, must_count: bool) -> None:
         self.size, self._idle = (2 + must_count) * n_bins, list[Array]()
+        self._n_made = 0
+
+    def has_room(self, max_histograms: int) -> bool:
+        return bool(self._idle) or self._n_made < max_histograms
 
     def take(self) -> Array:
         try:
             return self._idle.pop()
         except IndexError:
+            self._n_made += 1
             return zeros(self.size)
 
     def give_back(self, histograms: Iterable[Array]) -> None:

@@ -90,11 +90,12 @@ class _Stack:
     def __init__(self, pool: ThreadPoolExecutor, max_helpers: int) -> None:
         self.pool, self.n_free_helpers, self.n_running = pool, max_helpers, 0
         self.waiting, self.errors = list[Task](), list[BaseException]()
-        self.changed = threading.Condition()
+        self.lock = threading.Lock()  # taken directly, since Ctrl-C can split a condition's `with`
+        self.changed = threading.Condition(self.lock)
 
     def finish(self, tasks: Sequence[Task]) -> None:
         try:
-            with self.changed:
+            with self.lock:
                 self._add(tasks)
             while self._wait_for_a_task():
                 self._work()
@@ -105,7 +106,7 @@ class _Stack:
 
     def _wait_for_a_task(self) -> bool:
         """Returns false once there can be no more."""
-        with self.changed:
+        with self.lock:
             self.changed.wait_for(lambda: self._has_a_task() or not self.n_running)
             return self._has_a_task()
 
@@ -123,7 +124,7 @@ class _Stack:
     def _work(self, is_helper: bool = False) -> None:
         """Do tasks until none is waiting."""
         while True:
-            with self.changed:
+            with self.lock:
                 if not self._has_a_task():
                     self.n_free_helpers += is_helper
                     return
@@ -133,7 +134,7 @@ class _Stack:
                 more += task()
             except BaseException as error:
                 self.errors.append(error)
-            with self.changed:
+            with self.lock:
                 self.n_running -= 1
                 self._add(more)
 
