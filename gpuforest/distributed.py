@@ -69,6 +69,8 @@ def fit(
     ...     gpuforest.distributed.fit(model, X, y, client=client).backend_
     'dask'
     """
+    if client is None:
+        raise TypeError("client must be a Dask Client or a scheduler's address, not NoneType.")
     with growing_on(client):
         return estimator.fit(X, y, **fit_params)  # type: ignore[attr-defined]
 

@@ -65,19 +65,19 @@ def boost(
     left_out = np.empty(n_rows, np.uint32)
     for first in range(0, n_targets, ROW_LANES):
         width = min(ROW_LANES, n_targets - first)
-        lanes = _empty_lanes(n_rows, residuals.values.dtype)
+        tables = _empty_tables(n_rows, residuals.values.dtype)
         own = empty_boosted(np, n_rounds, N_SPLITS, ROW_LANES)
-        _fill(lanes, read_only(residuals), first, width)
+        _fill(tables, read_only(residuals), first, width)
         for number in range(0, n_rounds, n_at_once):
             stop = min(number + n_at_once, n_rounds)
-            _boost_rounds(columns, rounds, number, stop, lanes, left_out, own)
+            _boost_rounds(columns, rounds, number, stop, tables, left_out, own)
             advance((stop - number) * width)
         for table, part in zip(boosted, own, strict=True):
             table[..., first : first + width] = part[..., :width]
     return boosted
 
 
-def _empty_lanes(n_rows: int, dtype: np.dtype) -> TargetLanes:
+def _empty_tables(n_rows: int, dtype: np.dtype) -> TargetLanes:
     def table(size: int, kind: Any) -> Array:
         return zeros(size * ROW_LANES, kind).reshape(size, ROW_LANES)
 
@@ -100,17 +100,17 @@ def _empty_lanes(n_rows: int, dtype: np.dtype) -> TargetLanes:
 
 
 @kernel
-def _fill(lanes: TargetLanes, residuals: Residuals, first: int, width: int) -> None:
+def _fill(tables: TargetLanes, residuals: Residuals, first: int, width: int) -> None:
     """Load `width` targets from `first` on. The other lanes stay zero, and so never split."""
     for lane in range(width):
-        lanes.limit[0, lane] = residuals.limit[first + lane]
-        lanes.barred_feature[0, lane] = residuals.barred_feature[first + lane]
-        lanes.residual[0, lane] = residuals.unlisted[first + lane]
-    for row in range(1, len(lanes.residual)):
-        store_row(lanes.residual, row, load_row(lanes.residual, 0))
+        tables.limit[0, lane] = residuals.limit[first + lane]
+        tables.barred_feature[0, lane] = residuals.barred_feature[first + lane]
+        tables.residual[0, lane] = residuals.unlisted[first + lane]
+    for row in range(1, len(tables.residual)):
+        store_row(tables.residual, row, load_row(tables.residual, 0))
     for lane in range(width):
         for entry in range(residuals.start[first + lane], residuals.start[first + lane + 1]):
-            lanes.residual[u(residuals.rows[u(entry)]), lane] = residuals.values[u(entry)]
+            tables.residual[u(residuals.rows[u(entry)]), lane] = residuals.values[u(entry)]
 
 
 @kernel
@@ -119,44 +119,44 @@ def _boost_rounds(
     rounds: Rounds,
     first: int,
     stop: int,
-    lanes: TargetLanes,
+    tables: TargetLanes,
     left_out: Array,
     boosted: Boosted,
 ) -> None:
     """Grow the trees of some rounds. `left_out` is scratch space for each row."""
     for number in range(first, stop):
         tree = Boosted(boosted.side[number], boosted.count[number], boosted.total[number])
-        n_left_out = _step_and_draw(lanes, rounds.seed[number], rounds.row_key, left_out, tree)
+        n_left_out = _step_and_draw(tables, rounds.seed[number], rounds.row_key, left_out, tree)
         # Each depth is compiled for its own number of nodes.
-        _split(columns, rounds.candidates[number, 0], lanes, tree, 0, rounds.min_leaf)
-        _split(columns, rounds.candidates[number, 1], lanes, tree, 1, rounds.min_leaf)
-        _split(columns, rounds.candidates[number, 2], lanes, tree, 2, rounds.min_leaf)
-        _sum_left_out(lanes, left_out[:n_left_out], tree)
+        _split(columns, rounds.candidates[number, 0], tables, tree, 0, rounds.min_leaf)
+        _split(columns, rounds.candidates[number, 1], tables, tree, 1, rounds.min_leaf)
+        _split(columns, rounds.candidates[number, 2], tables, tree, 2, rounds.min_leaf)
+        _sum_left_out(tables, left_out[:n_left_out], tree)
         for leaf in range(N_LEAVES):
             for lane in range(ROW_LANES):
                 count, total = tree.count[leaf, lane], tree.total[leaf, lane]
-                lanes.step[leaf, lane] = rules.leaf_step(count, total, rounds.learning_rate)
+                tables.step[leaf, lane] = rules.leaf_step(count, total, rounds.learning_rate)
 
 
 @inlined
 def _step_and_draw(
-    lanes: TargetLanes, seed: int, row_key: Array, left_out: Array, tree: Boosted
+    tables: TargetLanes, seed: int, row_key: Array, left_out: Array, tree: Boosted
 ) -> int:
     """Take the last tree's steps, and put all rows in this one's root.
 
     Lists the rows that are left out, and returns their number.
     """
-    n_left_out, limit, bits = 0, load_row(lanes.limit, 0), element_bits(lanes.word)
+    n_left_out, limit, bits = 0, load_row(tables.limit, 0), element_bits(tables.word)
     for first in range(0, len(row_key), RUN_LENGTH):
         addends = limit & 0
         for row in range(first, min(first + RUN_LENGTH, len(row_key))):
             is_left_out = i64(rules.is_left_out(seed, row_key[u(row)]))
             left_out[u(n_left_out)], n_left_out = row, n_left_out + is_left_out
-            step = _step_of(lanes.step, load_row(lanes.word, row))
-            residual = rules.stepped(load_row(lanes.residual, row), step, limit)
+            step = _step_of(tables.step, load_row(tables.word, row))
+            residual = rules.stepped(load_row(tables.residual, row), step, limit)
             addend = rules.addend_of(residual, bits) & is_left_out - 1
-            store_row(lanes.residual, row, residual)
-            store_row(lanes.word, row, addend | rules.empty_word(0, bits))
+            store_row(tables.residual, row, residual)
+            store_row(tables.word, row, addend | rules.empty_word(0, bits))
             addends += addend
         _add_run(tree.count, tree.total, 0, addends, bits)
     return n_left_out
@@ -187,129 +187,129 @@ def _add_run(count: Array, total: Array, node: int, words: Lanes, word_bits: int
 def _split(
     columns: SortedColumns,
     candidates: Array,
-    lanes: TargetLanes,
+    tables: TargetLanes,
     tree: Boosted,
     depth: int,
     min_leaf: int,
 ) -> None:
-    """Split the nodes of a depth. In `lanes`, they are numbered without gaps."""
+    """Split the nodes of a depth. In `tables`, they are numbered without gaps."""
     offset = rules.child_offset(depth)
     for number in range(1 << depth):
         count = load_row(tree.count, 2 * offset * number)
         mean = rules.mean_value(count, load_row(tree.total, 2 * offset * number))
-        store_row(lanes.node_count, number, count)
-        store_row(lanes.mean, number, mean)
-        store_row(lanes.best_score, number, MIN_SCORE)
-        store_row(lanes.best_bin, number, -1)
+        store_row(tables.node_count, number, count)
+        store_row(tables.mean, number, mean)
+        store_row(tables.best_score, number, MIN_SCORE)
+        store_row(tables.best_bin, number, -1)
     for feature in candidates:
-        is_barred = load_row(lanes.barred_feature, 0) == feature
-        fewest = select(is_barred, 2**31 - 1, (load_row(lanes.node_count, 0) & 0) + min_leaf)
+        is_barred = load_row(tables.barred_feature, 0) == feature
+        fewest = select(is_barred, 2**31 - 1, (load_row(tables.node_count, 0) & 0) + min_leaf)
         for side in range(2 * feature, 2 * feature + 2):
-            _search(columns, side, lanes, tree, depth, fewest)
+            _search(columns, side, tables, tree, depth, fewest)
     for node in range(0, N_LEAVES, 2 * offset):
         for sums in tree.count, tree.total:
             store_row(sums, node, load_row(sums, node) - load_row(sums, node + offset))
     for feature in candidates:
         for side in range(2 * feature, 2 * feature + 2):
-            _move_rows(columns, side, lanes, depth)
+            _move_rows(columns, side, tables, depth)
 
 
 @inlined
 def _search(
-    columns: SortedColumns, side: int, lanes: TargetLanes, tree: Boosted, depth: int, fewest: Lanes
+    columns: SortedColumns, side: int, tables: TargetLanes, tree: Boosted, depth: int, fewest: Lanes
 ) -> None:
     """Offer each of a side's splits to each node. A leaf must have the `fewest` rows."""
     for number in range(1 << depth):
-        store_row(lanes.count, number, 0)
-        store_row(lanes.total, number, 0.0)
+        store_row(tables.count, number, 0)
+        store_row(tables.total, number, 0.0)
     for bin in range(columns.side_start[u(side)], columns.side_start[u(side + 1)]):
         first, stop = columns.bin_start[u(bin)], columns.bin_start[u(bin + 1)]
         while first < stop:
-            _sum_run(columns.rows, first, min(first + RUN_LENGTH, stop), lanes, depth)
+            _sum_run(columns.rows, first, min(first + RUN_LENGTH, stop), tables, depth)
             first += RUN_LENGTH
         for number in range(1 << depth):
-            lanes = _improved(lanes, number, fewest)
+            lanes = _improved(tables, number, fewest)
             while lanes:  # which is seldom
                 lane, lanes = u(lowest_bit(lanes)), lanes & lanes - 1
                 child = u((2 * number + 1) * rules.child_offset(depth))
-                lanes.best_score[number, lane] = lanes.score[number, lane]
-                lanes.best_bin[number, lane] = bin
+                tables.best_score[number, lane] = tables.score[number, lane]
+                tables.best_bin[number, lane] = bin
                 tree.side[(1 << depth) - 1 + number, lane] = side
-                tree.count[child, lane] = lanes.count[number, lane]
-                tree.total[child, lane] = lanes.total[number, lane]
+                tree.count[child, lane] = tables.count[number, lane]
+                tree.total[child, lane] = tables.total[number, lane]
 
 
 @inlined
-def _word_of(lanes: TargetLanes, rows: Array, entry: int) -> Lanes:
-    prefetch(lanes.word, ROW_LANES * i64(rows[u(entry + SPARE_ROWS)]))
-    return load_row(lanes.word, rows[u(entry)])
+def _word_of(tables: TargetLanes, rows: Array, entry: int) -> Lanes:
+    prefetch(tables.word, ROW_LANES * i64(rows[u(entry + SPARE_ROWS)]))
+    return load_row(tables.word, rows[u(entry)])
 
 
 @inlined
-def _sum_run(rows: Array, first: int, stop: int, lanes: TargetLanes, depth: int) -> None:
+def _sum_run(rows: Array, first: int, stop: int, tables: TargetLanes, depth: int) -> None:
     """Add some entries to their nodes' sums."""
-    bits = element_bits(lanes.word)
-    under_2 = under_4 = under_6 = whole = load_row(lanes.limit, 0) & 0
+    bits = element_bits(tables.word)
+    under_2 = under_4 = under_6 = whole = load_row(tables.limit, 0) & 0
     for entry in range(first, stop):
-        word = _word_of(lanes, rows, entry)
+        word = _word_of(tables, rows, entry)
         under_2 += minimum(word, rules.empty_word(2, bits))
         under_4 += minimum(word, rules.empty_word(4, bits))
         under_6 += minimum(word, rules.empty_word(6, bits))
         whole += word
     if depth == 0:
-        _add_run(lanes.count, lanes.total, 0, whole, bits)
+        _add_run(tables.count, tables.total, 0, whole, bits)
     elif depth == 1:
-        _add_run(lanes.count, lanes.total, 0, under_4, bits)
-        _add_run(lanes.count, lanes.total, 1, whole - under_4, bits)
+        _add_run(tables.count, tables.total, 0, under_4, bits)
+        _add_run(tables.count, tables.total, 1, whole - under_4, bits)
     else:
-        _add_run(lanes.count, lanes.total, 0, under_2, bits)
-        _add_run(lanes.count, lanes.total, 1, under_4 - under_2, bits)
-        _add_run(lanes.count, lanes.total, 2, under_6 - under_4, bits)
-        _add_run(lanes.count, lanes.total, 3, whole - under_6, bits)
+        _add_run(tables.count, tables.total, 0, under_2, bits)
+        _add_run(tables.count, tables.total, 1, under_4 - under_2, bits)
+        _add_run(tables.count, tables.total, 2, under_6 - under_4, bits)
+        _add_run(tables.count, tables.total, 3, whole - under_6, bits)
 
 
 @inlined
-def _improved(lanes: TargetLanes, number: int, fewest: Lanes) -> int:
+def _improved(tables: TargetLanes, number: int, fewest: Lanes) -> int:
     """Score the split after the bins so far. Returns a bit for each lane in which it is best."""
-    count, node_count = load_row(lanes.count, number), load_row(lanes.node_count, number)
-    total, mean = load_row(lanes.total, number), load_row(lanes.mean, number)
+    count, node_count = load_row(tables.count, number), load_row(tables.node_count, number)
+    total, mean = load_row(tables.total, number), load_row(tables.mean, number)
     score = rules.split_score(count, total, node_count, mean)
-    store_row(lanes.score, number, score)
+    store_row(tables.score, number, score)
     # Both must be positive. Joining two masks would take AVX2 ten instructions.
     room = as_float32(rules.smaller_side(count, node_count) - fewest + 1)
-    return lane_bits(minimum(score - load_row(lanes.best_score, number), room) > 0.0)
+    return lane_bits(minimum(score - load_row(tables.best_score, number), room) > 0.0)
 
 
 @inlined
-def _move_rows(columns: SortedColumns, side: int, lanes: TargetLanes, depth: int) -> None:
+def _move_rows(columns: SortedColumns, side: int, tables: TargetLanes, depth: int) -> None:
     """Carry out all the splits on one side in one pass."""
-    bits, stop_bin = element_bits(lanes.word), columns.side_start[u(side + 1)]
+    bits, stop_bin = element_bits(tables.word), columns.side_start[u(side + 1)]
     for bin in range(columns.side_start[u(side)], stop_bin):
-        nodes = load_row(lanes.limit, 0) & 0  # a bit for each node that sets this bin apart
+        nodes = load_row(tables.limit, 0) & 0  # a bit for each node that sets this bin apart
         for number in range(1 << depth):
-            is_set_apart = is_within(load_row(lanes.best_bin, number) - bin, stop_bin - 1 - bin)
+            is_set_apart = is_within(load_row(tables.best_bin, number) - bin, stop_bin - 1 - bin)
             nodes = select(is_set_apart, nodes | 1 << 2 * number * rules.child_offset(depth), nodes)
         if not lane_bits(nodes != 0):
             break
         for entry in range(columns.bin_start[u(bin)], columns.bin_start[u(bin + 1)]):
-            word = _word_of(lanes, columns.rows, entry)
+            word = _word_of(tables, columns.rows, entry)
             is_moved = nodes >> rules.node_of(word, bits) & 1
-            store_row(lanes.word, columns.rows[u(entry)], rules.moved(word, is_moved, depth, bits))
+            store_row(tables.word, columns.rows[u(entry)], rules.moved(word, is_moved, depth, bits))
 
 
 @inlined
-def _sum_left_out(lanes: TargetLanes, rows: Array, tree: Boosted) -> None:
-    bits = element_bits(lanes.word)
+def _sum_left_out(tables: TargetLanes, rows: Array, tree: Boosted) -> None:
+    bits = element_bits(tables.word)
     for first in range(0, len(rows), RUN_LENGTH):
         for row in rows[first + RUN_LENGTH : first + 2 * RUN_LENGTH]:
-            prefetch(lanes.word, ROW_LANES * i64(row))
-            prefetch(lanes.residual, ROW_LANES * i64(row))
+            prefetch(tables.word, ROW_LANES * i64(row))
+            prefetch(tables.residual, ROW_LANES * i64(row))
         for row in rows[first : first + RUN_LENGTH]:
-            node = rules.node_of(load_row(lanes.word, row), bits)
-            addend = rules.addend_of(load_row(lanes.residual, row), bits)
+            node = rules.node_of(load_row(tables.word, row), bits)
+            addend = rules.addend_of(load_row(tables.residual, row), bits)
             for leaf in range(N_LEAVES):
                 own = select(node == leaf, addend, 0)
-                store_row(lanes.addends, leaf, load_row(lanes.addends, leaf) + own)
+                store_row(tables.addends, leaf, load_row(tables.addends, leaf) + own)
         for leaf in range(N_LEAVES):
-            _add_run(tree.count, tree.total, N_LEAVES + leaf, load_row(lanes.addends, leaf), bits)
-            store_row(lanes.addends, leaf, 0)
+            _add_run(tree.count, tree.total, N_LEAVES + leaf, load_row(tables.addends, leaf), bits)
+            store_row(tables.addends, leaf, 0)
