@@ -85,8 +85,10 @@ def _forests(backend: str) -> None:
         model = kind(4, criterion=criterion, max_features=0.2, oob_score=True, backend=backend)
         model.fit(rows, y).predict(rows)
         model.apply(rows)
-    # With many rows and all features as candidates, the CPU subtracts histograms.
-    gf.BaggedTreesRegressor(2, max_depth=3, backend=backend).fit(*_counts(2000, 20))
+    # With many rows and all features as candidates, the CPU subtracts histograms. With values that
+    # are all different, it makes a dense copy.
+    values = np.random.default_rng(0).random((2000, 20))
+    gf.BaggedTreesRegressor(2, max_depth=3, backend=backend).fit(values, values[:, 0])
     if backend == "cuda":  # a matrix that is on the GPU already is checked there
         on_gpu = backends.choose(backend).xp.asarray(X.toarray())
         gf.RandomForestClassifier(4, oob_score=True, backend=backend).fit(on_gpu, y)
