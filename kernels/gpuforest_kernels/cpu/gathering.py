@@ -1,7 +1,7 @@
 """List the stored values that a node's rows have in its candidate features.
 
 A large node reads them feature by feature, where one word serves many of its rows. A small one
-would miss the cache for every row and candidate that plan. It reads them row by row, from lines
+would miss the cache for every row and candidate that way. It reads them row by row, from lines
 that its parent has just used. A matrix that stores most of its values is simply looked up.
 """
 
