@@ -129,3 +129,11 @@ def test_calls_that_overlap_give_blas_its_threads_back():
     for call in (first, second):
         call.__exit__(None, None, None)
     assert threadpool_info() == before
+
+
+@pytest.mark.parametrize(("free_gb", "n_threads"), [(0.1, 1), (2, 3), (100, 12)])
+def test_training_starts_only_the_threads_that_memory_allows(monkeypatch, free_gb, n_threads):
+    hardware = "gpuforest.tools.annotation.hardware"
+    monkeypatch.setattr(f"{hardware}.backends.n_threads", lambda n_jobs: 64)
+    monkeypatch.setattr(f"{hardware}.free_host_bytes", lambda: int(free_gb * 1e9))
+    assert AlgebraThreads(-1).count == n_threads

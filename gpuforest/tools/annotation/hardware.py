@@ -11,9 +11,11 @@ from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import ThreadpoolController
 
 from gpuforest.engine import backends, costs
+from gpuforest_kernels.host import free_host_bytes
 from gpuforest_kernels.tables import Processor
 
-MAX_THREADS = 12  # each holds a few dense copies of a sample
+MAX_THREADS = 12
+THREAD_BYTES = 1 << 29  # for a few dense copies of the largest sample
 N_TREES_PER_CELL = 400  # that take as long as all the work on one cell
 
 _IS_LIMITED = threading.Lock()
@@ -40,7 +42,8 @@ class AlgebraThreads(ExitStack):
 
     def __init__(self, n_jobs: int | None) -> None:
         super().__init__()
-        self.count = min(backends.n_threads(n_jobs), MAX_THREADS)
+        n_that_fit = max(free_host_bytes() // THREAD_BYTES, 1)
+        self.count = min(backends.n_threads(n_jobs), MAX_THREADS, n_that_fit)
 
     def __enter__(self) -> Self:
         if _IS_LIMITED.acquire(blocking=False):
