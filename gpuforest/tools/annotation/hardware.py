@@ -14,8 +14,8 @@ from gpuforest.engine import backends, costs
 from gpuforest_kernels.host import free_host_bytes
 from gpuforest_kernels.tables import Processor
 
-MAX_THREADS = 12
-THREAD_BYTES = 1 << 29  # for a few dense copies of the largest sample
+MAX_THREADS = 12  # which bounds the peak, however much memory is free
+THREAD_BYTES = 1 << 29  # since each thread holds a few dense copies of a sample
 N_TREES_PER_CELL = 400  # that take as long as all the work on one cell
 
 _IS_LIMITED = threading.Lock()

@@ -21,7 +21,8 @@ _SHARE_COST_PER_ROW = 2  # more, since each share goes through the rows
 _CHUNK_WORK = 20_000_000  # of the trees of one call, beside which the call itself costs little
 _CHUNK_VALUES = 1 << 17  # that the leaves of a chunk may need room for
 _CHUNKS_PER_THREAD = 4  # at least, so that all threads finish at about the same time
-_BY_ROW_LIMITS = 128, 2048  # between which lie the most rows of a node that reads by row
+_SMALL_NODE, _LARGE_NODE = 128, 2048  # rows. Smaller nodes are read by row, and larger by feature
+_ROW_GAP = 128  # a node in between is read by row if its rows lie this far apart on average
 _CACHED_BYTES = 1 << 20  # a matrix that is this small is near in any form
 _COPY_BYTES, _COPY_ROW_BYTES = 48 << 20, 1_000  # that `column_wise` may add, in all or for a row
 _SLOT_BYTES = 1 << 29  # of one thread's histograms
@@ -161,12 +162,11 @@ def _by_row_rows(sizes: Sizes, n_rows: int, share: float) -> int:
     """The most rows of a node that reads the copy by row, or 0 if there is to be no copy.
 
     Rows are the better lines if features miss the cache, or if one word has many candidates.
-    In a longer matrix, larger nodes have rows too far apart to share a feature's words.
     """
     is_sparse = n_rows * sizes.n_features > 2 * sizes.n_values and sizes.n_features > 256
     is_better = is_sparse and (sizes.by_feature_bytes > _CACHED_BYTES or share > 1 / 16)
     is_small = sizes.by_row_bytes < 5 * sizes.n_values and sizes.n_bitmaps <= MAX_FEATURES
-    most = min(int(np.clip(n_rows // 128, *_BY_ROW_LIMITS)), n_rows // 32 + 1)
+    most = min(max(n_rows // _ROW_GAP, _SMALL_NODE), _LARGE_NODE, n_rows // 32 + 1)
     return most if is_better and is_small else 0
 
 
