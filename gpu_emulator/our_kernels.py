@@ -30,24 +30,16 @@ def compiled(kernel: Any) -> Any:
 def linked_ptx(kernel: Any, cc: tuple[int, int] = (9, 0)) -> str:
     """The PTX, after link-time optimisation, of a kernel that has been launched."""
     library = compiled(kernel).library
-    return cached_text(
-        _identity(kernel, "linked", cc),
-        lambda: library.get_lto_ptx(architecture(cc)).rstrip("\0"),
-    )
+    # The machine code holds the compiler's version, and a name that follows our source.
+    key = bytes(library.get_cubin().code) + repr(cc).encode()
+    return cached_text(key, lambda: library.get_lto_ptx(architecture(cc)).rstrip("\0"))
 
 
 @cache
 def program(kernel: Any, cc: tuple[int, int]) -> Program:
-    def with_lines() -> str:
-        compile_again = partial(lines.linked_ptx, kernel, compiled(kernel).argument_types, cc)
-        return cached_text(_identity(kernel, "with lines", cc), compile_again)
-
+    # Lines are not kept on disk: they change when the source moves, and the machine code does not.
+    with_lines = partial(lines.linked_ptx, kernel, compiled(kernel).argument_types, cc)
     return Program(linked_ptx(kernel, cc), with_lines)
-
-
-def _identity(kernel: Any, *variant: Any) -> bytes:
-    """The machine code holds the compiler's version, and a name that follows our source."""
-    return bytes(compiled(kernel).library.get_cubin().code) + repr(variant).encode()
 
 
 def launch_and_check(device: Any, kernel: Any, blocks: int, threads: int, arguments: tuple) -> list:

@@ -50,10 +50,34 @@ def test_memory_that_the_pool_hands_out_again_is_poisoned():
     assert device.download(fresh).all()
 
 
+def run_emulated(*arguments):
+    command = [sys.executable, "-m", "gpu_emulator", *arguments]
+    return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+
+
 def test_any_program_can_run_on_it(tmp_path):
     EmulatedDevice()  # which skips this where a real GPU is in use
     script = tmp_path / "script.py"
     script.write_text("import sys, cupy\nprint(cupy.arange(int(sys.argv[1])).sum())\n")
-    command = [sys.executable, "-m", "gpu_emulator", "--fast", script, "5"]
-    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    done = run_emulated("--fast", script, "5")
     assert done.stdout == "10\n", done.stderr
+
+
+STRAY_WRITE = """
+from gpuforest_kernels.cuda import Device
+from gpuforest_kernels.cuda.jit import cuda
+import cupy
+@cuda.jit
+def stray(values):
+    values[cuda.grid(1)] = 1
+Device(cupy).launch(stray, 1, 32, cupy.empty(4))
+"""
+
+
+def test_a_fault_names_the_line_where_the_kernel_is_now(tmp_path):
+    """Both scripts compile to the same machine code, which is the key of the cache on disk."""
+    EmulatedDevice()
+    for name, blank_lines in ("first.py", 0), ("moved.py", 5):
+        script = tmp_path / name
+        script.write_text("\n" * blank_lines + STRAY_WRITE)
+        assert f" at {script}:{blank_lines + 7}" in run_emulated(script).stderr
