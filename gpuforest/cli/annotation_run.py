@@ -132,8 +132,8 @@ class AnnotationRun:
             gpuforest.smooth_labels(adata, self.smooth_by, key=self.key)
             extras.append("majority")
         if self.cluster_markers is not None:
-            seed = arguments["random_state"]
-            markers = gpuforest.cluster_unassigned(adata, key=self.key, random_state=seed)
+            shared = {name: arguments[name] for name in ("random_state", "backend", "n_jobs")}
+            markers = gpuforest.cluster_unassigned(adata, key=self.key, **shared)
             write_table(markers, self.cluster_markers)
             extras.append("cluster")
         write_annotation(adata, self.key, self.output, self.query, extras)

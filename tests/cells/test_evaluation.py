@@ -79,6 +79,11 @@ def test_too_few_unassigned_cells_give_no_clusters():
     assert adata.obs["gpuforest_cluster"].isna().all()
 
 
+def test_clustering_refuses_a_wrong_option_even_with_nothing_to_cluster():
+    with pytest.raises(ValueError, match="n_jobs"):
+        gpuforest.cluster_unassigned(annotated(experiment(2)), n_jobs=0)
+
+
 def test_the_power_law_is_recovered_and_inverted():
     cells = np.array([20, 50, 100, 400, 2000])
     curve = LearningCurve.fit(pd.DataFrame({"cells": cells, "accuracy": 0.95 - 2 * cells**-0.6}))

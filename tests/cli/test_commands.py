@@ -3,6 +3,7 @@ import subprocess
 import sys
 import types
 from pathlib import Path
+from unittest import mock
 
 import anndata
 import h5py
@@ -13,6 +14,7 @@ from click.testing import CliRunner
 
 import gpuforest
 from gpuforest.cli import main
+from gpuforest.tools.annotation import clusters
 from tests.cells.simulate import (
     GENES,
     KNOWN,
@@ -68,6 +70,17 @@ def test_annotate_with_every_result(folder):
     assert "Accuracy 1.000" in output
     assert (folder / "out.html").read_text().count(".h5ad</code>") == 2
     assert list(pd.read_csv("clusters.csv"))[:2] == ["cluster", "gene"]
+
+
+def test_unassigned_cells_are_clustered_on_the_hardware_that_is_named():
+    experiment(30, ["B", "stromal"], seed=1).write_h5ad("query.h5ad")
+    with mock.patch.object(clusters, "processor_for", wraps=clusters.processor_for) as chosen:
+        run(
+            "predict query.h5ad --model saved.gpf -o out.csv --cell-by-cell "
+            "--cluster-unassigned clusters.csv --backend cpu --jobs 1"
+        )
+    chosen.assert_called_once_with(mock.ANY, "cpu", 1)
+    assert not pd.read_csv("clusters.csv").empty
 
 
 def test_tables_either_way_round_with_labels_in_a_second_file():

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 from gpuforest.data.labels import UNASSIGNED, obs_column, rank_within_type
 from gpuforest.data.matrix import GeneMatrix, log_normalise
+from gpuforest.engine.sklearn_private import validate_parameter_constraints
 from gpuforest.tools.annotation.cells import CellReader
 from gpuforest.tools.annotation.hardware import AlgebraThreads, processor_for
 from gpuforest.tools.annotation.inputs.options import MatrixOptions
@@ -16,7 +17,7 @@ from gpuforest.tools.annotation.populations.labels import REPORTED_CHANGE
 from gpuforest.tools.annotation.populations.metacells import find_metacells, sampled_cells
 from gpuforest.tools.annotation.populations.pseudobulks import Pseudobulks, join_alike
 from gpuforest.tools.annotation.results import add_column, annotated_counts, annotation_info
-from gpuforest.tools.arguments import as_seed
+from gpuforest.tools.arguments import CONSTRAINTS, as_seed
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -75,6 +76,8 @@ def cluster_unassigned(
     gene_symbols: str | None = None,
     scale: str | None = None,
     random_state: int | None = 0,
+    backend: str = "auto",
+    n_jobs: int | None = -1,
 ) -> pd.DataFrame:
     """Give each unassigned cell its population as a cluster, and list the clusters' markers.
 
@@ -92,7 +95,7 @@ def cluster_unassigned(
         same way. A higher one gives more clusters.
     n_genes
         How many markers to list for each cluster.
-    {layer} {use_raw} {gene_symbols} {scale} {random_state}
+    {layer} {use_raw} {gene_symbols} {scale} {random_state} {backend} {n_jobs}
 
     Returns
     -------
@@ -111,6 +114,8 @@ def cluster_unassigned(
     """
     import scanpy as sc
 
+    options = {"random_state": random_state, "backend": backend, "n_jobs": n_jobs}
+    validate_parameter_constraints(CONSTRAINTS, options, "cluster_unassigned")
     info, seed = annotation_info(adata, key), as_seed(random_state)
     unassigned = (obs_column(adata, f"{key}_label") == UNASSIGNED).to_numpy()
     columns = {"group": "cluster", "names": "gene", "scores": "score"}
@@ -123,7 +128,7 @@ def cluster_unassigned(
         if "populations" in info:
             found = obs_column(adata, f"{key}_population").to_numpy(object)
         else:
-            found = _grouped(expression, unassigned, resolution, seed)
+            found = _grouped(expression, unassigned, resolution, seed, backend, n_jobs)
         cluster = pd.Series(found, dtype=object).where(unassigned)
         cluster = cluster.where(cluster.map(cluster.value_counts()) >= MIN_CELLS)
 
@@ -140,9 +145,16 @@ def cluster_unassigned(
     return table[list(columns)].rename(columns=columns).reset_index(drop=True)
 
 
-def _grouped(matrix: GeneMatrix, chosen: np.ndarray, resolution: float, seed: int) -> np.ndarray:
+def _grouped(
+    matrix: GeneMatrix,
+    chosen: np.ndarray,
+    resolution: float,
+    seed: int,
+    backend: str,
+    n_jobs: int | None,
+) -> np.ndarray:
     """For each cell, the number of its group as text. It is None for a cell that is in none."""
-    with processor_for(int(chosen.sum()), "auto", -1) as processor, AlgebraThreads(1):
+    with processor_for(int(chosen.sum()), backend, n_jobs) as processor, AlgebraThreads(1):
         reader = CellReader(processor, matrix, matrix.genes)
         prints = np.zeros(len(chosen), np.int64)
         for rows, cells in reader.blocks(chosen):
