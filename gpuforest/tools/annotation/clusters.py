@@ -114,8 +114,7 @@ def cluster_unassigned(
     """
     import scanpy as sc
 
-    options = {"random_state": random_state, "backend": backend, "n_jobs": n_jobs}
-    validate_parameter_constraints(CONSTRAINTS, options, "cluster_unassigned")
+    validate_parameter_constraints(CONSTRAINTS, locals(), "cluster_unassigned")
     info, seed = annotation_info(adata, key), as_seed(random_state)
     unassigned = (obs_column(adata, f"{key}_label") == UNASSIGNED).to_numpy()
     columns = {"group": "cluster", "names": "gene", "scores": "score"}
