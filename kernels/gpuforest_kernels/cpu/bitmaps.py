@@ -81,8 +81,9 @@ def bin_in_line(
     """The bin at a position, or else `default`, without a branch. Some value must be stored."""
     at = u(first_word + (position >> 6))
     up_to = bitmaps.bitmap[at] << u(~position & 63)  # the position's bit is now the highest
-    place = max(first_place + bitmaps.prefix_count[at] + popcount(up_to) - 1, 0)
-    return default ^ (default ^ bitmaps.stored[u(place)]) & i64(up_to) >> 63
+    is_stored = i64(up_to) >> 63  # in every bit. If it is not, place 0 is read, which is in cache
+    place = first_place + bitmaps.prefix_count[at] + popcount(up_to) - 1 & is_stored
+    return default ^ (default ^ bitmaps.stored[u(place)]) & is_stored
 
 
 @inlined
@@ -171,27 +172,22 @@ def _follow_hits(bitmaps: Bitmaps, query: Query, n_hits: int, output: int, hits:
 
 
 @inlined
-def _lowest_item(stored: Array, word: int, place: int, item: int, bits: int) -> int:
-    """The item for the lowest of `bits`. bits ^ (bits - 1) is that bit and all under it."""
-    number = i64(stored[u(place + popcount(word & (bits ^ (bits - u(1)))) - 1)])
-    return item + (number << 32) + lowest_bit(bits)
-
-
-@inlined
 def _expand(stored: Array, hits: Hits, first: int, stop: int, items: Array) -> None:
     """Take one bit from every hit, then one from those that have more, and so on.
 
     The processor would guess wrongly where a loop over the bits of one hit ends.
     """
     numbers, bits, n_left = hits.source[first:], hits.bits[first:], stop - first
-    next_numbers, next_bits = hits.spare_source, hits.spare_bits
+    next_numbers, next_bits, n_rounds = hits.spare_source, hits.spare_bits, 0
     while n_left:
         n_taken, n_left = n_left, 0
         for i in range(n_taken):
             number, own = numbers[u(i)], bits[u(i)]
             hit, rest = hits.hit[u(number)], own & (own - u(1))
-            item = _lowest_item(stored, hit.word, hit.place, hit.item, own)
-            items[u(hit.output + popcount(rest))] = item
+            bit = lowest_bit(own)
+            place = hit.place + popcount(hit.word & (u(1) << u(bit)) - u(1))
+            items[u(hit.output + n_rounds)] = hit.item + (i64(stored[u(place)]) << 32) + bit
             next_numbers[u(n_left)], next_bits[u(n_left)] = number, rest
             n_left += rest != 0
         numbers, bits, next_numbers, next_bits = next_numbers, next_bits, numbers, bits
+        n_rounds += 1

@@ -55,10 +55,13 @@ class Classes(NamedTuple):
         """Sum the rows of the node at position `first`. `least` is a leaf's smallest weight."""
         weight = _shift_weights(self, rows) if len(self.weights) else 0
         classes, total, n_classes = self.classes[sibling], self.total[sibling], 0
-        for i in range(len(rows)):
-            label, sample = u(self.labels[rows[u(i)]]), self.sample[rows[u(i)]]
-            before, classes[u(n_classes)] = total[label], label
-            total[label], n_classes = before + sample, n_classes + (before == 0)
+        i = 0
+        while i < len(rows):  # a run of rows of one class is summed in a register
+            label, run = self.labels[rows[u(i)]], 0
+            while i < len(rows) and self.labels[rows[u(i)]] == label:
+                run, i = run + self.sample[rows[u(i)]], i + 1
+            before, classes[u(n_classes)] = total[u(label)], label
+            total[u(label)], n_classes = before + run, n_classes + (before == 0)
         whole, terms = 0, 0
         for label in classes[:n_classes]:
             whole += total[u(label)]

@@ -153,12 +153,12 @@ def _comparison(sign: str) -> Callable[..., Any]:
     return emit
 
 
-def is_within(a: Lanes, most: Lanes) -> Lanes:
-    """0 <= a <= most, in one comparison."""
-    return (a >= 0) & (a <= most)
+def is_within(a: Lanes, stop: Lanes) -> Lanes:
+    """0 <= a < stop, in one comparison. Sums under its mask then take one instruction each."""
+    return (a >= 0) & (a < stop)
 
 
-_define(is_within, lambda builder, _, a, b: builder.icmp_unsigned("<=", a, b), gives_mask=True)
+_define(is_within, lambda builder, _, a, b: builder.icmp_unsigned("<", a, b), gives_mask=True)
 for _name, _instruction in {
     **{name: name for name in ("add", "sub", "mul", "xor")},
     **{"and": "and_", "or": "or_", "lshift": "shl", "rshift": "ashr"},

@@ -287,7 +287,7 @@ def _move_rows(columns: SortedColumns, side: int, tables: TargetLanes, depth: in
     for bin in range(columns.side_start[u(side)], stop_bin):
         nodes = load_row(tables.limit, 0) & 0  # a bit for each node that sets this bin apart
         for number in range(1 << depth):
-            is_set_apart = is_within(load_row(tables.best_bin, number) - bin, stop_bin - 1 - bin)
+            is_set_apart = is_within(load_row(tables.best_bin, number) - bin, stop_bin - bin)
             nodes = select(is_set_apart, nodes | 1 << 2 * number * rules.child_offset(depth), nodes)
         if not lane_bits(nodes != 0):
             break

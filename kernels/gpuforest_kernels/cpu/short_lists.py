@@ -63,7 +63,7 @@ def sums_from(
     Only those count whose key differs in nothing but `low_bits`. Sums that go unused cost nothing.
     """
     own = load(keys, at)
-    room = low_bits - (own & low_bits)
+    room = low_bits + 1 - (own & low_bits)
     a = b = c = splat(0)
     for other in range(lists.first[u(at)], lists.stop[u(min(at + LANES, size) - 1)]):
         counts = is_within(keys[u(other)] - own, room)
