@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,8 @@ import scipy.sparse as sp
 
 from gpuforest.budget import lines_within, slices
 from gpuforest.io.sparse import SparseOnDisk, validated
+from gpuforest_kernels.cpu.threads import Threads
+from gpuforest_kernels.host import starts
 
 _N_BLOCKS_PER_PASS = 32  # blocks of rows that one pass over a column-major file collects
 
@@ -123,6 +126,22 @@ def stored_blocks(
     for first in range(0, len(chosen), step):
         if len(rows := first + np.flatnonzero(chosen[first : first + step])):
             yield rows, _canonical(matrix, rows)
+
+
+def stacked(blocks: list[sp.csr_array], n_threads: int) -> sp.csr_array:
+    """As `sp.vstack`, whose copying on one thread was 2% of the CPU time of prioritization."""
+    indptr = starts(np, np.concatenate([np.diff(block.indptr) for block in blocks]))
+    shape, edges = (len(indptr) - 1, blocks[0].shape[1]), starts(np, [own.nnz for own in blocks])
+    kind = sp.get_index_dtype(maxval=max(edges[-1], *shape))
+    data, indices = np.empty(edges[-1], blocks[0].dtype), np.empty(edges[-1], kind)
+
+    def copy(number: int) -> None:
+        own = slice(edges[number], edges[number + 1])
+        data[own], indices[own] = blocks[number].data, blocks[number].indices
+
+    with closing(Threads(n_threads)) as threads:
+        threads.each(copy, range(len(blocks)))
+    return sp.csr_array((data, indices, indptr.astype(kind)), shape)
 
 
 def _canonical(matrix: Any, rows: np.ndarray) -> sp.csr_array:

@@ -11,7 +11,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from gpuforest.budget import slices
-from gpuforest.data.blocks import Streamed, opened, stored_blocks
+from gpuforest.data.blocks import Streamed, opened, stacked, stored_blocks
 from gpuforest.data.genes import GeneList
 from gpuforest.data.scale import SCALES, ScaleError, ValueScale
 from gpuforest.data.spelling import respelled
@@ -175,7 +175,7 @@ class GeneMatrix:
             verbose,
             lambda own: narrowed(own if genes is None else own[:, genes]),
         )
-        return sp.vstack(list(blocks), "csr")
+        return stacked(list(blocks), self.n_threads)
 
     def sample(self, genes: pd.Index) -> sp.csr_array:
         """The cells that the survey kept, by `genes`."""
@@ -190,7 +190,7 @@ class GeneMatrix:
         source, picker = opened(self.matrix), self._picker(genes)
         if not (isinstance(source, Streamed) and source.read_columns):
             blocks = self.mapped(lambda cells, stored, block: narrowed(block), genes, n_threads)
-            return sp.vstack(list(blocks), format="csr")
+            return stacked(list(blocks), n_threads)
         (needed,) = np.nonzero(np.diff(picker.indptr))  # they can be read without the others
         runs = np.split(needed, np.flatnonzero(np.diff(needed) > 1) + 1)
         values = sp.hstack([source.read_columns(int(run[0]), int(run[-1]) + 1) for run in runs])

@@ -76,8 +76,8 @@ def padded_batches(matrix: GeneMatrix, expected: ExpectedGenes) -> PaddedBatches
     for block in matrix.blocks(matrix.genes) if gaps else ():
         has = block[:, common].toarray() > 0
         own = of_cell[first : (first := first + len(has))]
-        for batch, gap in enumerate(gaps, 1):
-            own[_lacks(has, gap)] = batch
+        for batch, cells in enumerate(_lacking(has, np.array(gaps)), 1):
+            own[cells] = batch
         is_seen[np.repeat(own, np.diff(block.indptr)), block.indices] = True
     (kept,) = np.nonzero(np.bincount(of_cell)[1:] >= _MIN_CELLS)
     number = np.zeros(len(is_seen), np.uint8)
@@ -122,7 +122,7 @@ def _gaps(detected: sp.csr_array, common: np.ndarray) -> list[tuple[np.ndarray, 
             s @ has / s.sum(1).clip(1)[:, None] for s in (1.0 * batches, 1.0 - batches)
         )
         gaps = np.unique(outside > np.maximum(times * inside, 0.2), axis=0)
-        batches = np.array([_lacks(has, gap) for gap in gaps]).reshape(-1, len(has))
+        batches = _lacking(has, gaps)
     found: list[tuple[np.ndarray, np.ndarray]] = []
     for cells in sorted(batches[batches.sum(axis=1) >= _MIN_CELLS], key=np.sum, reverse=True):
         gap = ~has[cells].any(axis=0) & has.any(axis=0)
@@ -134,9 +134,11 @@ def _gaps(detected: sp.csr_array, common: np.ndarray) -> list[tuple[np.ndarray, 
     return sorted(found, key=lambda pair: pair[0].sum())
 
 
-def _lacks(has: np.ndarray, gap: np.ndarray) -> np.ndarray:
-    """The cells with none of the genes in `gap`, and enough others for that to be no chance."""
-    return ~has[:, gap].any(axis=1) & (has[:, ~gap].sum(axis=1) * gap.sum() > 3 * (~gap).sum())
+def _lacking(has: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    """For each gap, the cells with none of its genes, and too many others for that to be chance."""
+    size = gaps.sum(axis=1, keepdims=True)
+    has_none = gaps.astype(np.float32) @ has.T == 0
+    return has_none & (has.sum(axis=1) * size > 3 * (has.shape[1] - size))
 
 
 def _padded(own: np.ndarray, rest: np.ndarray, ignored: np.ndarray) -> np.ndarray:
