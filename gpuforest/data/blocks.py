@@ -129,19 +129,20 @@ def stored_blocks(
 
 
 def stacked(blocks: list[sp.csr_array], n_threads: int) -> sp.csr_array:
-    """As `sp.vstack`, whose copying on one thread was 2% of the CPU time of prioritization."""
+    """As `sp.vstack`, but on threads. Copying is 2% of the CPU time of prioritization."""
     indptr = starts(np, np.concatenate([np.diff(block.indptr) for block in blocks]))
-    shape, edges = (len(indptr) - 1, blocks[0].shape[1]), starts(np, [own.nnz for own in blocks])
-    kind = sp.get_index_dtype(maxval=max(edges[-1], *shape))
-    data, indices = np.empty(edges[-1], blocks[0].dtype), np.empty(edges[-1], kind)
+    block_start = starts(np, [block.nnz for block in blocks])
+    shape, n_values = (len(indptr) - 1, blocks[0].shape[1]), block_start[-1]
+    index_dtype = sp.get_index_dtype(maxval=max(n_values, *shape))
+    data, indices = np.empty(n_values, blocks[0].dtype), np.empty(n_values, index_dtype)
 
     def copy(number: int) -> None:
-        own = slice(edges[number], edges[number + 1])
+        own = slice(block_start[number], block_start[number + 1])
         data[own], indices[own] = blocks[number].data, blocks[number].indices
 
     with closing(Threads(n_threads)) as threads:
         threads.each(copy, range(len(blocks)))
-    return sp.csr_array((data, indices, indptr.astype(kind)), shape)
+    return sp.csr_array((data, indices, indptr.astype(index_dtype)), shape)
 
 
 def _canonical(matrix: Any, rows: np.ndarray) -> sp.csr_array:

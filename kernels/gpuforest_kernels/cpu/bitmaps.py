@@ -81,8 +81,9 @@ def bin_in_line(
     """The bin at a position, or else `default`, without a branch. Some value must be stored."""
     at = u(first_word + (position >> 6))
     up_to = bitmaps.bitmap[at] << u(~position & 63)  # the position's bit is now the highest
-    is_stored = i64(up_to) >> 63  # in every bit. If it is not, place 0 is read, which is in cache
-    place = first_place + bitmaps.prefix_count[at] + popcount(up_to) - 1 & is_stored
+    is_stored = i64(up_to) >> 63  # all ones or all zeros
+    # A position without a value reads place 0, which stays in the cache.
+    place = (first_place + bitmaps.prefix_count[at] + popcount(up_to) - 1) & is_stored
     return default ^ (default ^ bitmaps.stored[u(place)]) & is_stored
 
 
@@ -185,7 +186,8 @@ def _expand(stored: Array, hits: Hits, first: int, stop: int, items: Array) -> N
             number, own = numbers[u(i)], bits[u(i)]
             hit, rest = hits.hit[u(number)], own & (own - u(1))
             bit = lowest_bit(own)
-            place = hit.place + popcount(hit.word & (u(1) << u(bit)) - u(1))
+            lower_bits = (u(1) << u(bit)) - u(1)
+            place = hit.place + popcount(hit.word & lower_bits)
             items[u(hit.output + n_rounds)] = hit.item + (i64(stored[u(place)]) << 32) + bit
             next_numbers[u(n_left)], next_bits[u(n_left)] = number, rest
             n_left += rest != 0

@@ -154,7 +154,7 @@ def _comparison(sign: str) -> Callable[..., Any]:
 
 
 def is_within(a: Lanes, stop: Lanes) -> Lanes:
-    """0 <= a < stop, in one comparison. Sums under its mask then take one instruction each."""
+    """0 <= a < stop, in one comparison. LLVM makes slower masked sums of `<=`."""
     return (a >= 0) & (a < stop)
 
 

@@ -63,10 +63,10 @@ def sums_from(
     Only those count whose key differs in nothing but `low_bits`. Sums that go unused cost nothing.
     """
     own = load(keys, at)
-    room = low_bits + 1 - (own & low_bits)
+    n_keys = low_bits + 1 - (own & low_bits)  # that count, from its own up
     a = b = c = splat(0)
     for other in range(lists.first[u(at)], lists.stop[u(min(at + LANES, size) - 1)]):
-        counts = is_within(keys[u(other)] - own, room)
+        counts = is_within(keys[u(other)] - own, n_keys)
         a += select(counts, terms[0][u(other)], 0)
         b += select(counts, terms[1][u(other)], 0)
         c += select(counts, terms[2][u(other)], 0)
