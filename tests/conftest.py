@@ -1,3 +1,5 @@
+import numpy as np
+import pytest
 from hypothesis import settings
 
 from tests.gpu_plugin import CAN_EMULATE, HAS_GPU
@@ -12,3 +14,9 @@ if not (CAN_EMULATE or HAS_GPU):
         "backends/test_cuda*.py",
         "backends/test_gpu_*.py",
     ]
+
+
+@pytest.fixture(autouse=True)
+def _seed_numpy():
+    """`random_state=None` draws from NumPy's global generator, here as in scikit-learn."""
+    np.random.seed(0)  # noqa: NPY002

@@ -53,7 +53,11 @@ def test_a_regression_tree_equals_scikit_learns(options, n_outputs):
     theirs = sklearn_tree.DecisionTreeRegressor(**options).fit(DENSE, y, weights)
     assert (ours.get_n_leaves(), ours.get_depth()) == (theirs.get_n_leaves(), theirs.get_depth())
     np.testing.assert_allclose(ours.predict(DENSE), theirs.predict(DENSE), atol=1e-7)
-    np.testing.assert_allclose(ours.feature_importances_, theirs.feature_importances_, atol=0.01)
+    impurities = np.sort(ours.forest_.impurity), np.sort(theirs.tree_.impurity)
+    np.testing.assert_allclose(*impurities, atol=1e-7)
+    if options:  # A full tree has nodes of two rows, where the seed picks among equal features.
+        importances = ours.feature_importances_, theirs.feature_importances_
+        np.testing.assert_allclose(*importances, atol=1e-7)
 
 
 @pytest.mark.parametrize("criterion", ["gini", "entropy", "log_loss"])
