@@ -129,7 +129,10 @@ def stored_blocks(
 
 
 def stacked(blocks: list[sp.csr_array], n_threads: int) -> sp.csr_array:
-    """As `sp.vstack`, but on threads. Copying is 2% of the CPU time of prioritization."""
+    """As `sp.vstack` of blocks that have one dtype, but on threads.
+
+    In panels and prioritization, that brings the CPU time on one thread alone from 3.0% to 2.2%.
+    """
     indptr = starts(np, np.concatenate([np.diff(block.indptr) for block in blocks]))
     block_start = starts(np, [block.nnz for block in blocks])
     shape, n_values = (len(indptr) - 1, blocks[0].shape[1]), block_start[-1]

@@ -63,7 +63,7 @@ def sums_from(
     Only those count whose key differs in nothing but `low_bits`. Sums that go unused cost nothing.
     """
     own = load(keys, at)
-    n_keys = low_bits + 1 - (own & low_bits)  # that count, from its own up
+    n_keys = low_bits + 1 - (own & low_bits)  # from `own` to the last key with its high bits
     a = b = c = splat(0)
     for other in range(lists.first[u(at)], lists.stop[u(min(at + LANES, size) - 1)]):
         counts = is_within(keys[u(other)] - own, n_keys)
